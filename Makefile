@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := api actors agent_scripts handlers jsruntime protocol
+
+# A strict editable install links each file, so it is redone when the list of files changes.
+FILES := $(shell (cat pyproject.toml; find $(SOURCES) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings editable_mode=strict -e
+
+.PHONY: run test lint format install
+
+run: $(VENV)/run-$(FILES)
+	@$(BIN)/python examples/demo.py $(MODEL)
+
+test: install
+	$(BIN)/pytest -q -n 4 $(ARGS)
+
+lint: install node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p greenroom
+	$(BIN)/lint-imports
+	npm run --silent lint
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+install: $(VENV)/all-$(FILES)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/run-$(FILES): | $(BIN)/python
+	$(INSTALL) .
+	@rm -f $(VENV)/run-* $(VENV)/all-*; touch $@
+
+$(VENV)/all-$(FILES): | $(BIN)/python
+	$(INSTALL) '.[all,test,lint]'
+	@rm -f $(VENV)/run-* $(VENV)/all-*; touch $@ $(VENV)/run-$(FILES)
+
+node_modules: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	@touch $@

@@ -1,0 +1,1 @@
+"""The agent actor, and what stands behind it: turns, the journal, stores and supervision."""

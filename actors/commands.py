@@ -1,0 +1,89 @@
+"""What an agent answers without waiting for its turns, and the chores that it does between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from greenroom.actors.agent import AgentActor
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import HEAD, SEED
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.delivery.outlet import Outlet
+from greenroom.handlers.options import Options
+from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.messages import Message
+from greenroom.protocol.replies import AgentState, Status
+from greenroom.protocol.usage import Usage
+
+
+def history(actor: AgentActor) -> Any:
+    return actor.driver.read(lambda conversation: [message.to_dict() for message in conversation.history.messages])
+
+
+def usage(actor: AgentActor) -> Any:
+    return actor.driver.read(lambda conversation: Usage.of(conversation.usage))
+
+
+def status(actor: AgentActor) -> Any:
+    def view(conversation: Conversation) -> Status:
+        supervisor, count = actor.driver.supervisor, len(conversation.history.messages)
+        return Status(_state(conversation), count, len(conversation.queue), supervisor.restarts if supervisor else 0)
+
+    return actor.driver.read(view)
+
+
+def _state(conversation: Conversation) -> AgentState:
+    if conversation.has_work:
+        return "thinking"
+    if conversation.turn is not None:
+        return "paused"
+    return "error" if conversation.last and conversation.last.status == "failed" else "idle"
+
+
+def configure(actor: AgentActor, change: Callable[[Options], Mapping[str, Any]]) -> None:
+    actor.require_code()
+    driver = actor.driver
+    driver.options = driver.options.changed(change(driver.options))
+    _audience_changed(actor)
+
+
+def subscribe(actor: AgentActor, outlet: Outlet) -> None:
+    driver = actor.driver
+    if all(other.target != outlet.target for other in driver.options.subscribers + driver.subscribers):
+        driver.subscribers = (*(other for other in driver.subscribers if not other.dead), outlet)
+        _audience_changed(actor)
+
+
+def unsubscribe(actor: AgentActor, target: object) -> None:
+    driver = actor.driver
+    driver.subscribers = tuple(outlet for outlet in driver.subscribers if outlet.target != target)
+    if len(kept := tuple(o for o in driver.options.subscribers if o.target != target)) < len(
+        driver.options.subscribers
+    ):
+        driver.options = Options({**driver.options.given, "subscribers": kept})
+    _audience_changed(actor)
+
+
+def _audience_changed(actor: AgentActor) -> None:
+    actor.registry.pin(actor)
+    if turn := actor.driver.turn:
+        turn.sinks = actor.driver.sinks(turn.id)
+
+
+def wake(actor: AgentActor, question_id: str | None = None, due: bytes | None = None) -> None:
+    actor.driver.wake(question_id, due)
+
+
+def stop(actor: AgentActor) -> Outcome[None]:
+    return actor._stop_because(AgentStopped(f"{actor} was stopped"))
+
+
+async def replace_history(messages: list[Message], journal: Journal) -> None:
+    """A chore. The old messages stay in the store, as a branch."""
+    journal.add([HEAD, None])
+    if messages:
+        journal.add([SEED, [msgspec.structs.astuple(message) for message in messages]])

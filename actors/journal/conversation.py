@@ -1,0 +1,220 @@
+"""What an agent's records add up to. Loading, recovery and live turns all change it through `apply`."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from greenroom.actors.journal import records
+from greenroom.actors.journal.records import Record
+from greenroom.actors.journal.turn_log import Ended, Failure, Request, Status, TurnLog
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.history import History
+from greenroom.protocol.messages import Message
+from greenroom.protocol.state import Patch, State, Version
+from greenroom.protocol.usage import ModelCall
+
+_SEQ_JUMP = 10**9
+"""Chunks are not journaled, so after a crash `seq` skips more numbers than the lost process could have used."""
+
+
+class Node(msgspec.Struct):
+    """A message's place in the tree of branches."""
+
+    message: Message
+    parent: str | None
+    state: Version
+
+
+class Conversation:
+    __slots__ = (
+        "accepted",
+        "ended",
+        "history",
+        "joining",
+        "keys",
+        "last",
+        "nodes",
+        "owner",
+        "queue",
+        "script",
+        "seq",
+        "state",
+        "turn",
+        "usage",
+    )
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.history = History()
+        self.state = State()
+        self.queue: OrderedDict[str, Request] = OrderedDict()
+        self.joining: dict[str, Request] = {}
+        """The queued requests that may join a turn."""
+        self.accepted = 0
+        self.turn: TurnLog | None = None
+        self.ended: dict[str, Ended] = {}
+        """By request id."""
+        self.last: Ended | None = None
+        self.keys: dict[str, str] = {}
+        self.usage: list[ModelCall] = []
+        self.owner: bytes | None = None
+        """The runtime that is working on it. An idle or paused conversation has none."""
+        self.script = b""
+        self.seq = 0
+
+    @property
+    def has_work(self) -> bool:
+        """Whether something can run without an answer from a person."""
+        return bool(self.queue) if self.turn is None else self.turn.questions is None
+
+    def knows(self, request_id: str) -> bool:
+        if request_id in self.queue or request_id in self.ended:
+            return True
+        return self.turn is not None and (request_id == self.turn.request.id or request_id in self.turn.staged)
+
+    def path_to(self, message_id: str | None) -> list[Node]:
+        path = []
+        while message_id is not None:
+            path.append(node := self.nodes[message_id])
+            message_id = node.parent
+        return path[::-1]
+
+    def apply(self, record: Record) -> None:
+        _FOLD[record[0]](self, *record[1:])
+
+    @property
+    def _open(self) -> TurnLog:
+        assert self.turn is not None
+        return self.turn
+
+    def _accept(self, request_id: str, time: int, given: Json, settings: JsonObject | None) -> None:
+        self.accepted += 1
+        request = self.queue[request_id] = Request(request_id, time, given, number=self.accepted, **(settings or {}))
+        if request.key is not None:
+            self.keys[request.key] = request_id
+        if request.mode in ("steer", "follow_up"):
+            self.joining[request_id] = request
+
+    def _dequeue(self, request_id: str) -> Request:
+        self.joining.pop(request_id, None)
+        return self.queue.pop(request_id)
+
+    def _begin(self, owner: bytes, script: bytes | None, window: int | None) -> None:
+        request = self._dequeue(next(iter(self.queue)))
+        self.owner, self.script = owner, script or self.script
+        self.turn = TurnLog(request, self.script, window, len(self.history.messages), self.state.version)
+        if request.function == "chat":
+            self.turn.staged[request.id] = request.message()
+
+    def _resume(self, owner: bytes) -> None:
+        if self.owner is not None:
+            self._open.recoveries += 1
+            self.seq += _SEQ_JUMP
+        self.owner, self._open.questions = owner, None
+
+    def _release(self, seq: int) -> None:
+        self.owner, self.seq = None, max(self.seq, seq)
+
+    def _step(self, scope: str, at: int, inputs: list[Any]) -> None:
+        self._open.steps.setdefault(scope, []).append((at, inputs))
+        for given in inputs:
+            if type(given) is str and given in self.joining:
+                self._open.staged[given] = self.joining[given].message()
+
+    def _result(self, key: str, at: int, value: Json) -> None:
+        self._open.results[key] = value
+
+    def _stage(self, key: str, at: int, body: JsonObject, marks: JsonObject | None) -> None:
+        turn = self._open
+        message = Message(f"{turn.request.id}.{key}", (turn.request.time + at) / 1000, body, marks)
+        turn.results[key] = turn.staged[message.id] = message
+        for call in body.get("tool_calls", ()):
+            fault = marks and marks.get("faults", {}).get(call["id"])
+            turn.calls[call["id"]] = call | {"fault": fault} if fault else call
+
+    def _error(self, key: str, at: int, error: list[str]) -> None:
+        self._open.results[key] = Failure(*error)
+
+    def _note(self, key: str, name: str, value: Json) -> None:
+        self._open.notes.setdefault(key, {})[name] = value
+
+    def _append(self, key: str) -> None:
+        turn = self._open
+        if key in self.joining:
+            turn.joined.append(request := self._dequeue(key))
+            turn.staged.setdefault(key, request.message())
+        self._add(turn.staged[turn.id_of(key)])
+
+    def _add(self, message: Message) -> None:
+        messages = self.history.messages
+        self.nodes[message.id] = Node(message, messages[-1].id if messages else None, self.state.version)
+        self.history.append(message)
+
+    def _patch(self, private: bool, patch: Patch) -> None:
+        self.state.apply(private, patch)
+
+    def _usage(self, *fields: Any) -> None:
+        self.usage.append(call := ModelCall(*fields))
+        self._open.usage.append(call)
+
+    def _pause(self, seq: int, questions: list[str]) -> None:
+        self._open.questions = questions
+        self._release(seq)
+
+    def _end(self, seq: int, at: int, status: Status, key: str | None, output: Json, exclude: bool) -> None:
+        turn, messages = self._open, self.history.messages
+        message = None if key is None else turn.staged[turn.id_of(key)]
+        ended = Ended(turn.request.id, status, (turn.request.time + at) / 1000, message, output, tuple(turn.usage))
+        self.last = self.ended[ended.turn] = ended
+        for request in turn.joined:
+            self.ended[request.id] = ended
+        if messages:  # Going back to this message brings back the state that the turn left.
+            self.nodes[messages[-1].id].state = self.state.version
+        if exclude:
+            for added in messages[turn.start_length :]:
+                added.marks = {"excluded": True}
+            self.history = History(messages)
+        self.turn, self.seq = None, max(self.seq, seq)
+        if not self.queue:
+            self.owner = None
+
+    def _drop(self, seq: int, request_id: str, status: Status, error: list[str] | None) -> None:
+        self.ended[request_id] = Ended(request_id, status, self._dequeue(request_id).time / 1000, None, error)
+        self.seq = max(self.seq, seq)
+        if self.turn is None and not self.queue:
+            self.owner = None
+
+    def _seed(self, messages: list[list[Any]]) -> None:
+        for fields in messages:
+            self._add(Message(*fields))
+
+    def _head(self, message_id: str | None) -> None:
+        path = self.path_to(message_id)
+        self.history = History(node.message for node in path)
+        self.state = State(path[-1].state if path else None)
+        self.last = None
+
+
+_FOLD: dict[int, Callable[..., None]] = {
+    records.ACCEPT: Conversation._accept,
+    records.BEGIN: Conversation._begin,
+    records.RESUME: Conversation._resume,
+    records.RELEASE: Conversation._release,
+    records.STEP: Conversation._step,
+    records.RESULT: Conversation._result,
+    records.STAGE: Conversation._stage,
+    records.ERROR: Conversation._error,
+    records.NOTE: Conversation._note,
+    records.APPEND: Conversation._append,
+    records.PATCH: Conversation._patch,
+    records.USAGE: Conversation._usage,
+    records.PAUSE: Conversation._pause,
+    records.END: Conversation._end,
+    records.DROP: Conversation._drop,
+    records.SEED: Conversation._seed,
+    records.HEAD: Conversation._head,
+}

@@ -1,0 +1,164 @@
+"""One agent's journal: records take effect at once, and reach the store in order."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextvars import Context
+
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.records import AGENTS, OPEN, Record, pack, seal, unpack, unseal
+from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.protocol.errors import StoreError
+
+
+class Journal:
+    """Each write names the position that it expects, so of two writers only one succeeds.
+
+    After a failed write the conversation is ahead of the store, so the journal refuses all further writes.
+    Its agent throws it away and loads another.
+    """
+
+    __slots__ = (
+        "_callbacks",
+        "_listed",
+        "_records",
+        "_rows",
+        "_waiters",
+        "_writer",
+        "conversation",
+        "failure",
+        "name",
+        "on_failure",
+        "position",
+        "store",
+        "stream",
+    )
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        self.name = name
+        self.conversation = Conversation()
+        self.stream = 0
+        self.position = 0
+        self.failure: Exception | None = None
+        self.on_failure: Callable[[], object] | None = None
+        self._records: list[Record] = []
+        self._rows: dict[Row, bytes | None] | None = None
+        self._callbacks: list[Callable[[], object]] | None = None
+        self._waiters: list[asyncio.Future[None]] | None = None
+        self._writer: asyncio.Task[None] | None = None
+        self._listed: bytes | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.position and not self._records
+
+    async def catch_up(self) -> None:
+        """Read what the store has and this journal has not. Raises `Conflict` if the conversation was deleted."""
+        row = await self.store.get(AGENTS, self.name.encode())
+        stream = 0 if row is None else unpack(row)[0]
+        if self.position and stream != self.stream:
+            raise Conflict
+        if not stream:
+            return
+        self.stream = stream
+        for entry in await self.store.read(stream, self.position):
+            for record in unseal(entry, self.position, self.name):
+                self.conversation.apply(record)
+            self.position += 1
+        if not self.position:
+            raise StoreError(f"the journal of {self.name!r} is missing")
+        self._listed = self._listing()
+
+    def add(self, record: Record) -> None:
+        self.conversation.apply(record)
+        self._records.append(record)
+
+    def put(self, table: str, key: bytes, value: bytes | None) -> None:
+        """Write or delete a row together with the next records."""
+        if self._rows is None:
+            self._rows = {}
+        self._rows[table, key] = value
+
+    def after_flush(self, callback: Callable[[], object]) -> None:
+        """Call back once everything so far is stored. If the write fails, it is never called."""
+        if self._callbacks is None:
+            self._callbacks = []
+        self._callbacks.append(callback)
+        self.flush_soon()
+
+    def flush_soon(self) -> None:
+        """Start writing without waiting. A store that dies with the process can wait for the next `flush`."""
+        if self._writer is None and (self._callbacks or self._waiters or (self._is_dirty and self.store.durable)):
+            self._writer = asyncio.get_running_loop().create_task(self._write_all(), context=Context())
+
+    async def flush(self) -> None:
+        """Wait until everything so far is stored."""
+        if self._writer is None and not (self.store.durable and self._is_dirty):
+            await self._write()
+        else:
+            # A task of its own does the writing, so that cancelling a waiter never leaves a write in doubt.
+            stored = asyncio.get_running_loop().create_future()
+            if self._waiters is None:
+                self._waiters = []
+            self._waiters.append(stored)
+            self.flush_soon()
+            await stored
+        if self.failure is not None:
+            raise self.failure
+
+    def fail(self, error: Exception) -> None:
+        if self.failure is None:
+            self.failure = error
+            if self.on_failure is not None:
+                self.on_failure()
+
+    @property
+    def _is_dirty(self) -> bool:
+        return self.failure is None and bool(self._records or self._rows)
+
+    async def _write_all(self) -> None:
+        try:
+            while self._is_dirty or self._callbacks or self._waiters:
+                await self._write()
+        finally:
+            self._writer = None
+
+    async def _write(self) -> None:
+        callbacks, self._callbacks = self._callbacks, None
+        waiters, self._waiters = self._waiters, None
+        try:
+            if self._is_dirty:
+                await self.store.commit(self._take_change())
+        except Exception as error:
+            self.fail(error)
+        if callbacks and self.failure is None:
+            for callback in callbacks:
+                callback()
+        for waiter in waiters or ():
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _take_change(self) -> Change:
+        change = Change()
+        if self._records:
+            if not self.position:
+                # A stream is not named after its agent, so a writer from before a delete cannot add to a namesake.
+                self.stream = secrets.randbits(63) or 1
+                self.put(AGENTS, self.name.encode(), pack([self.stream]))
+                change.expect = {(AGENTS, self.name.encode()): None}
+            if self.store.durable and (listing := self._listing()) != self._listed:
+                self.put(OPEN, self.name.encode(), listing)
+                self._listed = listing
+            change.append = self.stream, self.position, seal(self._records, self.position)
+            self.position += 1
+            self._records = []
+        change.rows, self._rows = self._rows, None
+        return change
+
+    def _listing(self) -> bytes | None:
+        """The agent's row in the table of open work, by which other processes find it."""
+        conversation = self.conversation
+        return (conversation.owner or b"") if conversation.has_work else None

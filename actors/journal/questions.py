@@ -1,0 +1,75 @@
+"""Questions to people. They are rows beside the journal, so that any process can list and answer them."""
+
+from __future__ import annotations
+
+import msgspec
+
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SEPARATOR, pack, unpack
+from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.protocol.errors import QuestionNotFound
+from greenroom.protocol.replies import Decision, Question
+
+
+def due_key(when: float, agent: str, subject: str) -> bytes:
+    return int(when * 1000).to_bytes(8) + _key(agent, subject)
+
+
+def read_due_key(key: bytes) -> tuple[str, str]:
+    agent, _, subject = key[8:].partition(SEPARATOR)
+    return agent.decode(), subject.decode()
+
+
+def open_question(journal: Journal, question: Question) -> None:
+    journal.put(PENDING, _key(question.agent, question.id), pack(msgspec.structs.astuple(question)))
+    if question.expires is not None and journal.store.durable:
+        journal.put(DUE, due_key(question.expires, question.agent, question.id), b"")
+
+
+async def pending(store: Store, agent: str | None, now: float) -> list[Question]:
+    """The open questions of one agent, or of all, oldest first."""
+    rows = await store.scan_prefix(PENDING, b"" if agent is None else _key(agent, ""))
+    questions = [Question(*unpack(value)) for _, value in rows]
+    return sorted((q for q in questions if not _is_overdue(q, now)), key=lambda question: question.timestamp)
+
+
+async def look_up(store: Store, agent: str, question_id: str, now: float) -> Question | Decision:
+    """The question if it is open, or how it was settled. One that is past its deadline expires here."""
+    key = _key(agent, question_id)
+    if (row := await store.get(PENDING, key)) is not None:
+        question = Question(*unpack(row))
+        if _is_overdue(question, now):
+            return await decide(store, question, Decision("expired", timestamp=now))
+        return question
+    if (row := await store.get(DECISIONS, key)) is not None:
+        return Decision(*unpack(row)[1])
+    raise QuestionNotFound(f"{agent!r} has no question {question_id!r:.80}")
+
+
+async def decide(store: Store, question: Question, decision: Decision) -> Decision:
+    """Settle a question. Returns the decision that holds, which is another one if this came second."""
+    key = _key(question.agent, question.id)
+    fields = msgspec.structs.astuple(question)
+    rows: dict[Row, bytes | None] = {
+        (PENDING, key): None,
+        (DECISIONS, key): pack([fields, msgspec.structs.astuple(decision)]),
+    }
+    if store.durable:
+        if question.expires is not None:
+            rows[DUE, due_key(question.expires, question.agent, question.id)] = None
+        rows[DUE, due_key(0, question.agent, question.id)] = b""  # Tells the process that has the agent's code.
+    try:
+        await store.commit(Change(rows=rows, expect={(DECISIONS, key): None}))
+    except Conflict:
+        earlier = await look_up(store, question.agent, question.id, decision.timestamp)
+        assert isinstance(earlier, Decision)
+        return earlier
+    return decision
+
+
+def _is_overdue(question: Question, now: float) -> bool:
+    return question.expires is not None and question.expires <= now
+
+
+def _key(agent: str, question_id: str) -> bytes:
+    return agent.encode() + SEPARATOR + question_id.encode(errors="replace")

@@ -1,0 +1,92 @@
+"""The journal's format.
+
+A record is a list whose first item is one of the numbers below. The records of one commit make one entry.
+`at` is milliseconds since the turn's request was accepted. A `key` names an effect within its turn.
+"""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+import msgpack
+
+from greenroom.protocol.errors import StoreError
+
+FORMAT = 1
+
+Record = list[Any]
+
+ACCEPT = 0  # id, time in ms, input, the other fields of Request that are set or None
+BEGIN = 1  # owner, the script's digest if it has changed, window: the first queued request becomes the open turn
+RESUME = 2  # owner: the open turn goes on, after a pause or in place of an owner that died
+RELEASE = 3  # seq: the owner leaves the rest of the work to whoever comes next
+STEP = 4  # scope, at, inputs: what a script was fed, as effect numbers and the ids of joining requests
+RESULT = 5  # key, at, value
+STAGE = 6  # key, at, body, marks: a result that is a message
+ERROR = 7  # key, at, [kind, message]
+NOTE = 8  # key, name, value
+APPEND = 9  # the key of a staged message, the id of a joining request, or "" for the turn's own input
+PATCH = 10  # private, patch
+USAGE = 11  # the fields of ModelCall
+PAUSE = 12  # seq, question ids
+END = 13  # seq, at, status, the key of the reply's message, output or [kind, message], whether to exclude the input
+DROP = 14  # seq, request id, status, [kind, message]: a queued request ends without running
+SEED = 15  # [[id, timestamp, body, marks], ...]: messages added outside a turn
+HEAD = 16  # message id or None: the conversation goes on from there
+
+_BIG_INTEGER = 1
+
+# Tables
+AGENTS = "agents"  # name: [stream]
+SCRIPTS = "scripts"  # digest: the script
+OPEN = "open"  # name: the owner of work that is under way, or nothing if it has none
+OWNERS = "owners"  # owner: [machine, process id, heartbeat]
+DUE = "due"  # time + name + question id: nothing. The agent has something to look at from that time.
+PENDING = "pending"  # name + question id: the question
+DECISIONS = "decisions"  # name + question id: [question, decision]
+
+SEPARATOR = b"\xff"
+"""Ends a name inside a key. UTF-8 never holds this byte."""
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = msgpack.packb(value, default=_pack_other)
+    return packed
+
+
+def unpack(packed: bytes | memoryview) -> Any:
+    try:
+        return msgpack.unpackb(packed, ext_hook=_unpack_other)
+    except ValueError as error:
+        raise StoreError(f"a stored value is damaged: {error!r}") from error
+
+
+def seal(records: list[Record], position: int) -> bytes:
+    """An entry: the format, a checksum, then the records. The checksum covers the position, so a gap shows too."""
+    packed = pack(records)
+    return b"%c%b%b" % (FORMAT, zlib.crc32(packed, position).to_bytes(4), packed)
+
+
+def unseal(entry: bytes, position: int, agent: str) -> list[Record]:
+    packed = memoryview(entry)[5:]
+    if entry and entry[0] > FORMAT:
+        raise StoreError(
+            f"{agent!r} is stored in format {entry[0]}; this release reads up to {FORMAT}. Upgrade greenroom"
+        )
+    if not packed or entry[0] != FORMAT or zlib.crc32(packed, position).to_bytes(4) != entry[1:5]:
+        raise StoreError(f"the journal of {agent!r} is damaged at entry {position}")
+    records: list[Record] = unpack(packed)
+    return records
+
+
+def _pack_other(value: object) -> object:
+    if isinstance(value, int):  # msgpack's own integers stop at 64 bits.
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    raise TypeError(f"the journal holds only JSON data and bytes; got {type(value).__name__}")
+
+
+def _unpack_other(code: int, data: bytes) -> int:
+    if code != _BIG_INTEGER:
+        raise ValueError(f"unknown extension {code}")
+    return int.from_bytes(data, signed=True)

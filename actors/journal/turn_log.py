@@ -1,0 +1,105 @@
+"""What the journal knows of a turn: waiting, open, or ended."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.messages import Message
+from greenroom.protocol.state import Version
+from greenroom.protocol.usage import ModelCall
+
+Mode = Literal["steer", "follow_up", "wait"]
+Status = Literal["done", "failed", "cancelled"]
+
+
+class Request(msgspec.Struct):
+    """Something for an agent to do. Its id is also its turn's, and its message's."""
+
+    id: str
+    time: int
+    """When it was accepted, in milliseconds."""
+    input: Json
+    """A chat's content, or another function's arguments."""
+    function: str = "chat"
+    mode: Mode | None = None
+    """`steer` and `follow_up` join the open turn. `wait` stands behind a paused turn, which any other request ends."""
+    key: str | None = None
+    context: Json = None
+    window: int | None = None
+    root: str | None = None
+    """The agent that this is being done for, which takes the answers to its questions."""
+    number: int = 0
+    """Its place among all of the conversation's requests."""
+
+    def settings(self) -> JsonObject | None:
+        """The optional fields that are set."""
+        values = (
+            None if self.function == "chat" else self.function,
+            self.mode,
+            self.key,
+            self.context,
+            self.window,
+            self.root,
+        )
+        if values == _UNSET:
+            return None
+        return {name: value for name, value in zip(_OPTIONAL, values, strict=True) if value is not None}
+
+    def message(self) -> Message:
+        return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
+
+
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root")
+_UNSET = (None,) * len(_OPTIONAL)
+
+
+class Failure(msgspec.Struct):
+    """An effect's result, when it was an error."""
+
+    kind: str
+    message: str
+
+
+class TurnLog(msgspec.Struct):
+    """The open turn: all that replaying it needs."""
+
+    request: Request
+    script: bytes
+    """The digest of the script that it began on."""
+    window: int | None
+    start_length: int
+    start_state: Version
+    steps: dict[str, list[tuple[int, list[Any]]]] = {}
+    """For each script of the turn, by scope, the time and inputs of each step."""
+    results: dict[str, Json | Message | Failure] = {}
+    notes: dict[str, JsonObject] = {}
+    staged: dict[str, Message] = {}
+    """Messages that the script can append, by id."""
+    calls: dict[str, JsonObject] = {}
+    usage: list[ModelCall] = []
+    joined: list[Request] = []
+    questions: list[str] | None = None
+    """What it waits for, while it is paused."""
+    recoveries: int = 0
+
+    def id_of(self, key: str) -> str:
+        """A message's id, from the short form that records use."""
+        return key if key in self.staged else f"{self.request.id}.{key}".removesuffix(".")
+
+    def key_of(self, message_id: str) -> str:
+        return message_id.removeprefix(self.request.id).removeprefix(".")
+
+
+class Ended(msgspec.Struct):
+    """How a turn ended, kept so that a repeated key, or a caller in another process, gets the same answer."""
+
+    turn: str
+    status: Status
+    timestamp: float
+    message: Message | None = None
+    output: Json = None
+    """What the script returned, or for a failed turn, the kind and message of its error."""
+    usage: tuple[ModelCall, ...] = ()

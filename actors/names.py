@@ -1,0 +1,27 @@
+"""Agents' names. One of a kind is `kind/key`, escaped so that no two kinds and keys give the same name."""
+
+from __future__ import annotations
+
+from urllib.parse import unquote
+
+from greenroom.protocol.data import clean_text
+from greenroom.protocol.errors import UsageError
+
+_MAX_BYTES = 1024
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
+
+
+def check_name(name: object, what: str = "a name") -> str:
+    if not isinstance(name, str) or not name or name != clean_text(name) or len(name.encode()) > _MAX_BYTES:
+        raise UsageError(f"{what} is text of 1 to {_MAX_BYTES} bytes; got {name!r:.80}")
+    return name
+
+
+def name_in_kind(kind: str, key: object) -> str:
+    return check_name(f"{kind.translate(_ESCAPES)}/{check_name(key, 'a key').translate(_ESCAPES)}")
+
+
+def kind_of(name: str) -> str:
+    """The kind that a name would belong to, or an empty string."""
+    kind, _, key = name.partition("/")
+    return unquote(kind) if key and name == name_in_kind(unquote(kind), unquote(key)) else ""

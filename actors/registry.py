@@ -1,0 +1,148 @@
+"""A runtime's agents, by name."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from greenroom.actors import commands
+from greenroom.actors.agent import AgentActor, Command
+from greenroom.actors.journal.records import AGENTS
+from greenroom.actors.mailbox import unregister
+from greenroom.actors.names import check_name, kind_of
+from greenroom.actors.services import Services
+from greenroom.actors.stores.base import Store
+from greenroom.actors.sweeper import sweep
+from greenroom.handlers.concurrency.clock import Clock
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.delivery.subscribers import catch_up
+from greenroom.handlers.options import Options
+from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, StoreError
+
+_SUBSCRIBER_SECONDS = 1
+
+
+class Registry:
+    """Its plain methods may be called from any thread, and its coroutines run on the loop."""
+
+    def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int) -> None:
+        self.services = Services(loop, store, clock, threads, self.nudge)
+        self._lock = threading.RLock()
+        self._pinned: dict[str, AgentActor] = {}
+        # An agent of a kind can be made again from its name and the store, so it goes once nothing refers to it.
+        self._loose: WeakValueDictionary[str, AgentActor] = WeakValueDictionary()
+        self._kinds: dict[str, Options] = {}
+        self._sweeper: asyncio.Task[None] | None = None
+        self._closed: Outcome[None] | None = None
+
+    def spawn(self, name: str, options: Options) -> AgentActor:
+        check_name(name)
+        with self._lock:
+            if self.running(name) is not None:
+                raise AgentExists(f"an agent named {name!r} is running already; get it with get(), or stop it first")
+            actor = self._pinned[name] = self._start(name, options)
+        return actor
+
+    def define(self, kind: str, options: Options) -> None:
+        check_name(kind)
+        with self._lock:
+            self._check_open()
+            if kind in self._kinds:
+                raise AgentExists(f"the kind {kind!r} is defined already")
+            self._kinds[kind] = options
+        if self.services.store.durable:
+            self.services.loop.soon(self._keep_sweeping)
+
+    def running(self, name: str) -> AgentActor | None:
+        return self._pinned.get(name) or (self._loose.get(name) if self._kinds else None)
+
+    def find(self, name: str) -> AgentActor | None:
+        """The agent of this name, if this runtime has its code. One of a defined kind is started if need be."""
+        with self._lock:
+            actor = self.running(name)
+            if actor is None and (options := self._kinds.get(kind_of(name))):
+                actor = self._start(name, options)
+                (self._loose if self.services.store.durable else self._pinned)[name] = actor
+        return actor
+
+    def pin(self, actor: AgentActor) -> None:
+        """Keep an agent that now has something that is not in the store, such as a subscriber."""
+        if self._loose.get(actor.name) is actor:
+            self._pinned[actor.name] = actor
+
+    def remove(self, actor: AgentActor) -> None:
+        with self._lock:
+            if self.running(actor.name) is actor:
+                self._pinned.pop(actor.name, None)
+                self._loose.pop(actor.name, None)
+        if self._closed is None:
+            unregister([actor])
+
+    def actors(self) -> list[AgentActor]:
+        with self._lock:
+            return list({**self._loose, **self._pinned}.values())
+
+    def nudge(self, name: str, question_id: str | None = None, due: bytes | None = None) -> None:
+        with suppress(AgentStopped):
+            if actor := self.find(name):
+                actor._post(Command(commands.wake, (question_id, due)))
+
+    async def load(self, name: str) -> AgentActor:
+        """An agent that is only in the store. Without its code, it can be read and answered but not run."""
+        self._check_open()
+        store = self.services.store
+        if not store.durable or await store.get(AGENTS, name.encode(errors="replace")) is None:
+            raise AgentNotFound(f"there is no agent named {name!r:.200}")
+        return self.find(name) or self.without_code(name)
+
+    def without_code(self, name: str) -> AgentActor:
+        actor = AgentActor(name, Options(), self)
+        actor.driver.has_code = False
+        return actor
+
+    def close(self, drain: float) -> Outcome[None]:
+        with self._lock:
+            if self._closed is None:
+                self._closed = self.services.loop.start(self._close(drain))
+            return self._closed
+
+    def _check_open(self) -> None:
+        if self._closed is not None:
+            raise AgentStopped("the runtime is closed")
+
+    def _start(self, name: str, options: Options) -> AgentActor:
+        self._check_open()
+        actor = AgentActor(name, options, self)
+        if self.services.store.durable:
+            if self._sweeper is None:
+                self.services.loop.soon(self._keep_sweeping)
+            actor._post(Command(commands.wake, ()))
+        return actor
+
+    def _keep_sweeping(self) -> None:
+        if self._sweeper is None and self._closed is None:
+            self._sweeper = asyncio.create_task(sweep(self))
+
+    async def _close(self, drain: float) -> None:
+        services = self.services
+        with suppress(TimeoutError):
+            async with asyncio.timeout(drain):
+                while drain and services.busy:
+                    await asyncio.sleep(0.01)
+        if self._sweeper is not None:
+            self._sweeper.cancel()
+        actors = self.actors()
+        reason = AgentStopped("the runtime is closed")
+        for stopped in [actor._stop_because(reason) for actor in actors]:
+            await stopped
+        unregister(actors)
+        outlets = {outlet: None for actor in actors for outlet in actor.driver.outlets()}
+        await catch_up(list(outlets), _SUBSCRIBER_SECONDS, insist=True)
+        with suppress(StoreError):
+            await services.leases.retire()
+        await services.store.close()
+        await services.engines.close()
+        services.threads.close()

@@ -1,0 +1,50 @@
+"""What all the agents of one runtime share."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from greenroom.actors.journal.scripts import Scripts
+from greenroom.actors.leases import Leases
+from greenroom.actors.stores.base import Store
+from greenroom.handlers.concurrency.clock import Clock
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.concurrency.threads import Threads
+from greenroom.handlers.delivery.outlet import Outlet
+from greenroom.jsruntime import Engines
+
+if TYPE_CHECKING:
+    from greenroom.actors.turns.driver import Driver
+
+_MAX_AWAKE = 1024
+
+
+class Services:
+    def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int, nudge: Callable[[str, str], None]) -> None:
+        self.loop = loop
+        self.store = store
+        self.clock = clock
+        self.nudge = nudge
+        """Tell the agent of this name to look at one of its questions again."""
+        self.threads = Threads(threads, "greenroom-worker")
+        self.engines = Engines()
+        self.leases = Leases(store)
+        self.scripts = Scripts(store)
+        self.subscribers: tuple[Outlet, ...] = ()
+        """Those who receive every agent's events."""
+        self.busy: set[Driver] = set()
+        self._awake: OrderedDict[Driver, None] = OrderedDict()
+
+    def rest(self, driver: Driver) -> None:
+        """An agent has become idle. Past a fixed number of those, the least recently used goes to sleep."""
+        self.busy.discard(driver)
+        self._awake[driver] = None
+        self._awake.move_to_end(driver)
+        if len(self._awake) > _MAX_AWAKE:
+            self._awake.popitem(last=False)[0].sleep()
+
+    def forget(self, driver: Driver) -> None:
+        self.busy.discard(driver)
+        self._awake.pop(driver, None)

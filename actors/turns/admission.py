@@ -1,0 +1,78 @@
+"""Entering new callers in the journal, and joining each to the turn that it waits for."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import ACCEPT, DROP
+from greenroom.actors.turns.ending import result_of
+from greenroom.actors.turns.tickets import Chore, Ticket
+from greenroom.protocol.errors import Error, flatten
+from greenroom.protocol.events import Done, Failed
+
+if TYPE_CHECKING:
+    from greenroom.actors.turns.driver import Driver
+
+
+def admit(driver: Driver, journal: Journal) -> None:
+    """A ticket may be admitted more than once: its request is recorded only if the journal lacks it."""
+    arrivals, driver.callers.arrivals = driver.callers.arrivals, []
+    for caller in arrivals:
+        if isinstance(caller, Chore):
+            caller.behind = journal.conversation.accepted
+            driver.callers.chores.append(caller)
+        elif not caller.outcome.done:
+            _admit_ticket(driver, journal, caller)
+
+
+def _admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
+    conversation, request, turn = journal.conversation, ticket.request, driver.turn
+    if request is not None and request.key in conversation.keys:
+        ticket.turn_id = conversation.keys[request.key]
+    elif request is not None and not conversation.knows(request.id):
+        if driver.unreported is not None:
+            error, driver.unreported = driver.unreported, None
+            return ticket.settle(error)
+        ticket.turn_id = request.id
+        journal.add([ACCEPT, request.id, request.time, request.input, request.settings()])
+        if turn is not None and request.id in conversation.joining:
+            turn.join(request.id)
+    elif ticket.turn_id is None:
+        ticket.turn_id = conversation.turn.request.id if conversation.turn else next(iter(conversation.queue), None)
+
+    turn_id = ticket.turn_id
+    if turn_id is None or (request is None and not conversation.knows(turn_id)):
+        return ticket.settle(None)
+    if conversation.turn is not None and turn_id in conversation.turn.staged and ticket.cancels:
+        turn_id = conversation.turn.request.id  # The message has reached the script, so it is part of that turn.
+    driver.callers.waiting.setdefault(turn_id, []).append(ticket)
+    if ticket.accepted is not None:
+        journal.after_flush(ticket.accepted.set)
+    if turn_id in conversation.ended:
+        _settle_when_stored(driver, journal, turn_id)
+    elif turn is not None and (turn_id == turn.id or turn_id in conversation.joining):
+        if ticket.cancels:
+            turn.cancel()
+        elif ticket.stream is not None:
+            turn.sinks = driver.sinks(turn.id)
+    elif ticket.cancels and turn_id in conversation.queue:
+        drop(driver, journal, turn_id, None)
+
+
+def drop(driver: Driver, journal: Journal, request_id: str, error: Error | None) -> None:
+    """End a queued request without running it: as cancelled, or with an error."""
+    driver.seq += 1
+    journal.add([DROP, driver.seq, request_id, "failed" if error else "cancelled", error and flatten(error)])
+    result = result_of(journal.conversation.ended[request_id], driver.options)
+    place = driver.name, request_id, driver.seq
+    event = Failed(*place, *flatten(result)) if isinstance(result, Error) else Done(*place, result)
+    for sink in driver.sinks(request_id):
+        sink.put(event)
+    _settle_when_stored(driver, journal, request_id)
+
+
+def _settle_when_stored(driver: Driver, journal: Journal, turn_id: str) -> None:
+    result = result_of(journal.conversation.ended[turn_id], driver.options)
+    journal.after_flush(partial(driver.callers.settle, turn_id, result))

@@ -1,0 +1,350 @@
+"""Takes one agent's turns in order. It has a task only while there is something to do."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from greenroom.actors.journal import questions
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
+from greenroom.actors.journal.turn_log import TurnLog
+from greenroom.actors.services import Services
+from greenroom.actors.stores.base import Conflict
+from greenroom.actors.supervisor import Supervisor
+from greenroom.actors.turns import admission, ending
+from greenroom.actors.turns.tickets import Callers, Chore, Ticket
+from greenroom.actors.turns.turn import Turn
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.delivery.outlet import Outlet, Sink
+from greenroom.handlers.delivery.subscribers import catch_up
+from greenroom.handlers.options import Options
+from greenroom.protocol.errors import AgentStopped, Error, RecoveryError, StoreError
+from greenroom.protocol.events import StatusEvent
+from greenroom.protocol.limits import over
+from greenroom.protocol.log import DEBUG, WARNING, log
+from greenroom.protocol.replies import Decision, Question, Reply
+
+_OWNER_POLL_SECONDS = 0.02
+_SUBSCRIBER_GRACE_SECONDS = 0.025
+
+View = Callable[[Conversation], Any]
+
+
+class Driver:
+    """Use it on the runtime's loop only."""
+
+    # Most agents never change these, so they cost an idle one nothing.
+    journal: Journal | None = None
+    turn: Turn | None = None
+    seq = 0
+    has_code = True
+    """False for an agent that this process only found in the store. It never runs a turn."""
+    subscribers: tuple[Outlet, ...] = ()
+    stopping: Error | None = None
+    """Why the agent is stopping or has stopped."""
+    unreported: Error | None = None
+    """Why a turn that nobody waited for could not be recovered. The next message raises it."""
+    supervisor: Supervisor | None = None
+    _task: asyncio.Task[None] | None = None
+    _kicked = False
+    _stale = False
+    """Whether another process may have written since the journal was last read."""
+    _contended = False
+    _readers: tuple[tuple[View, Outcome[Any]], ...] = ()
+    _due: tuple[bytes, ...] = ()
+
+    def __init__(self, name: str, services: Services, options: Options, on_give_up: Callable[[Error], object]) -> None:
+        self.name = name
+        self.services = services
+        self.options = options
+        self.on_give_up = on_give_up
+        """Stops the actor, when restarting it does not help."""
+        self.callers = Callers()
+
+    def submit(self, caller: Ticket | Chore) -> None:
+        self.callers.arrivals.append(caller)
+        self._stale |= self._contended or not (isinstance(caller, Ticket) and caller.request)
+        self._kick()
+
+    def read(self, view: View) -> Any:
+        """The view of the conversation as it is now, or an `Outcome` of it if the store must be asked first."""
+        if self.journal is not None and (self.turn or not (self._task or self.services.store.durable)):
+            return view(self.journal.conversation)
+        outcome: Outcome[Any] = Outcome()
+        self._readers += ((view, outcome),)
+        self.wake()
+        return outcome
+
+    def wake(self, question_id: str | None = None, due: bytes | None = None) -> None:
+        """Look at the store again: there may be an open turn to continue, or a settled question."""
+        if self.turn is not None and question_id is not None:
+            self.turn.nudge(question_id)
+        if due is not None and due not in self._due:
+            self._due += (due,)
+        self._stale = True
+        self._kick()
+
+    def sleep(self) -> None:
+        """Give back what an idle agent can do without."""
+        if self._task is None and self.journal is not None:
+            self.journal.conversation.history.lent = None
+            if self.services.store.durable:
+                self.journal = None
+
+    async def stop(self, reason: Error) -> None:
+        """A durable store keeps unfinished turns for the next start. Without one, they fail."""
+        self.stopping = self.stopping or reason
+        self._halt()
+        if self._task is not None:
+            await asyncio.wait([self._task])
+        self.fail_callers(reason)
+        self.journal = None
+        self.services.forget(self)
+
+    def _halt(self) -> None:
+        if self.turn is not None and self.stopping is not None:
+            self.turn.stop("suspended" if self.services.store.durable else "failed", self.stopping)
+
+    def fail_callers(self, error: BaseException) -> None:
+        self.callers.fail_all(error)
+        readers, self._readers = self._readers, ()
+        for _, outcome in readers:
+            outcome.fail(error)
+
+    def outlets(self) -> list[Outlet]:
+        outlets = self.options.subscribers + self.subscribers + self.services.subscribers
+        return [outlet for outlet in outlets if not outlet.dead] if outlets else []
+
+    def sinks(self, turn_id: str) -> list[Sink]:
+        return [*self.outlets(), *(ticket.stream for ticket in self.callers.of(turn_id) if ticket.stream)]
+
+    def _kick(self) -> None:
+        self._kicked = True
+        if self.turn is not None:
+            if self.turn.ending is None:
+                self._admit(self.turn.journal)
+                self.turn.journal.flush_soon()
+        elif self._task is None:
+            self._task = self.services.loop.asyncio.create_task(self._work(), context=Context())
+            self.services.busy.add(self)
+
+    async def _work(self) -> None:
+        try:
+            while self._kicked:
+                self._kicked = False
+                try:
+                    await self._advance()
+                except Conflict:  # Another process wrote first. Read the journal again, and go on from there.
+                    self.journal, self._contended, self._kicked = None, True, not self.stopping
+                except StoreError as error:
+                    log(WARNING, "store failed", agent=self.name, error=str(error))
+                    self.journal = None
+                    self.fail_callers(error)
+                except Exception as error:
+                    self.crash(error)
+        except asyncio.CancelledError:
+            self.journal = None
+            self.fail_callers(AgentStopped("the runtime's event loop is shutting down"))
+            raise
+        finally:
+            self._task = None
+            self.services.rest(self)
+
+    def crash(self, error: Exception) -> None:
+        """Throw away everything that is not in the store, and rebuild from what is."""
+        self.supervisor = self.supervisor or Supervisor(self)
+        if self.turn is not None:
+            self.turn.journal.fail(error)  # This ends the turn's run, and `_work` calls here again.
+        elif self.supervisor.restart(error):
+            self.journal = None
+            self._kick()
+
+    async def _advance(self) -> None:
+        """Do the next thing, and set `_kicked` if there may be more."""
+        journal = await self._current_journal()
+        conversation = journal.conversation
+        owner, leases = conversation.owner, self.services.leases
+        if owner and owner != leases.owner and await leases.is_another_alive(owner):
+            self._serve_readers()
+            if self.callers and not self.stopping:
+                self._contended = self._stale = self._kicked = True
+                await asyncio.sleep(_OWNER_POLL_SECONDS)
+            return
+        self._admit(journal)
+        open_turn, chores = conversation.turn, self.callers.chores
+        if self.stopping:
+            return await self._wind_down(journal, self.stopping)
+        if open_turn is not None:
+            await self._continue(journal, open_turn)
+        elif chores and not (conversation.queue and next(iter(conversation.queue.values())).number <= chores[0].behind):
+            await self._do_chore(journal, chores[0])
+        elif conversation.queue and self.has_code:
+            await self._begin(journal)
+        if conversation.turn is None and (chores or (conversation.queue and self.has_code)):
+            self._kicked = True
+        else:
+            await journal.flush()
+            self._serve_readers()
+
+    async def _current_journal(self) -> Journal:
+        journal, stale, self._stale = self.journal, self._stale, False
+        if journal is None or journal.failure is not None:
+            journal = Journal(self.services.store, self.name)
+        elif not (stale and journal.store.durable):
+            return journal
+        self.journal = None
+        await journal.flush()
+        await journal.catch_up()
+        self.journal = journal
+        self.seq = max(self.seq, journal.conversation.seq)
+        self.callers.arrive_again()
+        if self.options.history and journal.is_blank:
+            journal.add([SEED, [msgspec.structs.astuple(message) for message in self.options.history]])
+        return journal
+
+    def _admit(self, journal: Journal) -> None:
+        if self._due and self.has_code:
+            for key in self._due:
+                journal.put(DUE, key, None)
+            self._due = ()
+        if self.callers.arrivals:
+            admission.admit(self, journal)
+
+    def _serve_readers(self) -> None:
+        if self.journal is not None and not (self._stale and self.turn is None and self.journal.store.durable):
+            readers, self._readers = self._readers, ()
+            for view, outcome in readers:
+                try:
+                    outcome.set(view(self.journal.conversation))
+                except Error as error:
+                    outcome.fail(error)
+
+    async def _do_chore(self, journal: Journal, chore: Chore) -> None:
+        try:
+            result = await chore.work(journal)
+            await journal.flush()
+            chore.outcome.set(result)
+        except StoreError:
+            raise
+        except Error as error:
+            chore.outcome.fail(error)
+        self.callers.chores.remove(chore)
+
+    async def _begin(self, journal: Journal) -> None:
+        conversation, script = journal.conversation, self.options.program
+        window = next(iter(conversation.queue.values())).window
+        digest = None if script.digest == conversation.script else script.digest
+        self.services.scripts.keep(script, journal)
+        journal.add(
+            [BEGIN, self.services.leases.claim(journal), digest, self.options.window if window is None else window]
+        )
+        await self._run(journal)
+
+    async def _continue(self, journal: Journal, open_turn: TurnLog) -> None:
+        """Go on with a turn that paused or was cut off, if it can go on."""
+        turn_id = open_turn.request.id
+        cancelled = any(ticket.cancels for ticket in self.callers.of(turn_id))
+        asked: list[Question] = []
+        decisions: list[Decision] = []
+        if open_turn.questions is not None:
+            await journal.flush()
+            asked, decisions = await self._review(journal, open_turn, cancelled)
+        # A turn that works for another agent waits for that one to ask again, so that its events reach it.
+        unwanted = open_turn.request.root is not None and not self.callers
+        if not self.has_code or unwanted or (asked and not decisions):
+            added = journal.conversation.history.messages[open_turn.start_length :]
+            now = self.services.clock.now()
+            self.settle(open_turn, ending.paused_reply(turn_id, added, asked, open_turn.usage, now))
+            return
+        journal.add([RESUME, self.services.leases.claim(journal)])
+        self.seq = max(self.seq, journal.conversation.seq)
+        error = self.supervisor.verdict_on(turn_id) if self.supervisor else None
+        if error is None and over(open_turn.recoveries, self.options.limits.recoveries):
+            error = RecoveryError(f"the turn was cut off {open_turn.recoveries} times, so it was given up")
+        cancelled |= bool(decisions) and all(decision.verdict == "withdrawn" for decision in decisions)
+        await self._run(journal, error, cancelled)
+
+    async def _review(
+        self, journal: Journal, paused: TurnLog, cancelled: bool
+    ) -> tuple[list[Question], list[Decision]]:
+        """The open questions of a paused turn, and the decisions on the rest. A new message withdraws the open ones."""
+        store, now = journal.store, self.services.clock.now()
+        superseded = self.callers.chores or any(request.mode is None for request in journal.conversation.queue.values())
+        withdrawal = Decision(
+            "withdrawn", reason="cancelled" if cancelled else "a new message came first", timestamp=now
+        )
+        asked, decisions = [], []
+        for question_id in paused.questions or ():
+            found = await questions.look_up(store, paused.request.root or self.name, question_id, now)
+            if isinstance(found, Question) and (cancelled or superseded) and self.has_code:
+                found = await questions.decide(store, found, withdrawal)
+            if isinstance(found, Question):
+                asked.append(found)
+            else:
+                decisions.append(found)
+        return asked, decisions
+
+    async def _run(self, journal: Journal, error: Error | None = None, cancelled: bool = False) -> None:
+        """Run the open turn until it stops. Nothing happens until the claim on it is stored."""
+        await journal.flush()
+        assert journal.conversation.turn is not None
+        turn_id = journal.conversation.turn.request.id
+        tickets = self.callers.of(turn_id)
+        variables = tickets[0].variables if tickets else None
+        turn = self.turn = Turn(self, journal, Context() if variables is None else variables)
+        journal.on_failure = partial(turn.stop, "suspended")
+        try:
+            turn.sinks = self.sinks(turn_id)
+            turn.emit(StatusEvent, "thinking")
+            log(DEBUG, "turn began", agent=self.name, turn=turn_id)
+            if error or cancelled:
+                turn.stop("failed" if error else "cancelled", error)
+            self._halt()
+            self._admit(journal)
+            if self._readers:
+                self.services.loop.soon(self._serve_readers)
+            await self._conclude(turn, await turn.run())
+        finally:
+            turn.stop("suspended")
+            self.turn = journal.on_failure = None
+            turn.sinks = []
+        self._kicked |= self.stopping is not None
+
+    async def _conclude(self, turn: Turn, value: Any) -> None:
+        if failure := turn.journal.failure or (turn.error if isinstance(turn.error, StoreError) else None):
+            raise failure
+        if turn.ending == "suspended":
+            return
+        result = await (ending.pause(turn) if turn.ending == "paused" else ending.end(turn, value))
+        if isinstance(result, Error):
+            log(WARNING, "turn failed", agent=self.name, turn=turn.id, exc_info=result)
+            if isinstance(result, RecoveryError) and not self.callers.of(turn.id):
+                self.unreported = result
+        else:
+            log(DEBUG, "turn stopped", agent=self.name, turn=turn.id, status=result.status)
+        if turn.sinks:
+            await catch_up(self.outlets(), _SUBSCRIBER_GRACE_SECONDS)
+        self.settle(turn.log, result)
+        self._kicked |= turn.ending == "paused"
+
+    def settle(self, turn: TurnLog, result: Reply | Error) -> None:
+        """Answer those who wait for a turn, or for a message that has joined it."""
+        for request in (turn.request, *turn.joined):
+            self.callers.settle(request.id, result)
+
+    async def _wind_down(self, journal: Journal, reason: Error) -> None:
+        conversation = journal.conversation
+        if not journal.store.durable:
+            for request_id in list(conversation.queue):
+                admission.drop(self, journal, request_id, reason)
+        elif conversation.owner == self.services.leases.owner:
+            journal.add([RELEASE, self.seq])
+        await journal.flush()
+        self._serve_readers()

@@ -1,0 +1,142 @@
+"""Bringing a turn to a stop: mend the history, store the outcome, and only then tell anyone."""
+
+from __future__ import annotations
+
+from greenroom.actors.journal import questions
+from greenroom.actors.journal.records import END, PAUSE, STAGE
+from greenroom.actors.journal.turn_log import Ended
+from greenroom.actors.turns.turn import Turn
+from greenroom.handlers.invocation import RUNNING, unknown_outcome
+from greenroom.handlers.options import Options
+from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.call import CALL
+from greenroom.handlers.tools.clipping import whole_text
+from greenroom.protocol.data import Json, JsonObject, copy, decode
+from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
+from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
+from greenroom.protocol.messages import Message
+from greenroom.protocol.replies import Decision, Question, Reply
+from greenroom.protocol.usage import Usage
+
+_FINAL_EVENTS = 2
+
+
+async def pause(turn: Turn) -> Reply:
+    asked = turn.open_questions
+    turn.journal.add([PAUSE, turn.driver.seq + _FINAL_EVENTS, [question.id for question in asked]])
+    await turn.commit()
+    reply = paused_reply(turn.id, turn.history.messages[turn.log.start_length :], asked, turn.usage, turn.clock.now())
+    turn.emit(Done, reply)
+    turn.emit(StatusEvent, "paused")
+    return reply
+
+
+async def end(turn: Turn, value: Json) -> Reply | Error:
+    """End a turn that is done, cancelled or failed."""
+    log, journal, error = turn.log, turn.journal, turn.error
+    message = None
+    if turn.ending == "done":
+        if isinstance(value, dict) and isinstance(value.get("id"), str) and (message := log.staged.get(value["id"])):
+            value = None
+    else:
+        value = error and flatten(error)
+    if turn.ending != "done" or turn.open_questions:
+        await _withdraw_questions(turn)
+    if turn.ending != "done" or turn.history.unanswered:
+        partial = _mend_history(turn)
+        message = message or partial
+    # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
+    exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
+    key = message and log.key_of(message.id)
+    journal.add([END, turn.driver.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude])
+    await journal.flush()
+    result = error or result_of(journal.conversation.ended[turn.id], turn.options)
+    if turn.sinks:
+        if isinstance(result, Error):
+            turn.emit(Failed, *flatten(result))
+        else:
+            turn.emit(Done, result)
+        turn.emit(StatusEvent, "error" if error else "idle")
+    return result
+
+
+def result_of(ended: Ended, options: Options) -> Reply | Error:
+    if ended.status == "failed":
+        return rebuild(*ended.output)
+    message, output = ended.message, copy(ended.output)
+    usage = Usage.of(ended.usage)
+    if message is None:
+        return Reply(
+            ended.turn, output if isinstance(output, str) else "", ended.status, ended.timestamp, usage, output
+        )
+    content = whole_text(message)
+    if message.mark("ends_turn"):
+        output = decode(content) if message.mark("is_json") else content
+    elif options.output is not None and ended.status == "done":
+        try:
+            output = options.output.read(content)
+        except Invalid:  # `output` was configured after this turn had its answer.
+            output = None
+    return Reply(message.id, content, ended.status, message.timestamp, usage, output, stop=message.mark("stop"))
+
+
+def paused_reply(turn_id: str, added: list[Message], asked: list[Question], usage: Json, now: float) -> Reply:
+    said = next((message for message in reversed(added) if message.body["role"] == "assistant"), None)
+    content = whole_text(said) if said else ""
+    return Reply(said.id if said else turn_id, content, "paused", now, Usage.of(usage), pending=tuple(asked))
+
+
+async def _withdraw_questions(turn: Turn) -> None:
+    store, now = turn.journal.store, turn.clock.now()
+    if turn.log.notes or turn.open_questions:
+        await turn.commit()
+        for question in await questions.pending(store, turn.root, 0):
+            if turn.root == turn.agent or question.turn == turn.id or question in turn.open_questions:
+                await questions.decide(store, question, Decision("withdrawn", reason="its turn ended", timestamp=now))
+
+
+def _is_only_input(turn: Turn) -> bool:
+    return all(message.body["role"] == "user" for message in turn.history.messages[turn.log.start_length :])
+
+
+def _mend_history(turn: Turn) -> Message | None:
+    """Keep the input, answer every open call, and keep the text that the user saw. Returns that text's message."""
+    log, conversation = turn.log, turn.journal.conversation
+    if turn.id in log.staged and len(turn.history.messages) == log.start_length:
+        turn.append(log.staged[turn.id], announce=False)
+    _answer_open_calls(turn)
+    partial = None
+    if turn.ending == "cancelled":
+        for message_id, draft in turn.drafts.items():
+            if draft.content:
+                body = {"role": "assistant", "content": draft.content}
+                partial = _add(turn, log.key_of(message_id), body, {"cancelled": True}, announce=False)
+        # These were meant for this turn, so they do not start another, but they are not lost.
+        for request in list(conversation.joining.values()):
+            turn.append(request.message())
+    return partial
+
+
+def _answer_open_calls(turn: Turn) -> None:
+    log = turn.log
+    results = {message.body.get("tool_call_id"): message for message in log.staged.values()}
+    keys = {notes[CALL][1]: key for key, notes in log.notes.items() if CALL in notes}
+    why = "was cancelled" if turn.ending == "cancelled" else "was cut off when its turn ended"
+    for index, (call_id, call) in enumerate(list(turn.history.unanswered.items())):
+        if call_id in results:
+            turn.append(results[call_id])
+            continue
+        key = keys.get(call_id)
+        began = key is not None and RUNNING in log.notes[key]
+        content = str(unknown_outcome(why)) if began else f"The call {why} before the tool ran."
+        if key is not None:
+            turn.emit(ToolEnd, f"{turn.id}.{key}", call["name"], content, True)
+        body = {"role": "tool", "tool_call_id": call_id, "content": content, "is_error": True}
+        _add(turn, f"r{index}", body, {"cancelled": True})
+
+
+def _add(turn: Turn, key: str, body: JsonObject, marks: JsonObject, *, announce: bool = True) -> Message:
+    turn.journal.add([STAGE, key, turn.elapsed(), body, marks])
+    message = turn.log.staged[f"{turn.id}.{key}"]
+    turn.append(message, announce=announce)
+    return message

@@ -1,0 +1,260 @@
+"""A turn while it runs: what its handlers can see and do, and when it pauses."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextvars import Context, copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from greenroom.actors.journal import questions
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import APPEND, NOTE, PATCH, USAGE
+from greenroom.actors.turns import script_io
+from greenroom.actors.turns.run import Run
+from greenroom.handlers.delivery.outlet import Sink
+from greenroom.handlers.effect import Effect, Ending
+from greenroom.handlers.middleware import Hook, wrap
+from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.options import Options
+from greenroom.handlers.working_state import WorkingState
+from greenroom.protocol.data import Json, new_id
+from greenroom.protocol.errors import Error, StoreError
+from greenroom.protocol.events import Event, MessageEvent
+from greenroom.protocol.messages import Message
+from greenroom.protocol.replies import Decision, Question
+from greenroom.protocol.state import Patch
+from greenroom.protocol.usage import ModelCall
+
+if TYPE_CHECKING:
+    from greenroom.actors.turns.driver import Driver
+
+
+class Turn:
+    """The open turn, from when it begins or resumes until it ends or pauses. It implements `TurnView`."""
+
+    def __init__(self, driver: Driver, journal: Journal, variables: Context) -> None:
+        conversation, services = journal.conversation, driver.services
+        assert conversation.turn is not None
+        self.driver = driver
+        self.services = services
+        self.journal = journal
+        self.log = log = conversation.turn
+        self.id = log.request.id
+        self.agent = driver.name
+        self.root = log.request.root or driver.name
+        self.context = log.request.context
+        self.history, self.state = conversation.history, conversation.state
+        self.calls, self.usage = log.calls, log.usage
+        self.loop, self.threads, self.clock = services.loop, services.threads, services.clock
+        self.limits = driver.options.limits
+        self.working_state = WorkingState()
+        self.drafts: dict[str, Draft] = {}
+        self.variables = variables
+        self.sinks: list[Sink] = []
+        self.effect_count = len(log.results)
+        self.ending: Ending | None = None
+        self.error: Error | None = None
+        self.awaiting: list[Driver] = []
+        """The agents that this turn's functions wait for."""
+        self.parked: dict[Effect, tuple[Sequence[Question], asyncio.Future[None]]] = {}
+        self.open_questions: list[Question] = []
+        self._nudged: set[str] = set()
+        self._effects: set[Effect] = set()
+        self._working: set[object] = {self}
+        """The scripts and handlers that can get on without a person. When there are none, the turn pauses."""
+        self._run: Run | None = None
+        self._task: asyncio.Task[object] | None = None
+
+    async def run(self) -> Json:
+        """Run the script until it stops. `ending` then says why, and if it is `done`, this returns its value."""
+        if self.ending is not None:
+            return None
+        task = self._task = asyncio.current_task()
+        assert task is not None
+        try:
+            if hooks := self.options.middleware.turn:
+                value = await self.loop.asyncio.create_task(self._run_wrapped(hooks), context=self.variables)
+            else:
+                value = await self._run_script()
+        except asyncio.CancelledError:
+            if self.ending is None:  # Not by `stop`, so the loop is shutting down.
+                raise
+            return None
+        except Error as error:
+            self._task = None
+            self.stop("failed", error)
+            return None
+        finally:
+            if self._task is not None and self.ending is not None:
+                task.uncancel()
+            self._task = None
+        self.stop("done")
+        return value
+
+    async def _run_wrapped(self, hooks: tuple[Hook, ...]) -> Json:
+        return await wrap(hooks, self._run_script_in_context)(self)
+
+    async def _run_script_in_context(self, _turn: object) -> Json:
+        self.variables = copy_context()  # Middleware may have set some, such as a span.
+        return await self._run_script()
+
+    async def _run_script(self) -> Json:
+        options = self.options
+        script, trusted = options.program, True
+        if script.digest != self.log.script:
+            script, trusted = await self.services.scripts.load(self.log.script), False
+        self._run = Run(self, script, options.effects, script_io.start(self), trusted=trusted)
+        for request_id in self.journal.conversation.joining:
+            self._run.offer(request_id)
+        return await self._run.result()
+
+    def stop(self, ending: Ending, error: Error | None = None) -> None:
+        """End the run now. Only the first reason counts."""
+        if self.ending is None:
+            self.ending, self.error = ending, error
+            self.open_questions = [question for asked, _ in self.parked.values() for question in asked]
+            for effect in self._effects:
+                effect.active = False
+            if self._task is not None:
+                self._task.cancel()
+
+    def cancel(self) -> None:
+        self.stop("cancelled")
+
+    def join(self, request_id: str) -> None:
+        """Hand the script a steering or follow-up message."""
+        if self._run is not None:
+            self._run.offer(request_id)
+
+    # What handlers see
+
+    @property
+    def options(self) -> Options:
+        return self.driver.options
+
+    @property
+    def listening(self) -> bool:
+        return bool(self.sinks)
+
+    @property
+    def follow_ups(self) -> int:
+        return sum(request.mode == "follow_up" for request in self.log.joined) if self.log.joined else 0
+
+    def count_marked(self, mark: str) -> int:
+        return sum(message.mark(mark) is not None for message in self.log.staged.values())
+
+    def elapsed(self) -> int:
+        return int(self.clock.now() * 1000) - self.log.request.time
+
+    def emit(self, kind: type[Event], *fields: object) -> None:
+        if self.sinks:
+            driver = self.driver
+            driver.seq += 1
+            event = kind(self.agent, self.id, driver.seq, *fields)
+            for sink in self.sinks:
+                sink.put(event)
+
+    async def pace(self) -> None:
+        await asyncio.sleep(0)
+        for sink in self.sinks:
+            await sink.room()
+
+    def spend(self, call: ModelCall) -> None:
+        if self.ending is None:
+            self.journal.add([USAGE, *msgspec.structs.astuple(call)])
+
+    def patch(self, private: bool, patch: Patch) -> None:
+        if self.ending is None:
+            self.journal.add([PATCH, private, patch])
+
+    def note(self, effect: Effect, name: str, value: Json) -> None:
+        self.journal.add([NOTE, effect.key, name, value])
+        effect.notes = self.log.notes[effect.key]
+
+    def append(self, message: Message, *, announce: bool = True) -> None:
+        self.journal.add([APPEND, self.log.key_of(message.id)])
+        if announce and self.sinks:
+            self.emit(MessageEvent, message.to_dict())
+
+    async def commit(self) -> None:
+        await self.journal.flush()
+
+    # Working, waiting and pausing
+
+    def new_effect(self, key: str, ordinal: int) -> Effect:
+        effect = Effect(self, key, ordinal, self.log.notes.get(key) or {})
+        effect.active = self.ending is None
+        self._effects.add(effect)
+        self._working.add(effect)
+        return effect
+
+    def dismiss(self, effect: Effect) -> None:
+        """The effect has its result, or its script no longer wants one."""
+        effect.active = False
+        self._effects.discard(effect)
+        self._stop_working(effect)
+
+    async def idle(self, worker: object, wakeup: asyncio.Future[None]) -> None:
+        """Wait for `wake`, without counting as work."""
+        self._stop_working(worker)
+        try:
+            await wakeup
+        finally:
+            if worker is self or worker in self._effects:
+                self._working.add(worker)
+
+    def wake(self, worker: object, wakeup: asyncio.Future[None]) -> None:
+        if not wakeup.done():
+            self._working.add(worker)
+            wakeup.set_result(None)
+
+    def _stop_working(self, worker: object) -> None:
+        self._working.discard(worker)
+        if not self._working and self.parked:
+            self.stop("paused")
+
+    async def ask(
+        self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
+    ) -> Decision:
+        if not effect.active:
+            raise asyncio.CancelledError
+        if name not in effect.notes:
+            now = self.clock.now()
+            expires = None if seconds is None else now + seconds
+            question = Question(new_id(), self.root, self.agent, self.id, kind, payload, now, expires)
+            effect.note(name, question.id)
+            questions.open_question(self.journal, question)
+            if expires is not None:
+                self.clock.call_at(expires + 0.001, partial(self.services.nudge, self.root, question.id))
+            await self.commit()
+        while True:
+            try:
+                found = await questions.look_up(self.journal.store, self.root, effect.notes[name], self.clock.now())
+            except StoreError as error:
+                self.journal.fail(error)
+                raise
+            if isinstance(found, Decision):
+                return found
+            await self.park(effect, [found])
+
+    async def park(self, effect: Effect, asked: Sequence[Question]) -> None:
+        """Wait until one of these questions may have been settled."""
+        ids = {question.id for question in asked}
+        if ids.isdisjoint(self._nudged):
+            wakeup = self.loop.asyncio.create_future()
+            self.parked[effect] = asked, wakeup
+            try:
+                await self.idle(effect, wakeup)
+            finally:
+                del self.parked[effect]
+        self._nudged -= ids
+
+    def nudge(self, question_id: str) -> None:
+        self._nudged.add(question_id)
+        for effect, (asked, wakeup) in self.parked.items():
+            if any(question.id == question_id for question in asked):
+                self.wake(effect, wakeup)

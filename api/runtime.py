@@ -1,0 +1,189 @@
+"""The runtime, which starts agents and holds what they share."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+from contextlib import suppress
+from typing import Any, Self
+
+from greenroom.actors.journal import questions
+from greenroom.actors.journal.records import AGENTS
+from greenroom.actors.names import check_name, name_in_kind
+from greenroom.actors.registry import Registry
+from greenroom.actors.stores import Store, to_store
+from greenroom.agent import Agent
+from greenroom.faces import blocking
+from greenroom.handlers.concurrency.clock import Clock
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.options import Options, expect
+from greenroom.protocol.errors import AgentStopped, Error, UsageError
+from greenroom.protocol.replies import Question
+
+_EXIT_SECONDS = 2
+_DEFAULTS = Options()
+
+_lock = threading.RLock()
+_on_own_threads: set[Registry] = set()
+_default: list[Runtime] = []
+
+
+class Kind:
+    """One definition for many conversations: `support("ticket-17")` gets or starts the agent `support/ticket-17`."""
+
+    def __init__(self, name: str, registry: Registry) -> None:
+        self.name = name
+        self._registry = registry
+
+    def __call__(self, key: str) -> Agent:
+        actor = self._registry.find(name_in_kind(self.name, key))
+        assert actor is not None
+        return Agent(actor)
+
+
+class AsyncRuntime:
+    """`runtime.aio`: the methods of `Runtime` as coroutines, for any event loop."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def spawn(self, name: str, **options: Any) -> Agent:
+        """The same as `Runtime.spawn`, which never waits."""
+        return self._runtime.spawn(name, **options)
+
+    async def define(self, kind: str, **options: Any) -> Kind:
+        """The same as `Runtime.define`, which never waits."""
+        return self._runtime.define(kind, **options)
+
+    async def get(self, name: str) -> Agent:
+        """The agent of this name. If it is only in the store, it can be read and answered, but not run."""
+        registry = self._runtime._registry
+        actor = registry.running(check_name(name))
+        if actor is None:
+            loading = registry.load(name)
+            actor = await (registry.services.loop.start(loading) if registry.services.store.durable else loading)
+        return Agent(actor)
+
+    async def agents(self) -> list[Agent]:
+        """Every agent that is running, and every conversation in a durable store, by name."""
+        registry = self._runtime._registry
+        services = registry.services
+        actors = {actor.name: actor for actor in registry.actors()}
+        if services.store.durable:
+            for key, _ in await services.loop.start(services.store.scan(AGENTS)):
+                name = key.decode()
+                actors[name] = actors.get(name) or registry.find(name) or registry.without_code(name)
+        return [Agent(actors[name]) for name in sorted(actors)]
+
+    async def pending(self) -> list[Question]:
+        """Every open question in the store, oldest first. Give each answer to `get(question.agent)`."""
+        services = self._runtime._registry.services
+        return await services.loop.start(questions.pending(services.store, None, services.clock.now()))
+
+    async def close(self, *, drain: float = 0) -> None:
+        """Stop every agent, after up to `drain` seconds for turns to finish. Every waiting caller gets an answer.
+
+        With a durable store, unfinished turns go on when their agents are next started.
+        """
+        registry = self._runtime._registry
+        with suppress(AgentStopped):  # The application's loop has ended already.
+            await registry.close(drain)
+        registry.services.loop.stop()
+        _on_own_threads.discard(registry)
+
+
+class Runtime:
+    """Starts agents, and holds their store, event loop and threads.
+
+    Args:
+        store: `None` for memory, or the path of an SQLite file.
+        loop: The application's event loop, to run on. `async with` does the same for the running loop. Otherwise
+            the runtime has a thread of its own, and blocking calls work anywhere.
+        threads: How many plain tools and models may run at once.
+        clock: A replacement for the wall clock, in tests.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store | None = None,
+        *,
+        loop: asyncio.AbstractEventLoop | None = None,
+        threads: int = 64,
+        clock: Clock | None = None,
+    ) -> None:
+        if type(threads) is not int or threads < 1:
+            raise UsageError(f"threads is a whole number, 1 or more; got {threads!r}")
+        self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
+        self._settings = to_store(store), clock or Clock(), threads
+        self._started: Registry | None = None
+        self.aio = AsyncRuntime(self)
+        """The same methods as coroutines."""
+
+    @property
+    def _registry(self) -> Registry:
+        """Made on first use, so that `async with` can still choose the loop."""
+        if self._started is None:
+            with _lock:
+                if self._started is None:
+                    self._started = Registry(Loop(self._loop), *self._settings)
+                    if self._loop is None:
+                        _on_own_threads.add(self._started)
+        return self._started
+
+    def spawn(self, name: str, **options: Any) -> Agent:
+        """Start an agent. It does not block. A name that is in the store continues its conversation.
+
+        Args:
+            name: Any text. A name that is already running is an error.
+            **options: `llm`, `system`, `tools`, `subscribers`, `limits` and the rest; `docs/agents.md` lists them.
+        """
+        return Agent(self._registry.spawn(name, _DEFAULTS.changed(options)))
+
+    def define(self, kind: str, **options: Any) -> Kind:
+        """Give one set of options to many conversations. Call the result with a key to get or start one."""
+        self._registry.define(kind, _DEFAULTS.changed(options))
+        return Kind(kind, self._registry)
+
+    get = blocking(AsyncRuntime.get)
+    agents = blocking(AsyncRuntime.agents)
+    pending = blocking(AsyncRuntime.pending)
+    close = blocking(AsyncRuntime.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        self._loop = self._loop or asyncio.get_running_loop()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aio.close()
+
+
+def spawn(name: str, **options: Any) -> Agent:
+    """Start an agent on the default runtime, which keeps conversations in memory and never holds up exit."""
+    with _lock:
+        if not _default:
+            _default.append(Runtime())
+    return _default[0].spawn(name, **options)
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    for registry in list(_on_own_threads):
+        loop = registry.services.loop
+        with suppress(Error):
+            registry.close(0).result(_EXIT_SECONDS)
+        loop.stop()
+        if loop.thread is not None:
+            loop.thread.join(_EXIT_SECONDS)
+
+
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads, so it starts afresh.
+    os.register_at_fork(after_in_child=_default.clear)
+    os.register_at_fork(after_in_child=_on_own_threads.clear)

@@ -1,0 +1,122 @@
+"""Handles on one turn: its result, and its events."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Generator
+from contextlib import suppress
+from typing import Any
+
+from greenroom.actors.agent import AgentActor
+from greenroom.actors.turns.tickets import Ticket
+from greenroom.handlers.concurrency.channel import Channel
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.concurrency.waiting import run_blocking
+from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.events import Event
+from greenroom.protocol.replies import Reply
+
+
+class Turn:
+    """A message that has been sent. Call `result()` or await it, from any thread or loop."""
+
+    def __init__(self, actor: AgentActor, ticket: Ticket) -> None:
+        self._actor = actor
+        self._ticket = ticket
+        self.accepted: Outcome[None] = Outcome(ticket.outcome.loop)
+        """Settles once the message is stored. It has `result(timeout)`, and can be awaited."""
+        ticket.accepted = self.accepted
+
+    @property
+    def id(self) -> str:
+        """The `turn` of its events. If its key was used before, this becomes the earlier turn's id on acceptance."""
+        return str(self._ticket.turn_id)
+
+    def done(self) -> bool:
+        """Whether `result()` would return, or raise, at once."""
+        return self._ticket.outcome.done
+
+    def result(self, timeout: float | None = None) -> Reply:
+        """Wait until the turn ends or pauses. After a `Timeout` the turn is still running."""
+        return self._ticket.outcome.result(timeout)
+
+    def cancel(self) -> None:
+        """Ask for this turn to be cancelled, whether it is waiting, running or paused. It does not block."""
+        cancel_turn(self._actor, self._ticket)
+
+    def __await__(self) -> Generator[Any, None, Reply]:
+        return self._ticket.outcome.__await__()
+
+
+class EventStream(Turn):
+    """A turn's events, for `for` or `async for`. A failed turn raises its error after the last event.
+
+    Nothing is lost: a slow reader holds the model back. Leaving the loop detaches, and the turn goes on.
+    """
+
+    def __init__(self, actor: AgentActor, ticket: Ticket) -> None:
+        self._channel: Channel[Event] = Channel()
+        self._iterated = False
+        super().__init__(actor, ticket)
+        ticket.stream = self._channel
+
+    def __iter__(self) -> Generator[Event, None, None]:
+        run_blocking(self._start_reading())
+        return iter(self._channel)
+
+    def __aiter__(self) -> AsyncGenerator[Event, None]:
+        self._actor.check_wait()
+        self._iterated = True
+        return self._channel.__aiter__()
+
+    def __next__(self) -> Event:
+        try:
+            return run_blocking(self.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    async def __anext__(self) -> Event:
+        self._actor.check_wait()
+        if not await self._channel.readable():
+            raise StopAsyncIteration
+        return self._channel.items.popleft()
+
+    def result(self, timeout: float | None = None) -> Reply:
+        """Stop reading events, and wait for the reply."""
+        self.close()
+        return super().result(timeout)
+
+    def __await__(self) -> Generator[Any, None, Reply]:
+        self.close()
+        return super().__await__()
+
+    def close(self) -> None:
+        """Detach. The turn goes on."""
+        self._channel.detach()
+
+    async def _start_reading(self) -> None:
+        self._actor.check_wait()
+        self._iterated = True
+
+    def __del__(self) -> None:
+        if not self._iterated:  # Otherwise the iterator, which may outlive this object, detaches.
+            self.close()
+
+
+async def await_reply(actor: AgentActor, ticket: Ticket, timeout: float | None) -> Reply:
+    """Send a request and wait. If the caller gives up, nobody could get the result without a key, so cancel it."""
+    actor.check_wait()
+    actor.submit(ticket)
+    try:
+        return await ticket.outcome.wait(timeout)
+    except (Exception, KeyboardInterrupt, asyncio.CancelledError):
+        if not ticket.outcome.done and ticket.request is not None and ticket.request.key is None:
+            cancel_turn(actor, ticket)
+        raise
+
+
+def cancel_turn(actor: AgentActor, ticket: Ticket) -> None:
+    cancel = actor.watch(ticket.turn_id)
+    cancel.cancels = True
+    with suppress(AgentStopped):
+        actor.submit(cancel)

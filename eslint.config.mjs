@@ -1,0 +1,12 @@
+import js from "@eslint/js";
+
+export default [
+  { ignores: [".venv/", "build/"] },
+  js.configs.recommended,
+  {
+    files: ["**/*.js"],
+    languageOptions: { sourceType: "script" },
+    // tsc checks names, against greenroom.d.ts.
+    rules: { "no-undef": "off", eqeqeq: "error", "prefer-const": "error" },
+  },
+];

@@ -1,0 +1,94 @@
+"""Calling a user's function, plain or async, without letting it block or break the loop."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from greenroom.handlers.concurrency.threads import Threads
+
+Ending = tuple[Any, BaseException | None]
+"""How a function ended: its value, or what it raised."""
+
+
+class Overdue(Exception):
+    """The function's time ran out. It may still be running."""
+
+
+def is_async(function: object) -> bool:
+    """Whether calling it runs none of its code, so that the call is safe on the loop."""
+    while isinstance(function, partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+
+async def call(function: Callable[[], Any], threads: Threads | None, timeout: float | None = None) -> Any:
+    """Run a plain function on one of `threads`, or with none, an async function in a task of its own.
+
+    Cancelling, or the timeout, gives control back at once, even if the function ignores it.
+    """
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[Ending] = loop.create_future()
+    abandon: Callable[[], object]
+    if threads is None:
+        abandon = loop.create_task(_run_async(function, ended)).cancel
+    else:
+        abandon = threads.submit(partial(copy_context().run, _run_plain, function, ended)).abandon
+    timer = None if timeout is None else loop.call_later(timeout, _end, ended, (None, _OVERDUE))
+    try:
+        value, error = await ended
+    except asyncio.CancelledError:
+        abandon()
+        raise
+    finally:
+        if timer is not None:
+            timer.cancel()
+    if error is _OVERDUE:
+        abandon()
+        raise Overdue
+    if error is not None:
+        raise contained(error)
+    if threads is not None and inspect.iscoroutine(value):  # A lambda or a decorator around an async function.
+        return await call(lambda: value, None, None if timer is None else timer.when() - loop.time())
+    return value
+
+
+def contained(error: BaseException) -> BaseException:
+    """What a user's function raised, in a form that cannot stop the loop or pass for our own cancelling."""
+    if isinstance(error, SystemExit | KeyboardInterrupt | asyncio.CancelledError | GeneratorExit | StopIteration):
+        wrapped = RuntimeError(f"the function raised {error!r}")
+        wrapped.__cause__ = error
+        return wrapped
+    return error
+
+
+_OVERDUE = Overdue()
+
+
+async def _run_async(function: Callable[[], Any], ended: asyncio.Future[Ending]) -> None:
+    try:
+        _end(ended, (await function(), None))
+    except BaseException as error:
+        _end(ended, (None, error))
+
+
+def _run_plain(function: Callable[[], Any], ended: asyncio.Future[Ending]) -> None:
+    ending: Ending
+    try:
+        ending = function(), None
+    except BaseException as error:
+        ending = None, error
+    with suppress(RuntimeError):  # The loop has closed.
+        ended.get_loop().call_soon_threadsafe(_end, ended, ending)
+
+
+def _end(ended: asyncio.Future[Ending], ending: Ending) -> None:
+    if not ended.done():
+        ended.set_result(ending)

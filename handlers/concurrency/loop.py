@@ -1,0 +1,89 @@
+"""An event loop that can be given work from any thread."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, TypeVar
+
+from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
+from greenroom.protocol.errors import AgentStopped
+
+T = TypeVar("T")
+
+
+class Loop:
+    """The application's loop or, given none, one of its own on a daemon thread."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.asyncio = loop or asyncio.new_event_loop()
+        self.thread: threading.Thread | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        # The runtime's own work must not see, or keep alive, the context variables of whoever caused it.
+        self._context = Context()
+        if loop is None:
+            self.thread = threading.Thread(target=self._serve, name="greenroom-loop", daemon=True)
+            self.thread.start()
+
+    @property
+    def is_current(self) -> bool:
+        return asyncio._get_running_loop() is self.asyncio
+
+    def soon(self, function: Callable[..., object], *arguments: object) -> None:
+        """Call a function on the loop."""
+        if asyncio._get_running_loop() is self.asyncio:
+            self.asyncio.call_soon(function, *arguments, context=self._context)
+            return
+        try:
+            self.asyncio.call_soon_threadsafe(function, *arguments, context=self._context)
+        except RuntimeError:
+            raise AgentStopped("the runtime's event loop is closed") from None
+
+    def soon_if_open(self, function: Callable[..., object], *arguments: object) -> None:
+        """The same, for a thread that may outlive the loop."""
+        with suppress(AgentStopped):
+            self.soon(function, *arguments)
+
+    def start(self, coroutine: Coroutine[Any, Any, T]) -> Outcome[T]:
+        """Run a coroutine on the loop, to its end even if the caller stops waiting."""
+        outcome: Outcome[T] = Outcome(self.asyncio)
+        try:
+            refuse_to_block(self.asyncio)
+            self.soon(self._start, coroutine, outcome)
+        except BaseException:
+            coroutine.close()
+            raise
+        return outcome
+
+    def stop(self) -> None:
+        """End the loop, if it is our own."""
+        if self.thread is not None:
+            self.soon_if_open(self.asyncio.stop)
+
+    def _start(self, coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:
+        task = self.asyncio.create_task(_settle(coroutine, outcome))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _serve(self) -> None:
+        loop = self.asyncio
+        loop.run_forever()
+        if left := asyncio.all_tasks(loop):
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left, timeout=1))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+
+async def _settle(coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:
+    try:
+        outcome.set(await coroutine)
+    except Exception as error:
+        outcome.fail(error)
+    finally:
+        if not outcome.done:
+            outcome.fail(AgentStopped("the runtime's event loop is shutting down"))

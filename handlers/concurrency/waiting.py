@@ -1,0 +1,93 @@
+"""One way to wait that serves both faces of the API.
+
+Code that waits is written once, as a coroutine that awaits only `Waiter`s. On a loop it suspends. Under
+`run_blocking` the same waits block the calling thread, so the coroutine runs to its end without a loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from greenroom.handlers.concurrency.threads import not_counted
+
+T = TypeVar("T")
+
+_SIGNAL_CHECK_SECONDS = 0.2  # Windows delivers Ctrl-C only between waits on a lock.
+
+
+class _Mode(threading.local):
+    blocking = False
+
+
+mode = _Mode()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only `Waiter`s, on this thread."""
+    before, mode.blocking = mode.blocking, True
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        mode.blocking = before
+    coroutine.close()
+    raise RuntimeError("a blocking call awaited something that needs an event loop")
+
+
+class Waiter:
+    """One wait, by a thread or by a task on any loop, that any thread can end."""
+
+    __slots__ = ("_future", "_gate")
+
+    def __init__(self) -> None:
+        self._future: asyncio.Future[bool] | None = None
+        if mode.blocking:
+            self._gate = threading.Lock()
+            self._gate.acquire()
+        else:
+            self._future = asyncio.get_running_loop().create_future()
+
+    def wake(self, _source: object = None) -> None:
+        """End the wait. Call it once."""
+        future = self._future
+        if future is None:
+            self._gate.release()
+        elif future.get_loop() is asyncio._get_running_loop():
+            if not future.done():
+                future.set_result(True)
+        else:
+            with suppress(RuntimeError):  # The waiter's loop has closed.
+                future.get_loop().call_soon_threadsafe(_resolve, future, True)
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        """Whether it was woken in time."""
+        future = self._future
+        if future is None:
+            return self._block(timeout)
+        if timeout is None:
+            return await future
+        timer = future.get_loop().call_later(timeout, _resolve, future, False)
+        try:
+            return await future
+        finally:
+            timer.cancel()
+
+    def _block(self, timeout: float | None) -> bool:
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        with not_counted():
+            while not self._gate.acquire(timeout=max(0, min(_SIGNAL_CHECK_SECONDS, deadline - time.monotonic()))):
+                if time.monotonic() >= deadline:
+                    return False
+        return True
+
+
+def _resolve(future: asyncio.Future[bool], woken: bool) -> None:
+    if not future.done():
+        future.set_result(woken)

@@ -1,0 +1,117 @@
+"""What a handler is given: one request from a script, and a view of the turn that made it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.events import Event
+from greenroom.protocol.history import History
+from greenroom.protocol.replies import Decision
+from greenroom.protocol.state import Patch, State
+from greenroom.protocol.usage import ModelCall
+
+if TYPE_CHECKING:
+    from greenroom.handlers.concurrency.clock import Clock
+    from greenroom.handlers.concurrency.loop import Loop
+    from greenroom.handlers.concurrency.threads import Threads
+    from greenroom.handlers.models.draft import Draft
+    from greenroom.handlers.options import Options
+    from greenroom.handlers.working_state import WorkingState
+
+Ending = Literal["done", "failed", "cancelled", "paused", "suspended"]
+"""Why a turn stopped running. A `suspended` turn stays open in the store, for the next process to continue."""
+
+Handler = Callable[["Effect", Any], Awaitable[Any]]
+"""Takes an effect and its payload. Returns JSON data or a `Message`, which the journal records, or raises `Error`.
+
+After a pause or a crash, a handler whose result was not recorded runs again from its top, with its notes.
+"""
+
+current_effect: ContextVar[Effect | None] = ContextVar("greenroom.effect", default=None)
+"""The effect that the running code serves."""
+
+
+class TurnView(Protocol):
+    """A running turn, as handlers and middleware see it. Use it on the runtime's loop only."""
+
+    id: str
+    agent: str
+    """The agent's name."""
+    context: Json
+    history: History
+    state: State
+    working_state: WorkingState
+    calls: dict[str, JsonObject]
+    """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
+    usage: list[ModelCall]
+    drafts: dict[str, Draft]
+    """Model replies on their way, so that a cancel can keep what the user has seen."""
+    ending: Ending | None
+    loop: Loop
+    threads: Threads
+    clock: Clock
+
+    @property
+    def options(self) -> Options:
+        """The agent's options as they are now."""
+
+    @property
+    def listening(self) -> bool:
+        """Whether anyone receives this turn's events."""
+
+    @property
+    def follow_ups(self) -> int:
+        """How many follow-up messages have joined the turn."""
+
+    def count_marked(self, mark: str) -> int:
+        """How many of this turn's messages have a mark."""
+
+    def emit(self, kind: type[Event], *fields: object) -> None: ...
+
+    async def pace(self) -> None:
+        """Let the loop run, and wait for slow readers. Call it every so many events."""
+
+    def spend(self, call: ModelCall) -> None: ...
+
+    def patch(self, private: bool, patch: Patch) -> None:
+        """Change `state`."""
+
+    def note(self, effect: Effect, name: str, value: Json) -> None: ...
+
+    async def commit(self) -> None:
+        """Wait until everything recorded so far is in the store."""
+
+    async def ask(
+        self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
+    ) -> Decision:
+        """Ask a person, once for each `name`. If the turn has nothing else to do, it pauses and cancels the handler."""
+
+    def cancel(self) -> None: ...
+
+
+class Effect:
+    """One request from a script."""
+
+    __slots__ = ("active", "id", "key", "notes", "options", "ordinal", "turn")
+
+    def __init__(self, turn: TurnView, key: str, ordinal: int, notes: JsonObject) -> None:
+        self.turn = turn
+        self.key = key
+        """Its name within the turn."""
+        self.id = f"{turn.id}.{key}"
+        """Unique in the store, and the same each time the effect is recovered."""
+        self.ordinal = ordinal
+        """1 for the script's first effect of this kind."""
+        self.notes = notes
+        """What the handler has recorded so far, in this process or an earlier one."""
+        self.options = turn.options
+        self.active = True
+        """False once the turn no longer waits for it."""
+
+    def note(self, name: str, value: Json) -> None:
+        """Record something that the handler must know if it runs again."""
+        if self.active:
+            self.turn.note(self, name, value)

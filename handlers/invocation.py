@@ -1,0 +1,150 @@
+"""Running a user's function so that a crash or a question never repeats its side effects."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from greenroom.handlers.concurrency.calling import Overdue, call
+from greenroom.handlers.effect import Effect
+from greenroom.protocol.data import Json, clean_text, copy, to_plain
+from greenroom.protocol.errors import OutcomeUnknown, ToolError, UsageError
+from greenroom.protocol.replies import Decision
+
+RUNNING = "running"
+"""The note that says a function has begun and has not been seen to end."""
+
+
+class _Interrupted(BaseException):
+    """Unwinds a function that has asked a question, past any `except Exception`."""
+
+
+class _Attempt:
+    """One run of the function from its top."""
+
+    __slots__ = ("answered", "answers", "effect", "once", "question")
+
+    def __init__(self, effect: Effect, answers: list[Json]) -> None:
+        self.effect = effect
+        self.answers = answers
+        self.answered = 0
+        self.question: tuple[Json, float | None] | None = None
+        self.once = dict(effect.notes)
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("greenroom.attempt")
+
+
+async def invoke(
+    effect: Effect, function: Callable[[], Any], *, on_loop: bool, timeout: float | None, idempotent: bool
+) -> Any:
+    """Record the intent, run the function, and run it again after each question that it asks.
+
+    Raises what the function raised, or `OutcomeUnknown` if it timed out or an earlier run of it was cut off.
+    """
+    turn = effect.turn
+    if effect.notes.get(RUNNING) and not idempotent:
+        raise unknown_outcome("was cut off")
+    answers: list[Json] = []
+    while True:
+        name = f"question {len(answers)}"
+        if name in effect.notes:
+            answers.append(_answer(await turn.ask(effect, name, "input", None)))
+            continue
+        effect.note(RUNNING, True)
+        await turn.commit()
+        attempt = _Attempt(effect, answers)
+        _attempt.set(attempt)
+        try:
+            value = await call(function, None if on_loop else turn.threads, timeout)
+        except Overdue:
+            raise unknown_outcome(f"did not finish within {timeout} s") from None
+        except (Exception, _Interrupted, BaseExceptionGroup):
+            if attempt.question is None:
+                effect.note(RUNNING, False)
+                raise
+        if attempt.question is None:
+            return value
+        effect.note(RUNNING, False)
+        turn.working_state.save(turn)
+        answers.append(_answer(await turn.ask(effect, name, "input", *attempt.question)))
+
+
+def unknown_outcome(what_happened: str) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"The call {what_happened}. Its outcome is unknown: it may or may not have had its effect. "
+        "Check before you repeat it."
+    )
+
+
+def refusal(decision: Decision) -> ToolError:
+    """What the model is told of a question that did not get a yes."""
+    what = {"denied": "was denied", "expired": "expired before anyone answered"}.get(decision.verdict, "was withdrawn")
+    return ToolError(f"The request {what}" + (f": {decision.reason}" if decision.reason else "."))
+
+
+def interrupt(payload: object = None, *, expires: float | None = None) -> Any:
+    """Ask a person, from a tool, and return the answer. The question lapses after `expires` seconds.
+
+    The function unwinds here, and runs again from its top once there is an answer, perhaps in another process.
+    Wrap any side effect that comes before the question in `once`.
+    """
+    attempt = _current("interrupt")
+    if attempt.answered < len(attempt.answers):
+        attempt.answered += 1
+        return copy(attempt.answers[attempt.answered - 1])
+    if attempt.question is None:
+        attempt.question = to_plain(payload, "the question's payload"), check_seconds("expires", expires)
+    raise _Interrupted
+
+
+def once(key: str, function: Callable[[], Any]) -> Any:
+    """Call the function, unless an earlier run of this same call did, and return its result as JSON data.
+
+    For an async function, await what this returns.
+    """
+    attempt = _current("once")
+    name = f"once {clean_text(str(key))}"
+    if name in attempt.once:
+        value, awaited = attempt.once[name]
+        return _ready(copy(value)) if awaited else copy(value)
+
+    def record(result: object, awaited: bool) -> Json:
+        # If the result cannot be stored, the work is still done, and must not be repeated.
+        attempt.once[name] = entry = [None, awaited]
+        try:
+            entry[0] = to_plain(result, f"the result of once({key!r})")
+        finally:
+            attempt.effect.turn.loop.soon_if_open(attempt.effect.note, name, entry)
+        return copy(entry[0])
+
+    async def record_later(pending: Awaitable[object]) -> Json:
+        return record(await pending, True)
+
+    result = function()
+    return record_later(result) if inspect.isawaitable(result) else record(result, False)
+
+
+def check_seconds(name: str, seconds: float | None) -> float | None:
+    if seconds is not None and (type(seconds) not in (int, float) or not seconds >= 0):
+        raise UsageError(f"{name} is a number of seconds, or None; got {seconds!r}")
+    return seconds
+
+
+async def _ready(value: Json) -> Json:
+    return value
+
+
+def _answer(decision: Decision) -> Json:
+    if decision.verdict not in ("answered", "approved"):
+        raise refusal(decision)
+    return True if decision.verdict == "approved" else decision.value
+
+
+def _current(caller: str) -> _Attempt:
+    attempt = _attempt.get(None)
+    if attempt is None or not attempt.effect.active:
+        raise UsageError(f"greenroom.{caller} works only inside a function that an agent is running, such as a tool")
+    return attempt

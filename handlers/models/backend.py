@@ -1,0 +1,117 @@
+"""Whatever was given as `llm`, behind one interface."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from greenroom.handlers.concurrency.calling import call, contained, is_async
+from greenroom.handlers.concurrency.channel import Channel
+from greenroom.handlers.concurrency.threads import Threads
+from greenroom.handlers.concurrency.waiting import run_blocking
+from greenroom.handlers.models.draft import PACE_EVERY, Draft
+from greenroom.handlers.models.echo import echo
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import ModelError, UsageError
+
+
+class Backend(ABC):
+    """Something that answers prompts."""
+
+    changes_prompts = True
+    """Whether it might change the prompt that it is given, and so needs a copy."""
+
+    async def context_window(self) -> int | None:
+        """The most tokens that a prompt may take, if that is known. The first call may be slow."""
+        return None
+
+    @abstractmethod
+    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
+        """Put the reply in the draft, piece by piece."""
+
+
+def to_backend(llm: object) -> Backend:
+    if isinstance(llm, Backend):
+        return llm
+    if isinstance(llm, str):
+        from greenroom.handlers.providers.model import model
+
+        return model(llm)
+    if llm is None:
+        return CallableBackend(echo)
+    if callable(llm) and not isinstance(llm, type):
+        return CallableBackend(llm)
+    raise UsageError(f"llm is a model string or a callable that takes a prompt; got {llm!r:.80}")
+
+
+class CallableBackend(Backend):
+    """A user's function or generator. A plain one runs on a thread, and an async one on the loop."""
+
+    def __init__(self, function: Callable[[JsonObject], Any]) -> None:
+        self.function = function
+        self._is_async = is_async(function)
+
+    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
+        reply = self.function(prompt) if self._is_async else await call(partial(self.function, prompt), threads)
+        if inspect.iscoroutine(reply):
+            reply = await reply
+        if isinstance(reply, str | dict | Mapping):
+            draft.add(reply)
+        elif isinstance(reply, AsyncIterable):
+            await _read(reply, draft)
+        elif isinstance(reply, Iterable) and not isinstance(reply, bytes):
+            await _read_on_thread(reply, draft, threads)
+        else:
+            raise ModelError(f"a model returns text, a dict or an iterator of them; got {type(reply).__name__}")
+
+
+async def _read(pieces: AsyncIterable[object], draft: Draft) -> None:
+    iterator = aiter(pieces)
+    count = 0
+    try:
+        async for piece in iterator:
+            if type(piece) is str:
+                draft.add_text(piece)
+            else:
+                draft.add(piece)
+            count += 1
+            if not count % PACE_EVERY:
+                await draft.pace()
+    finally:
+        if inspect.isasyncgen(iterator):
+            await iterator.aclose()
+
+
+async def _read_on_thread(pieces: Iterable[object], draft: Draft, threads: Threads) -> None:
+    """One thread runs the whole iterator, so that a piece does not cost a trip between threads."""
+    channel: Channel[object] = Channel()
+    job = threads.submit(partial(copy_context().run, _pump, pieces, channel))
+    try:
+        await _read(channel, draft)
+    except asyncio.CancelledError:
+        job.abandon()
+        raise
+
+
+def _pump(pieces: Iterable[object], channel: Channel[object]) -> None:
+    iterator: Iterator[object] | None = None
+    try:
+        for piece in (iterator := iter(pieces)):
+            channel.put(piece)
+            if channel.full:
+                run_blocking(channel.room())
+            if channel.detached:
+                break
+    except BaseException as error:
+        channel.close(contained(error))
+    finally:
+        channel.close()
+        if inspect.isgenerator(iterator):
+            with suppress(Exception):  # Nobody is left to tell.
+                iterator.close()

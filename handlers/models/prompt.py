@@ -1,0 +1,36 @@
+"""Assembling a prompt from the messages that a script names."""
+
+from __future__ import annotations
+
+from greenroom.handlers.effect import Effect
+from greenroom.handlers.tools.toolbox import Tools
+from greenroom.protocol.data import JsonObject, copy, decode
+from greenroom.protocol.history import History
+
+
+def assemble(effect: Effect, tools: Tools, start: int, stop: int) -> JsonObject:
+    """A prompt that shares its messages and tools with the agent, so nothing may change it."""
+    history = effect.turn.history
+    system = effect.options.system
+    if history.system or tools.instructions:
+        system = "\n\n".join(filter(None, (system, history.system, tools.instructions)))
+    prompt = {"system": system, "messages": history.bodies(start, stop), "tools": tools.specs}
+    if output := effect.options.output:
+        output.request(prompt)
+    return prompt
+
+
+def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject, list[JsonObject]]:
+    """A copy that is safe to give to a user's code, and the messages to put back in `history.lent` afterwards.
+
+    Checking that the last call's copies are untouched is several times cheaper than making new ones.
+    """
+    messages = prompt["messages"]
+    copies, history.lent = history.lent or [], None
+    if copies != messages[: len(copies)]:
+        copies = []
+    copies += map(copy, messages[len(copies) :])
+    lent = copy({name: value for name, value in prompt.items() if name not in ("messages", "tools")})
+    lent["messages"] = copies[:]
+    lent["tools"] = decode(tools.specs_json) if tools.specs else []
+    return lent, copies

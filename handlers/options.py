@@ -1,0 +1,103 @@
+"""An agent's options, checked and made ready to use."""
+
+from __future__ import annotations
+
+import difflib
+import time
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers.delivery.outlet import Outlet
+from greenroom.handlers.delivery.subscribers import to_outlet
+from greenroom.handlers.effect import Handler
+from greenroom.handlers.middleware import NO_HOOKS, Hooks
+from greenroom.handlers.models.backend import Backend, to_backend
+from greenroom.handlers.models.call import call_model
+from greenroom.handlers.models.output import Output
+from greenroom.handlers.tools.call import call_tool
+from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
+from greenroom.protocol.data import clean_text
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.limits import Limits
+from greenroom.protocol.messages import Message, to_messages
+
+
+class Options:
+    """Never changed once made, so that the agents of one kind can share it. The class holds the defaults."""
+
+    llm: Backend = to_backend(None)
+    system = ""
+    tools: Toolbox = to_toolbox(())
+    subscribers: tuple[Outlet, ...] = ()
+    middleware = NO_HOOKS
+    limits = Limits()
+    window: int | None = None
+    history: tuple[Message, ...] = ()
+    """The messages that a new conversation starts with."""
+
+    output: Output | None = None
+
+    program: Script = builtin("chat")
+    """What a turn evaluates."""
+    effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool}
+    """The handler for each kind of effect that the program may ask for."""
+
+    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+        self.given: Mapping[str, Any] = given or {}
+        """Each option that was set, as its reader left it, before any feature changed it."""
+        for name, value in self.given.items():
+            if name in _READERS:
+                setattr(self, name, value)
+        if not self.given.keys() <= _READERS.keys():
+            for module in dict.fromkeys(module for name, module in _FEATURES.items() if name in self.given):
+                import_module(f"greenroom.handlers.{module}").apply(self)
+
+    def changed(self, changes: Mapping[str, Any]) -> Options:
+        """A copy with some options replaced. `None` restores an option's default."""
+        given = dict(self.given)
+        for name, value in changes.items():
+            if name not in _READERS and name not in _FEATURES:
+                names = [*_READERS, *_FEATURES]
+                close = difflib.get_close_matches(name, names, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"
+                raise UsageError(f"there is no option {name!r}; {hint}")
+            if value is None:
+                given.pop(name, None)
+            else:
+                given[name] = _READERS[name](value) if name in _READERS else value
+        return Options(given)
+
+
+def check_window(window: object) -> int:
+    if type(window) is not int or not 0 <= window < 2**31:
+        raise UsageError(f"window is a number of messages, 0 or more; got {window!r:.40}")
+    return window
+
+
+def expect(name: str, value: Any, kinds: Any, description: str) -> Any:
+    if not isinstance(value, kinds):
+        raise UsageError(f"{name} is {description}; got {type(value).__name__}")
+    return value
+
+
+def _listed(name: str, value: Any) -> Any:
+    return expect(name, value, list | tuple, "a list")
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "llm": to_backend,
+    "system": lambda value: clean_text(expect("system", value, str, "text")),
+    "tools": to_toolbox,
+    "subscribers": lambda value: tuple(map(to_outlet, _listed("subscribers", value))),
+    "middleware": lambda value: Hooks(_listed("middleware", value)),
+    "limits": lambda value: expect("limits", value, Limits, "a greenroom.Limits"),
+    "output": Output,
+    "window": check_window,
+    "history": lambda value: tuple(to_messages(value, time.time())),
+}
+
+_FEATURES: dict[str, str] = {}
+"""Options that a module looks after. It is imported on use, and its `apply(options)` checks what is in
+`options.given` and changes the program, effects or tools to suit. Modules apply in this order."""

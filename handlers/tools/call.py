@@ -1,0 +1,172 @@
+"""The one path that every tool call takes: look-up, validation, approval, the function, events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from greenroom.handlers.concurrency.calling import call as call_function
+from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.effect import Effect
+from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
+from greenroom.handlers.middleware import wrap
+from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.clipping import clip
+from greenroom.handlers.tools.result import ToolResult, render
+from greenroom.handlers.tools.tool import FunctionTool, Tool
+from greenroom.handlers.tools.toolbox import Tools
+from greenroom.protocol.content import Content, size_of, text_of
+from greenroom.protocol.data import Json, JsonObject, copy, to_plain
+from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, UsageError, describe
+from greenroom.protocol.events import ToolEnd, ToolStart
+from greenroom.protocol.limits import MB, over
+from greenroom.protocol.log import INFO, log
+from greenroom.protocol.messages import Message
+
+CALL = "call"
+"""The note that names the tool, the model's id for the call if it has one, and the tool's fingerprint."""
+_APPROVAL = "approval"
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """One tool call, as middleware sees it. Middleware may change `arguments` and set `needs_approval`."""
+
+    name: str
+    arguments: JsonObject
+    tool: Tool
+    effect: Effect
+    needs_approval: bool = False
+
+
+@dataclass(slots=True)
+class Rendered:
+    """A result that is ready to store."""
+
+    content: Content
+    is_json: bool = False
+    is_error: bool = False
+    ends_turn: bool = False
+    details: Json = None
+
+
+async def call_tool(effect: Effect, call_id: Any) -> Message:
+    """The handler for `host.tool(call)`: answer a call from one of this turn's model replies."""
+    call = effect.turn.calls.get(call_id) if isinstance(call_id, str) else None
+    if call is None:
+        raise ScriptError(f"host.tool was given a call that no model reply of this turn holds: {call_id!r:.80}")
+    rendered = await perform(effect, call["name"], call["arguments"], call_id, call.get("fault"))
+    content, marks = clip(rendered.content, call_id, effect.options.limits.tool_result_chars)
+    announce(effect, call["name"], rendered, content)
+    body = {"role": "tool", "tool_call_id": call_id, "content": content}
+    if rendered.is_error:
+        body["is_error"] = True
+    if rendered.ends_turn:
+        marks |= {"ends_turn": True, "is_json": rendered.is_json}
+    return Message(effect.id, effect.turn.clock.now(), body, marks or None)
+
+
+def announce(effect: Effect, name: str, rendered: Rendered, shown: Content) -> None:
+    if effect.active:
+        effect.turn.emit(ToolEnd, effect.id, name, text_of(shown), rendered.is_error, rendered.details)
+
+
+async def perform(
+    effect: Effect, name: str, arguments: JsonObject, call_id: str | None = None, fault: str | None = None
+) -> Rendered:
+    """Run a call. Whatever the model could put right comes back as an error result, not as an exception."""
+    turn, options = effect.turn, effect.options
+    tools = options.tools.fixed(turn) or await options.tools.gather(turn)
+    tool = tools.by_name.get(name)
+    if CALL not in effect.notes:
+        effect.note(CALL, [name, call_id, tool and tool.fingerprint])
+        if turn.listening:
+            turn.emit(ToolStart, effect.id, name, copy(arguments))
+    elif effect.notes[CALL][2] != (tool and tool.fingerprint):
+        if effect.notes.get(RUNNING) and not (tool and tool.policy.idempotent):
+            return Rendered(str(unknown_outcome("was cut off")), is_error=True)
+        change = "has changed its parameters" if tool else "is gone"
+        raise RecoveryError(f"the tool {name!r} {change} since this turn called it, so the call cannot go on")
+    if tool is None:
+        return Rendered(f"There is no tool named {name!r:.100}. {_listing(tools)}", is_error=True)
+    if fault:
+        return Rendered(f"{fault} The tool did not run.", is_error=True)
+
+    if hooks := options.middleware.tool:
+        result = await wrap(hooks, _execute)(ToolCall(name, copy(arguments), tool, effect))
+    else:
+        result = await _execute(ToolCall(name, arguments, tool, effect))
+    try:
+        if effect.active:
+            turn.working_state.save(turn)
+        return _prepare(result if isinstance(result, ToolResult) else ToolResult(result), tool, effect)
+    except UsageError as error:
+        return Rendered(f"The tool ran, but {error}.", is_error=True)
+
+
+async def _execute(call: ToolCall) -> ToolResult:
+    effect, tool = call.effect, call.tool
+    try:
+        arguments = tool.schema.validate(call.arguments)
+        if (
+            _APPROVAL in effect.notes
+            or call.needs_approval
+            or (tool.policy.approval and await _is_gated(call, arguments))
+        ):
+            arguments = await _seek_approval(call)
+        result = await tool.run(effect, arguments)
+    except Invalid as error:
+        return ToolResult(f"The arguments are not valid, so the tool did not run. {error}", is_error=True)
+    except ToolError as error:
+        return ToolResult(describe(error, kind=False), is_error=True)
+    except Exception as error:
+        # From a user's function, our errors are its own affair. From the runtime's tools, they end the turn.
+        if not effect.active or (isinstance(error, Error) and not isinstance(tool, FunctionTool)):
+            raise
+        log(INFO, "tool raised", agent=effect.turn.agent, turn=effect.turn.id, tool=tool.name, exc_info=error)
+        return ToolResult(describe(error), is_error=True)
+    return result if isinstance(result, ToolResult) else ToolResult(result)
+
+
+async def _is_gated(call: ToolCall, arguments: JsonObject) -> bool:
+    """The predicate sees validated values, so "5000" cannot slip past `amount > 100`."""
+    predicate, effect = call.tool.policy.approval, call.effect
+    if not callable(predicate) or RUNNING in effect.notes:
+        return predicate is True
+    properties = call.tool.schema.json.get("properties", {})
+    defaults = {
+        name: spec["default"] for name, spec in properties.items() if isinstance(spec, dict) and "default" in spec
+    }
+    threads = None if is_async(predicate) else effect.turn.threads
+    seconds = call.tool.policy.seconds(effect)
+    return bool(await call_function(partial(predicate, copy(defaults) | arguments), threads, seconds))
+
+
+async def _seek_approval(call: ToolCall) -> JsonObject:
+    """The arguments to run with. They are exactly those that the person saw or gave."""
+    effect, policy = call.effect, call.tool.policy
+    if "shown" not in effect.notes:
+        effect.note("shown", to_plain(call.arguments, "the arguments"))
+    shown = effect.notes["shown"]
+    payload = {"tool": call.name, "arguments": shown}
+    decision = await effect.turn.ask(effect, _APPROVAL, "approval", payload, policy.expires)
+    if decision.verdict == "expired" and policy.on_expiry == "halt":
+        effect.turn.cancel()
+    if decision.verdict != "approved":
+        raise ToolError(f"{refusal(decision)} The tool did not run.")
+    validated: JsonObject = call.tool.schema.validate(shown if decision.value is None else decision.value)
+    return validated
+
+
+def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
+    content, is_json = render(result.value)
+    limit = effect.options.limits.message_mb
+    if over(size_of(content), limit, MB):
+        raise UsageError(f"its result is over Limits.message_mb={limit}")
+    ends_turn = result.ends_turn or (tool.policy.ends_turn and not result.is_error)
+    return Rendered(content, is_json, result.is_error, ends_turn, to_plain(result.details, "the result's details"))
+
+
+def _listing(tools: Tools) -> str:
+    return f"The tools are: {', '.join(tools.by_name)}." if tools.by_name else "There are no tools."

@@ -1,0 +1,201 @@
+"""A tool, and the decorator that gives a function its settings."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial, wraps
+from typing import Any, Literal, TypeVar, overload
+
+from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.effect import Effect
+from greenroom.handlers.invocation import check_seconds, invoke
+from greenroom.handlers.schema import Schema
+from greenroom.handlers.tools.context import ToolContext
+from greenroom.handlers.tools.signature import Signature, read_signature
+from greenroom.protocol.data import JsonObject, clean_text, encode
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.messages import is_identifier
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SETTINGS = "_greenroom_settings"
+_SIGNATURE = "_greenroom_signature"
+_AGENT_DEFAULT = -1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How the host treats calls of a tool. `tool` explains each field."""
+
+    approval: bool | Callable[[JsonObject], Any] = False
+    expires: float | None = None
+    on_expiry: Literal["continue", "halt"] = "continue"
+    idempotent: bool = False
+    timeout: float | None = _AGENT_DEFAULT
+    ends_turn: bool = False
+
+    def __post_init__(self) -> None:
+        check_seconds("expires", self.expires)
+        if self.timeout != _AGENT_DEFAULT:
+            check_seconds("timeout", self.timeout)
+        if not (isinstance(self.approval, bool) or callable(self.approval)):
+            raise UsageError(f"approval is True, False or a function of the arguments; got {self.approval!r:.40}")
+        if self.on_expiry not in ("continue", "halt"):
+            raise UsageError(f"on_expiry is 'continue' or 'halt'; got {self.on_expiry!r:.40}")
+
+    def seconds(self, effect: Effect) -> float | None:
+        return effect.options.limits.tool_seconds if self.timeout == _AGENT_DEFAULT else self.timeout
+
+
+class Tool(ABC):
+    """Something that a model can call. Validation, approval and events happen before and around `run`."""
+
+    def __init__(self, name: str, description: str, schema: Schema, policy: Policy) -> None:
+        if not isinstance(name, str) or not is_identifier(name):
+            raise UsageError(
+                f"a tool's name is 1 to 64 letters, digits, _ or -; got {name!r:.80}. "
+                "Name it with tools={'name': function} or @greenroom.tool(name=...)"
+            )
+        self.name = name
+        self.schema = schema
+        self.policy = policy
+        self.spec = {"name": name, "description": clean_text(description), "parameters": schema.json}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the schema does, so that an old approval never covers a different tool."""
+        return hashlib.sha256(encode(_without_prose(self.schema.json))).hexdigest()[:16]
+
+    @abstractmethod
+    async def run(self, effect: Effect, arguments: JsonObject) -> object:
+        """Do the work. As with any handler, this runs again after a crash; `invoke` makes that safe."""
+
+
+@dataclass(frozen=True)
+class _Settings:
+    name: str | None = None
+    description: str | None = None
+    parameters: JsonObject | None = None
+    policy: Policy = field(default_factory=Policy)
+
+
+_PLAIN = _Settings()
+
+
+class FunctionTool(Tool):
+    """A function, a method or a callable object."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        if not callable(function):
+            raise UsageError(f"a tool is a function, a callable object or a tool set; got {function!r:.80}")
+        source = function
+        while isinstance(source, partial) and not hasattr(source, _SETTINGS):
+            source = source.func
+        settings: _Settings = getattr(source, _SETTINGS, None) or getattr(source.__call__, _SETTINGS, _PLAIN)  # type: ignore[operator]
+        name = name or settings.name or getattr(source, "__name__", type(source).__name__)
+        signature = _signature(function, name, settings)
+        super().__init__(name, settings.description or signature.description, signature.schema, settings.policy)
+        self._function = function
+        self._context_parameter = signature.context_parameter
+        self._is_async = is_async(function)
+        self._fixed = function.keywords.keys() if isinstance(function, partial) else ()
+
+    async def run(self, effect: Effect, arguments: JsonObject) -> object:
+        for name in self._fixed:  # Through `**kwargs`, the model could otherwise replace them.
+            arguments.pop(name, None)
+        context = None
+        if self._context_parameter is not None:
+            context = arguments[self._context_parameter] = ToolContext(effect, self.name)
+        policy = self.policy
+        try:
+            return await invoke(
+                effect,
+                partial(self._function, **arguments),
+                on_loop=self._is_async,
+                timeout=policy.seconds(effect),
+                idempotent=policy.idempotent,
+            )
+        except BaseException:
+            if context is not None:
+                context.cancelled.set()
+            raise
+
+
+@overload
+def tool(function: F, /, **settings: Any) -> F: ...
+@overload
+def tool(**settings: Any) -> Callable[[F], F]: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: JsonObject | None = None,
+    **policy: Any,
+) -> Any:
+    """Give a tool its settings. The result is called just like the function.
+
+    Args:
+        name: Instead of the function's name.
+        description: Instead of its docstring.
+        parameters: A JSON Schema, instead of its type hints.
+        approval: `True` if a person must approve each call, or a function of the arguments dict that says so.
+        expires: Seconds after which a request for approval lapses.
+        on_expiry: Whether the model is told (`"continue"`) or the turn is cancelled (`"halt"`).
+        idempotent: A call that a crash cut off may run again, with the same `ToolContext.call_id`.
+        timeout: Seconds for one call, or `None` for no limit. The default is `Limits.tool_seconds`.
+        ends_turn: The tool's result is the turn's reply, with no further model call.
+    """
+    if unknown := policy.keys() - Policy.__dataclass_fields__.keys():
+        raise UsageError(f"greenroom.tool has no setting {min(unknown)!r}")
+    settings = _Settings(name, description, parameters, Policy(**policy))
+
+    def decorate(plain: Any) -> Any:
+        if not callable(plain):
+            raise UsageError(
+                f"greenroom.tool decorates a function, and takes its settings by keyword; got {plain!r:.40}"
+            )
+        decorated = _twin(plain)
+        setattr(decorated, _SETTINGS, settings)
+        return decorated
+
+    return decorate if function is None else decorate(function)
+
+
+def _twin(function: Any) -> Any:
+    """An equal callable to hang settings on, so that one function can be a tool twice, with different ones."""
+    if not inspect.isfunction(function):
+        twin: Any = partial(function)
+        twin.__name__ = getattr(
+            function, "__name__", getattr(getattr(function, "func", None), "__name__", type(function).__name__)
+        )
+        return twin
+    twin = type(function)(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return wraps(function)(twin)
+
+
+def _signature(function: Callable[..., Any], name: str, settings: _Settings) -> Signature:
+    """Building a validator takes about a millisecond, so it is kept on the function for the next agent."""
+    owner = getattr(function, "__func__", function)
+    key = (owner, inspect.ismethod(function))  # `functools.wraps` copies the attribute to other functions.
+    if not inspect.isfunction(owner):
+        return read_signature(function, name, settings.parameters)
+    kept: tuple[object, Signature] | None = owner.__dict__.get(_SIGNATURE)
+    if kept is None or kept[0] != key:
+        kept = owner.__dict__[_SIGNATURE] = key, read_signature(function, name, settings.parameters)
+    return kept[1]
+
+
+def _without_prose(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_prose(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    prose = [key for key in ("description", "title") if isinstance(schema.get(key), str)]
+    return {key: _without_prose(schema[key]) for key in sorted(schema) if key not in prose}

@@ -1,0 +1,104 @@
+"""An agent's tools."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from greenroom.handlers.effect import TurnView
+from greenroom.handlers.tools.clipping import read_result
+from greenroom.handlers.tools.tool import FunctionTool, Tool
+from greenroom.protocol.data import encode
+from greenroom.protocol.errors import UsageError
+
+
+class ToolSet(ABC):
+    """Tools that come as a group, and may not be known until they are needed."""
+
+    @abstractmethod
+    async def tools(self, turn: TurnView) -> Sequence[Tool]:
+        """The tools as they are now. This is asked before every model call and tool call, so keep it quick."""
+
+    def instructions(self, turn: TurnView) -> str:
+        """Text to add to the system prompt."""
+        return ""
+
+
+class Tools:
+    """The tools that one call can see."""
+
+    def __init__(self, tools: Iterable[Tool], instructions: str = "") -> None:
+        self.by_name: dict[str, Tool] = {}
+        for tool in tools:
+            if self.by_name.setdefault(tool.name, tool) is not tool:
+                raise UsageError(f"two tools are named {tool.name!r}; rename one with tools={{'name': function}}")
+        self.specs = [tool.spec for tool in self.by_name.values()]
+        self.instructions = instructions
+
+    @cached_property
+    def specs_json(self) -> bytes:
+        return encode(self.specs)
+
+
+class Toolbox:
+    """What was given as `tools`."""
+
+    def __init__(self, entries: Sequence[tuple[str | None, Any]]) -> None:
+        self.entries = entries
+        self._items: list[Tool | ToolSet] = [
+            item if isinstance(item, Tool | ToolSet) else FunctionTool(item, name) for name, item in entries
+        ]
+        self._own = Tools(item for item in self._items if isinstance(item, Tool))
+        self.sets = [item for item in self._items if isinstance(item, ToolSet)]
+
+    def fixed(self, turn: TurnView) -> Tools | None:
+        """The tools, in the usual case that they need no gathering."""
+        return None if self.sets or turn.history.clipped else self._own
+
+    async def gather(self, turn: TurnView) -> Tools:
+        """The user's own tools, then those of each set, then the runtime's."""
+        tools = list(self._own.by_name.values())
+        for tool_set in self.sets:
+            tools += await tool_set.tools(turn)
+        if turn.history.clipped and all(tool.name != read_result.__name__ for tool in tools):
+            tools.append(FunctionTool(read_result))
+        return Tools(tools, "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets))))
+
+    def plus(self, other: Toolbox) -> Toolbox:
+        return Toolbox([*self.entries, *other.entries])
+
+    def minus(self, unwanted: Iterable[object]) -> Toolbox:
+        """Without some tools, each given by name or as it was added."""
+        kept = list(zip(self.entries, self._items, strict=True))
+        for target in unwanted:
+            before = len(kept)
+            kept = [(entry, item) for entry, item in kept if target not in (entry[1], getattr(item, "name", entry[1]))]
+            if len(kept) == before:
+                raise UsageError(f"the agent has no tool {target!r:.80}")
+        return Toolbox([entry for entry, _ in kept])
+
+
+# Agents that are given the same functions share a toolbox. It holds the functions, so their ids stay theirs.
+_shared: WeakValueDictionary[tuple[object, ...], Toolbox] = WeakValueDictionary()
+
+
+def to_toolbox(tools: object) -> Toolbox:
+    entries: list[tuple[str | None, Any]]
+    if isinstance(tools, Toolbox):
+        return tools
+    if isinstance(tools, list | tuple):
+        entries = [(None, item) for item in tools]
+    elif isinstance(tools, Mapping):
+        entries = list(tools.items())
+    else:
+        raise UsageError(
+            f"tools is a list of functions and tool sets, or a dict of name to function; got {tools!r:.80}"
+        )
+    key = tuple((name, id(item)) for name, item in entries)
+    toolbox = _shared.get(key)
+    if toolbox is None:
+        toolbox = _shared[key] = Toolbox(entries)
+    return toolbox

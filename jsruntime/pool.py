@@ -1,0 +1,61 @@
+"""Contexts in the host process, for this release's own scripts."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+
+from greenroom.agent_scripts import Script
+from greenroom.jsruntime.context import Context
+from greenroom.jsruntime.session import ContextLost
+
+_MAX_IN_USE = 1024
+_MAX_SPARE = 64
+
+
+class Pool:
+    """Lends each running turn a context, and takes it back for reuse.
+
+    A context takes about 190 KB. So past `_MAX_IN_USE` turns at once, the one that has waited longest gives its
+    context up, and is rebuilt from its journal when its result comes.
+    """
+
+    def __init__(self) -> None:
+        self.in_use: OrderedDict[Loan, None] = OrderedDict()
+        self._spare: defaultdict[bytes, list[Context]] = defaultdict(list)
+
+    def open(self, script: Script) -> Loan:
+        if len(self.in_use) >= _MAX_IN_USE:
+            next(iter(self.in_use)).close()
+        spare = self._spare[script.digest]
+        loan = Loan(self, spare.pop() if spare else Context(script.loops), spare)
+        self.in_use[loan] = None
+        return loan
+
+    def close(self) -> None:
+        self._spare.clear()
+
+
+class Loan:
+    """A `Session` on a pooled context."""
+
+    __slots__ = ("_context", "_pool", "_spare")
+
+    def __init__(self, pool: Pool, context: Context, spare: list[Context]) -> None:
+        self._pool = pool
+        self._context: Context | None = context
+        self._spare = spare
+
+    async def feed(self, inputs: str) -> str:
+        context, self._context = self._context, None  # A context that raises is not taken back.
+        if context is None:
+            raise ContextLost
+        effects = context.feed(inputs)
+        self._context = context
+        self._pool.in_use.move_to_end(self)
+        return effects
+
+    def close(self) -> None:
+        self._pool.in_use.pop(self, None)
+        if self._context is not None and len(self._spare) < _MAX_SPARE:
+            self._spare.append(self._context)
+        self._context = None

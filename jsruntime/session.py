@@ -1,0 +1,18 @@
+"""The interface between an agent and its script, wherever the script runs."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+
+class ContextLost(Exception):
+    """The script's context is gone through no fault of the script. Open another, and replay the journal into it."""
+
+
+class Session(Protocol):
+    """One run of a script, in a context that is its own until it is closed."""
+
+    async def feed(self, inputs: str) -> str:
+        """Give the script one JSON string of inputs, and take one of effects. `prelude.js` describes both."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Messages, events and errors: the plain data that every other layer shares."""

@@ -1,0 +1,46 @@
+"""The bounds on what one agent may use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from greenroom.protocol.errors import UsageError
+
+MB = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """What one agent may use. `None` switches a limit off."""
+
+    rounds: int | None = 25
+    """Model calls in one turn. Each follow-up that joins the turn allows as many again."""
+    tool_seconds: float | None = 60
+    """The time of one tool call, for tools that set no `timeout` of their own."""
+    tool_result_chars: int | None = 32_000
+    """A longer result reaches the model as a preview, with a way to read on."""
+    message_mb: float | None = 32
+    """The size of one message, model reply or tool result."""
+    state_mb: float | None = 4
+    """The size of `state`, as JSON."""
+    mailbox: int | None = 10_000
+    """Messages waiting for their turn."""
+    effects: int | None = 100_000
+    """Requests that a script makes of the host in one turn."""
+    output_retries: int | None = 2
+    """Times that an answer which does not match `output` goes back to the model."""
+    restarts: int | None = 5
+    """Times in one minute that the supervisor rebuilds a crashed agent before it stops it."""
+    recoveries: int | None = 5
+    """Times that a turn is continued after its process died."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None and (type(value) not in (int, float) or not value >= 0):
+                raise UsageError(f"Limits.{field.name} must be a number that is not negative, or None; got {value!r}")
+
+
+def over(amount: float, limit: float | None, unit: int = 1) -> bool:
+    """Whether the amount passes a limit that may be switched off."""
+    return limit is not None and amount > limit * unit
