@@ -18,7 +18,7 @@ from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
 from greenroom.handlers.options import Options
 from greenroom.protocol.content import size_of
-from greenroom.protocol.data import Json, new_id
+from greenroom.protocol.data import Json, encode, new_id
 from greenroom.protocol.errors import AgentNotFound, Error, LimitExceeded, MailboxFull
 from greenroom.protocol.limits import MB, over
 from greenroom.protocol.messages import to_input
@@ -50,7 +50,7 @@ class AgentActor(LoopActor):
         """A ticket for a new request, with the calling code's context variables. `submit` sends it."""
         limits, services = self.driver.options.limits, self.driver.services
         self.require_code()
-        if "function" not in settings and over(size_of(given), limits.message_mb, MB):
+        if over(len(encode(given)) if "function" in settings else size_of(given), limits.message_mb, MB):
             raise LimitExceeded(f"the message is over Limits.message_mb={limits.message_mb}")
         if over(len(self._inbox.envelopes) + len(self.driver.callers) + 1, limits.mailbox):
             raise MailboxFull(f"{self} has {limits.mailbox} messages waiting, which is its Limits.mailbox")

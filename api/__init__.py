@@ -36,6 +36,7 @@ from greenroom.protocol.errors import (
     MailboxFull,
     ModelError,
     NetworkError,
+    NodeError,
     OutcomeUnknown,
     OutputError,
     QuestionNotFound,
@@ -63,14 +64,30 @@ if TYPE_CHECKING:
 _LAZY = {
     "Model": "handlers.providers.model",
     "model": "handlers.providers.model",
+    "Provider": "handlers.providers.provider",
+    "register_provider": "handlers.providers.model",
     "testing": "testing",
+    "Compaction": "handlers.compaction",
+    "CodeMode": "handlers.scripts.code_mode",
+    **dict.fromkeys(("Graph", "START", "END", "Send", "Command", "add_messages"), "handlers.graphs"),
+    **dict.fromkeys(("Swarm", "Supervisor", "SubAgent"), "handlers.teams"),
+    **dict.fromkeys(
+        ("Summarization", "ToolApproval", "CallBudget", "Fallback", "Retry", "RateLimit"), "handlers.middleware"
+    ),
+    "MCP": "handlers.mcp",
+    "CodeTools": "handlers.code_tools",
+    "Memory": "handlers.memory",
+    **dict.fromkeys(("Schedule", "Signal"), "handlers.triggers"),
+    "Telemetry": "handlers.telemetry",
+    "Cluster": "cluster",
 }
 
 __all__ = [
     "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided", "AsyncAgent",
     "AsyncRuntime", "AuthenticationError", "ContextOverflow", "Deadlock", "Decision", "Error", "Event", "EventStream",
     "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull", "Model", "ModelError", "ModelRequest",
-    "NetworkError", "OutcomeUnknown", "OutputError", "Question", "QuestionNotFound", "RateLimitError", "RecoveryError",
+    "NetworkError", "NodeError",
+    "OutcomeUnknown", "OutputError", "Question", "QuestionNotFound", "RateLimitError", "RecoveryError",
     "Reply", "Runtime", "ScriptError", "Status", "Store", "StoreError", "Timeout", "ToolCall", "ToolContext",
     "ToolError", "ToolResult", "ToolSet", "Turn", "UnknownModel", "Usage", "UsageError", "interrupt", "model", "once",
     "spawn", "testing", "tool",

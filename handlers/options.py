@@ -12,7 +12,7 @@ from greenroom.agent_scripts import Script, builtin
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import to_outlet
 from greenroom.handlers.effect import Handler
-from greenroom.handlers.middleware import NO_HOOKS, Hooks
+from greenroom.handlers.hooks import NO_HOOKS, Hooks
 from greenroom.handlers.models.backend import Backend, to_backend
 from greenroom.handlers.models.call import call_model
 from greenroom.handlers.models.output import Output
@@ -98,6 +98,19 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "history": lambda value: tuple(to_messages(value, time.time())),
 }
 
-_FEATURES: dict[str, str] = {}
+_FEATURES = {
+    "compaction": "compaction",
+    "skills": "library",
+    "prompts": "library",
+    "extensions": "library",
+    "team": "teams",
+    "peers": "teams",
+    "graph": "graphs",
+    "signals": "triggers",
+    "schedules": "triggers",
+    "script": "scripts",
+    "handlers": "scripts",
+    "trusted": "scripts",
+}
 """Options that a module looks after. It is imported on use, and its `apply(options)` checks what is in
 `options.given` and changes the program, effects or tools to suit. Modules apply in this order."""

@@ -78,6 +78,10 @@ class OutcomeUnknown(ToolError):
     """A call began and was cut off, so it may or may not have had its effect."""
 
 
+class NodeError(Error):
+    """A graph's node failed. The message names it."""
+
+
 class StoreError(Error):
     """The store could not be read or written."""
 

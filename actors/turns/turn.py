@@ -17,7 +17,7 @@ from greenroom.actors.turns import script_io
 from greenroom.actors.turns.run import Run
 from greenroom.handlers.delivery.outlet import Sink
 from greenroom.handlers.effect import Effect, Ending
-from greenroom.handlers.middleware import Hook, wrap
+from greenroom.handlers.hooks import Hook, wrap
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.options import Options
 from greenroom.handlers.working_state import WorkingState

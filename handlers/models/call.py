@@ -9,7 +9,7 @@ from typing import Any
 
 from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.middleware import wrap
+from greenroom.handlers.hooks import wrap
 from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.models.prompt import assemble, lend

@@ -9,8 +9,8 @@ from typing import Any
 from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.hooks import wrap
 from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
-from greenroom.handlers.middleware import wrap
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.clipping import clip
 from greenroom.handlers.tools.result import ToolResult, render

@@ -1,0 +1,28 @@
+"""The handle on an agent. Each module beside this one has one subject's methods, in both faces."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from greenroom.agent.commands import AsyncCommands, Commands
+from greenroom.agent.conversation import AsyncConversation, Conversation
+from greenroom.agent.functions import AsyncFunctions, Functions
+from greenroom.agent.questions import AsyncQuestions, Questions
+from greenroom.agent.settings import AsyncSettings, Settings
+from greenroom.agent.triggers import AsyncTriggers, Triggers
+from greenroom.agent.turns import AsyncTurns, Turns
+
+
+class AsyncAgent(
+    AsyncTurns, AsyncSettings, AsyncConversation, AsyncQuestions, AsyncFunctions, AsyncTriggers, AsyncCommands
+):
+    """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
+
+
+class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands):
+    """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
+
+    @cached_property
+    def aio(self) -> AsyncAgent:
+        """The same methods as coroutines."""
+        return AsyncAgent(self._actor)

@@ -1,0 +1,82 @@
+"""What both faces of an agent have: the calls that never wait."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import pykka
+
+from greenroom.actors.agent import AgentActor
+from greenroom.actors.names import check_name
+from greenroom.actors.turns.tickets import Ticket
+from greenroom.handlers.options import check_window
+from greenroom.protocol.data import to_plain
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.messages import to_input
+from greenroom.turn import EventStream, Turn
+
+T = TypeVar("T", bound=Turn)
+
+
+class Handle:
+    """A way to reach one actor."""
+
+    def __init__(self, actor: AgentActor) -> None:
+        self._actor = actor
+
+    @property
+    def name(self) -> str:
+        """The agent's name."""
+        return self._actor.name
+
+    @property
+    def ref(self) -> pykka.ActorRef[Any]:
+        """The Pykka actor. `ref.tell("hi")` and `ref.ask("hi")` run a turn."""
+        return self._actor.actor_ref
+
+    def send(
+        self, message: object, *, key: str | None = None, context: object = None, window: int | None = None
+    ) -> Turn:
+        """Send a message, and get its `Turn` at once. The arguments are those of `chat`."""
+        return self._send(Turn, self._ticket(message, key, context, window))
+
+    def chat_stream(
+        self, message: object, *, key: str | None = None, context: object = None, window: int | None = None
+    ) -> EventStream:
+        """Send a message, and get its turn's events, for `for` or `async for`. The arguments are those of `chat`."""
+        return self._send(EventStream, self._ticket(message, key, context, window))
+
+    def _ticket(self, message: object, key: str | None, context: object, window: int | None) -> Ticket:
+        if key is None and context is None and window is None:
+            return self._actor.ticket(to_input(message))
+        return self._actor.ticket(
+            to_input(message),
+            key=None if key is None else check_name(key, "a key"),
+            context=to_plain(context, "context"),
+            window=None if window is None else check_window(window),
+        )
+
+    def _function_ticket(self, function: str, args: object, key: str | None, context: object) -> Ticket:
+        if function == "chat":
+            raise UsageError("the function chat takes one message")
+        return self._actor.ticket(
+            to_plain(args, "the arguments"),
+            function=check_name(function, "a function's name"),
+            mode="wait",
+            key=None if key is None else check_name(key, "a key"),
+            context=to_plain(context, "context"),
+        )
+
+    def _send(self, handle: type[T], ticket: Ticket) -> T:
+        turn = handle(self._actor, ticket)
+        self._actor.submit(ticket)
+        return turn
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._actor is other._actor
+
+    def __hash__(self) -> int:
+        return hash(self._actor)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"

@@ -1,0 +1,47 @@
+"""Answering an agent's questions."""
+
+from __future__ import annotations
+
+from greenroom.actors import answers
+from greenroom.actors.names import check_name
+from greenroom.agent.handle import Handle
+from greenroom.faces import blocking
+from greenroom.protocol.data import JsonObject, clean_text, to_plain
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.replies import Decision, Question, Reply, Verdict
+
+
+class AsyncQuestions(Handle):
+    async def pending(self) -> list[Question]:
+        """The agent's open questions, oldest first."""
+        asked: list[Question] = await self._actor.command(answers.pending)
+        return asked
+
+    async def approve(self, id: str, *, arguments: JsonObject | None = None, by: str | None = None) -> Reply:
+        """Let a tool call run, perhaps with other arguments, and return the turn's next reply."""
+        if arguments is not None and not isinstance(arguments, dict):
+            raise UsageError(f"arguments is a dict; got {type(arguments).__name__}")
+        return await self._decide(id, "approved", arguments, None, by)
+
+    async def deny(self, id: str, reason: str | None = None, *, by: str | None = None) -> Reply:
+        """Refuse a question, and return the turn's next reply. The model is told the reason."""
+        return await self._decide(id, "denied", None, reason, by)
+
+    async def resume(self, id: str, value: object, *, by: str | None = None) -> Reply:
+        """Answer a question that `interrupt` asked, and return the turn's next reply."""
+        return await self._decide(id, "answered", value, None, by)
+
+    async def _decide(self, id: str, verdict: Verdict, value: object, reason: str | None, by: str | None) -> Reply:
+        actor = self._actor
+        reason, by = (None if text is None else clean_text(str(text)) for text in (reason, by))
+        decision = Decision(verdict, to_plain(value, "the answer"), reason, by, actor.driver.services.clock.now())
+        with actor.waiting():
+            reply: Reply = await actor.command(answers.answer, check_name(id, "a question's id"), decision)
+        return reply
+
+
+class Questions(Handle):
+    pending = blocking(AsyncQuestions.pending)
+    approve = blocking(AsyncQuestions.approve)
+    deny = blocking(AsyncQuestions.deny)
+    resume = blocking(AsyncQuestions.resume)

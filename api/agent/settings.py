@@ -1,0 +1,50 @@
+"""Changing an agent's options, tools and subscribers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from greenroom.actors import commands
+from greenroom.agent.conversation import AsyncConversation
+from greenroom.agent.handle import Handle
+from greenroom.faces import blocking
+from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
+from greenroom.handlers.tools.toolbox import to_toolbox
+
+
+class AsyncSettings(AsyncConversation):
+    async def configure(self, /, **options: Any) -> None:
+        """Change any of the options of `spawn`, from the next model or tool call on. `None` restores a default."""
+        history = options.pop("history", None)
+        await self._actor.command(commands.configure, lambda _: options)
+        if history is not None:
+            await self.set_history(history)
+
+    async def add_tools(self, /, *tools: object, **named: object) -> None:
+        """Give the agent more tools."""
+        added = to_toolbox(tools).plus(to_toolbox(named))
+        await self._actor.command(
+            commands.configure, lambda now: {"tools": to_toolbox(now.given.get("tools", ())).plus(added)}
+        )
+
+    async def remove_tools(self, *tools: object) -> None:
+        """Take tools away, each given by its name or as it was added."""
+        await self._actor.command(
+            commands.configure, lambda now: {"tools": to_toolbox(now.given.get("tools", ())).minus(tools)}
+        )
+
+    async def subscribe(self, target: Subscriber) -> None:
+        """Send every event from now on to a `pykka.ActorRef` or a callable."""
+        await self._actor.command(commands.subscribe, to_outlet(target))
+
+    async def unsubscribe(self, target: Subscriber) -> None:
+        """Stop sending events to a subscriber."""
+        await self._actor.command(commands.unsubscribe, to_outlet(target).target)
+
+
+class Settings(Handle):
+    configure = blocking(AsyncSettings.configure)
+    add_tools = blocking(AsyncSettings.add_tools)
+    remove_tools = blocking(AsyncSettings.remove_tools)
+    subscribe = blocking(AsyncSettings.subscribe)
+    unsubscribe = blocking(AsyncSettings.unsubscribe)

@@ -1,0 +1,90 @@
+"""Running and directing turns."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from greenroom.actors import commands
+from greenroom.actors.turns.tickets import Ticket
+from greenroom.agent.handle import Handle
+from greenroom.faces import blocking
+from greenroom.handlers.concurrency.outcome import refuse_to_block
+from greenroom.handlers.invocation import check_seconds
+from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.messages import to_input
+from greenroom.protocol.replies import Reply, Status
+from greenroom.protocol.usage import Usage
+from greenroom.turn import Turn, await_reply
+
+
+class AsyncTurns(Handle):
+    async def chat(
+        self,
+        message: object,
+        *,
+        timeout: float | None = None,
+        key: str | None = None,
+        context: object = None,
+        window: int | None = None,
+    ) -> Reply:
+        """Run a turn, tools included, and return its reply.
+
+        Args:
+            message: Text, an `Image`, or a list of both.
+            timeout: Seconds to wait. Then `Timeout` is raised, and the turn is cancelled unless it has a key.
+            key: The same key twice runs once, and gives the same result.
+            context: JSON data, such as the user's id, that is stored with the turn and given to its tools.
+            window: How many earlier messages the model sees in this turn.
+        """
+        check_seconds("timeout", timeout)
+        return await await_reply(self._actor, self._ticket(message, key, context, window), timeout)
+
+    async def steer(self, message: object) -> Turn:
+        """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
+        return await self._join(message, "steer")
+
+    async def follow_up(self, message: object) -> Turn:
+        """Add a message to the running turn, for when it would end. An idle agent starts a turn with it."""
+        return await self._join(message, "follow_up")
+
+    async def _join(self, message: object, mode: str) -> Turn:
+        refuse_to_block(self._actor.driver.services.loop.asyncio)
+        turn: Turn = self._send(Turn, self._actor.ticket(to_input(message), mode=mode))
+        await turn.accepted
+        return turn
+
+    async def cancel(self) -> bool:
+        """Cancel the current turn now, and say whether there was one. Messages that wait behind it still run."""
+        actor = self._actor
+        actor.require_code()
+        refuse_to_block(actor.driver.services.loop.asyncio)
+        ticket = Ticket(actor.driver.services.loop.asyncio, None)
+        ticket.cancels = True
+        actor.submit(ticket)
+        reply = await ticket.outcome
+        return reply is not None and reply.status == "cancelled"
+
+    async def status(self) -> Status:
+        """What the agent is doing. It answers in the middle of a turn."""
+        status: Status = await self._actor.command(commands.status)
+        return status
+
+    async def usage(self) -> Usage:
+        """The tokens that the agent has used in all its turns."""
+        usage: Usage = await self._actor.command(commands.usage)
+        return usage
+
+    async def stop(self) -> None:
+        """Stop the actor. Waiting callers get `AgentStopped`. The conversation stays in the store."""
+        with suppress(AgentStopped):
+            await self._actor.command(commands.stop)
+
+
+class Turns(Handle):
+    chat = blocking(AsyncTurns.chat)
+    steer = blocking(AsyncTurns.steer)
+    follow_up = blocking(AsyncTurns.follow_up)
+    cancel = blocking(AsyncTurns.cancel)
+    status = blocking(AsyncTurns.status)
+    usage = blocking(AsyncTurns.usage)
+    stop = blocking(AsyncTurns.stop)
