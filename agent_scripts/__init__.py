@@ -16,13 +16,16 @@ class Script:
 
     loops: tuple[str, ...]
     """The text of built-in files, in the order they load."""
+    source: str | None = None
+    """A user's script, or model-written code. A context that has run any is never reused."""
+    filename: str = "script.js"
     digest: bytes = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "digest", hashlib.sha256(self.pack()).digest()[:16])
 
     def pack(self) -> bytes:
-        packed: bytes = msgpack.packb({"loops": self.loops})
+        packed: bytes = msgpack.packb({"loops": self.loops, "source": self.source, "filename": self.filename})
         return packed
 
     @staticmethod

@@ -15,5 +15,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"this needs the package {error.name!r}; install Greenroom with its {extra!r} extra: pip install '.[{extra}]'"
+            f"this needs the package {error.name!r}; install the {extra!r} extra, as in: pip install '.[{extra}]'"
         ) from error

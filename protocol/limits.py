@@ -27,6 +27,18 @@ class Limits:
     """Messages waiting for their turn."""
     effects: int | None = 100_000
     """Requests that a script makes of the host in one turn."""
+    script_seconds: float | None = 5
+    """The time that a user's script or model-written code may compute in one turn. Waiting is not charged."""
+    script_memory_mb: float | None = 64
+    """The memory of its context."""
+    script_stack_kb: int = 512
+    """Its stack."""
+    script_output_mb: float | None = 16
+    """All that it sends the host in one turn: effects, logs and its result."""
+    graph_steps: int | None = 1_000
+    """Steps of one run of a graph."""
+    handoffs: int | None = 10
+    """Transfers between the members of a swarm in one turn."""
     output_retries: int | None = 2
     """Times that an answer which does not match `output` goes back to the model."""
     restarts: int | None = 5
