@@ -16,6 +16,7 @@ from greenroom.actors.mailbox import LoopActor
 from greenroom.actors.turns.driver import Driver
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
+from greenroom.handlers.effect import current_effect
 from greenroom.handlers.options import Options
 from greenroom.protocol.content import size_of
 from greenroom.protocol.data import Json, encode, new_id
@@ -65,8 +66,11 @@ class AgentActor(LoopActor):
         ticket.outcome.guard = self.waiting
         return ticket
 
-    def submit(self, caller: Ticket | Chore) -> None:
-        self._post(caller)
+    def submit(self, ticket: Ticket) -> None:
+        if self._is_free():
+            self.driver.submit(ticket)
+        else:
+            self._post(ticket)
 
     def between_turns(self, work: Callable[[Journal], Awaitable[Any]]) -> Outcome[Any]:
         """Change the conversation once the turns that were sent before have ended."""
@@ -90,8 +94,9 @@ class AgentActor(LoopActor):
     def check_wait(self) -> None:
         """Raise now, before anything is sent, if the caller could not wait for a turn."""
         refuse_to_block(self._loop.asyncio)
-        with self.waiting():
-            pass
+        if current_effect.get() is not None:
+            with self.waiting():
+                pass
 
     def require_code(self) -> None:
         if not self.driver.has_code:

@@ -101,6 +101,10 @@ class LoopActor(pykka.Actor):
         """Our own way in, from any thread."""
         self._inbox.enqueue(Envelope(message, reply_to))
 
+    def _is_free(self) -> bool:
+        """Whether the caller is on the loop and no message is waiting, so that one may be handled on the spot."""
+        return not self._inbox.envelopes and self._stop_reason is None and self._loop.is_current
+
     def _actor_loop_running(self) -> None:
         with _lock:
             envelopes, self._inbox.envelopes = self._inbox.envelopes, []

@@ -29,7 +29,7 @@ class Registry:
     """Its plain methods may be called from any thread, and its coroutines run on the loop."""
 
     def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int) -> None:
-        self.services = Services(loop, store, clock, threads, self.nudge)
+        self.services = Services(loop, store, clock, threads, self)
         self._lock = threading.RLock()
         self._pinned: dict[str, AgentActor] = {}
         # An agent of a kind can be made again from its name and the store, so it goes once nothing refers to it.
@@ -57,7 +57,7 @@ class Registry:
             self.services.loop.soon(self._keep_sweeping)
 
     def running(self, name: str) -> AgentActor | None:
-        return self._pinned.get(name) or (self._loose.get(name) if self._kinds else None)
+        return self._pinned.get(name) or self._loose.get(name)
 
     def find(self, name: str) -> AgentActor | None:
         """The agent of this name, if this runtime has its code. One of a defined kind is started if need be."""
@@ -66,6 +66,16 @@ class Registry:
             if actor is None and (options := self._kinds.get(kind_of(name))):
                 actor = self._start(name, options)
                 (self._loose if self.services.store.durable else self._pinned)[name] = actor
+        return actor
+
+    def child(self, name: str, options: Options) -> AgentActor:
+        """An agent that works for another. Its parent can make it again, so it goes once nothing refers to it."""
+        with self._lock:
+            actor = self.running(name)
+            if actor is None:
+                self._check_open()
+                actor = self._loose[name] = AgentActor(name, options, self)
+            actor.driver.options = options
         return actor
 
     def pin(self, actor: AgentActor) -> None:

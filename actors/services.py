@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from greenroom.actors.journal.scripts import Scripts
@@ -16,18 +15,18 @@ from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.jsruntime import Engines
 
 if TYPE_CHECKING:
+    from greenroom.actors.registry import Registry
     from greenroom.actors.turns.driver import Driver
 
 _MAX_AWAKE = 1024
 
 
 class Services:
-    def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int, nudge: Callable[[str, str], None]) -> None:
+    def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int, registry: Registry) -> None:
         self.loop = loop
         self.store = store
         self.clock = clock
-        self.nudge = nudge
-        """Tell the agent of this name to look at one of its questions again."""
+        self.registry = registry
         self.threads = Threads(threads, "greenroom-worker")
         self.engines = Engines()
         self.leases = Leases(store)

@@ -33,7 +33,7 @@ host.chat = async (message, { llm = host.llm, tool = host.tool } = {}) => {
  * @returns {boolean} whether there were any
  */
 function appendAll(messages) {
-  for (const message of messages) host.append(message);
+  for (let i = 0; i < messages.length; i++) host.append(messages[i]);
   return messages.length > 0;
 }
 

@@ -45,6 +45,10 @@ interface Host {
   followUp(): Message[];
   /** The built-in chat and tools loop. */
   chat(message: Message | string, steps?: ChatSteps): Promise<Message>;
+  /** With no effect outstanding: say that the function can be started again from here, given `value`. */
+  checkpoint(value: Json): void;
+  /** The last checkpoint's value, when the function is being started again from it. */
+  resumed: Json | undefined;
   /** Queue an effect of any kind that the agent has a handler for. */
   request(kind: string, payload?: unknown): Promise<any>;
 }

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from greenroom.agent_scripts import Script
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.events import Event
 from greenroom.protocol.history import History
-from greenroom.protocol.replies import Decision
+from greenroom.protocol.replies import Decision, Reply
 from greenroom.protocol.state import Patch, State
 from greenroom.protocol.usage import ModelCall
 
@@ -34,6 +36,14 @@ current_effect: ContextVar[Effect | None] = ContextVar("greenroom.effect", defau
 """The effect that the running code serves."""
 
 
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A handler's result that stays with the host, in `turn.results`. The script gets only `shown`."""
+
+    value: Json
+    shown: Json = None
+
+
 class TurnView(Protocol):
     """A running turn, as handlers and middleware see it. Use it on the runtime's loop only."""
 
@@ -46,6 +56,12 @@ class TurnView(Protocol):
     working_state: WorkingState
     calls: dict[str, JsonObject]
     """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
+    results: dict[str, Any]
+    """The result of each effect so far, by key."""
+    output: Json
+    """If a handler sets this, it is the turn's output in place of what the script returns. It is not journaled."""
+    parent: Effect | None
+    """The other agent's effect that this turn works for."""
     usage: list[ModelCall]
     drafts: dict[str, Draft]
     """Model replies on their way, so that a cancel can keep what the user has seen."""
@@ -88,6 +104,16 @@ class TurnView(Protocol):
         self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
     ) -> Decision:
         """Ask a person, once for each `name`. If the turn has nothing else to do, it pauses and cancels the handler."""
+
+    async def run_script(
+        self, effect: Effect, script: Script, handlers: Mapping[str, Handler], start: JsonObject, *, trusted: bool
+    ) -> Json:
+        """Run a script within an effect, one to each. It is journaled, paused and recovered with the turn."""
+
+    async def ask_agent(
+        self, effect: Effect, name: str, given: Json, *, function: str = "chat", options: Options | None = None
+    ) -> Reply:
+        """Have a peer run a turn, or given `options`, a child. However often the effect runs, that turn runs once."""
 
     def cancel(self) -> None: ...
 

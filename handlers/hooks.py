@@ -25,14 +25,15 @@ class Hooks:
         async def tool(self, call, proceed): return await proceed(call)
     """
 
-    __slots__ = _HOOKS
+    __slots__ = ("items", *_HOOKS)
     turn: tuple[Hook, ...]
     model: tuple[Hook, ...]
     tool: tuple[Hook, ...]
 
     def __init__(self, middleware: Iterable[object]) -> None:
         found: dict[str, list[Hook]] = {name: [] for name in _HOOKS}
-        for item in middleware:
+        self.items = tuple(middleware)
+        for item in self.items:
             hooks = {name: hook for name in _HOOKS if inspect.iscoroutinefunction(hook := getattr(item, name, None))}
             plain = [name for name in _HOOKS if name not in hooks and inspect.ismethod(getattr(item, name, None))]
             if plain or not hooks or isinstance(item, type):

@@ -41,6 +41,8 @@ class Options:
 
     program: Script = builtin("chat")
     """What a turn evaluates."""
+    trusted = True
+    """Whether the program may run in this process."""
     effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool}
     """The handler for each kind of effect that the program may ask for."""
 

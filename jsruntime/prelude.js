@@ -1,7 +1,7 @@
 // The first code in every context. It defines `host`, and gives Python the two functions that drive a script.
 //
 // feed takes  [now, [input, ...]]:
-//   ["start", {function, args, length, window}]
+//   ["start", {function, args, length, window}], with {resumed, number} after a checkpoint
 //   ["result", number, value]      ["error", number, [name, message]]
 //   ["steer", message]             ["follow_up", message]
 // drain gives [[number, kind, payload], ...]. The last effect of a run is "done" or "fail".
@@ -13,8 +13,7 @@
   const waiting = new Map();
   /** Errors that the host made, with the effect that each came from. @type {WeakMap<object, number>} */
   const origins = new WeakMap();
-  /** @type {string[]} */
-  let effects = [];
+  let effects = "";
   /** @type {Message[]} */
   let steering = [];
   /** @type {Message[]} */
@@ -27,7 +26,7 @@
    * @param {unknown} payload
    */
   function notify(kind, payload) {
-    effects.push(stringify([lastNumber + 1, kind, payload]));
+    effects += `,[${lastNumber + 1},${stringify(kind)},${stringify(payload) ?? null}]`;
     return ++lastNumber;
   }
 
@@ -38,19 +37,23 @@
     });
   }
 
-  /** @param {{function: string, args: unknown[], length: number, window: number | null}} turn */
+  /**
+   * @param {{function: string, args: unknown[], length: number, window: number | null,
+   *          resumed?: Json, number?: number}} turn
+   */
   async function start(turn) {
     // A context is reused, so nothing of the last run may remain.
     waiting.clear();
     steering = [];
     followUps = [];
-    lastNumber = 0;
+    lastNumber = turn.number ?? 0;
+    host.resumed = turn.resumed;
     host.length = turn.length;
     host.window = turn.window;
     try {
       const run = host.functions[turn.function];
       if (!run) throw new ReferenceError(`the script has no function named ${turn.function}`);
-      notify("done", await run(...turn.args));
+      notify("done", await run.apply(undefined, turn.args));
     } catch (error) {
       notify("fail", { effect: origins.get(Object(error)), message: String(error) });
     }
@@ -80,22 +83,29 @@
     },
     llm: (options) => request("llm", { from: options?.from, to: host.length }),
     tool: (call) => request("tool", call.id),
+    checkpoint(value) {
+      notify("checkpoint", value);
+    },
     steering: () => steering.splice(0),
     followUp: () => followUps.splice(0, 1),
   });
 
   /** @param {string} text */
   function feed(text) {
-    for (const [type, subject, value] of parse(text)[1]) {
-      if (type === "result" || type === "error") settle(subject, type === "error", value);
+    // Indexes, because iterators and destructuring cost QuickJS more than the rest of a step.
+    const inputs = parse(text)[1];
+    for (let i = 0; i < inputs.length; i++) {
+      const type = inputs[i][0];
+      const subject = inputs[i][1];
+      if (type === "result" || type === "error") settle(subject, type === "error", inputs[i][2]);
       else if (type === "start") start(subject);
       else (type === "steer" ? steering : followUps).push(subject);
     }
   }
 
   function drain() {
-    const text = `[${effects.join()}]`;
-    effects = [];
+    const text = `[${effects.slice(1)}]`;
+    effects = "";
     return text;
   }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from typing import Any
 
 import msgspec
@@ -20,7 +20,7 @@ MAX_DEPTH = 200  # Where Pydantic's parser stops, well short of what msgpack and
 
 def new_id() -> str:
     """An id that is unique in any store."""
-    return secrets.token_hex(10)
+    return os.urandom(10).hex()
 
 
 def clean_text(text: str) -> str:
@@ -59,7 +59,11 @@ def to_plain(value: object, name: str) -> Json:
 def copy(value: Json) -> Json:
     """A deep copy of plain JSON data that shares its strings."""
     if type(value) is dict:
-        return {key: item if type(item) is str else copy(item) for key, item in value.items()}
+        value = value.copy()
+        for key, item in value.items():
+            if type(item) is not str:
+                value[key] = copy(item)
+        return value
     if type(value) is list:
         return [copy(item) for item in value]
     return value

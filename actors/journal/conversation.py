@@ -1,20 +1,19 @@
-"""What an agent's records add up to. Loading, recovery and live turns all change it through `apply`."""
+"""What an agent's records add up to. Loading, recovery and live turns all change it through `FOLD`."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 
 from greenroom.actors.journal import records
 from greenroom.actors.journal.records import Record
-from greenroom.actors.journal.turn_log import Ended, Failure, Request, Status, TurnLog
-from greenroom.protocol.data import Json, JsonObject
+from greenroom.actors.journal.turn_log import Ended, Failure, Request, TurnLog
+from greenroom.handlers.effect import Held
 from greenroom.protocol.history import History
 from greenroom.protocol.messages import Message
-from greenroom.protocol.state import Patch, State, Version
+from greenroom.protocol.state import State, Version
 from greenroom.protocol.usage import ModelCall
 
 _SEQ_JUMP = 10**9
@@ -83,15 +82,13 @@ class Conversation:
             message_id = node.parent
         return path[::-1]
 
-    def apply(self, record: Record) -> None:
-        _FOLD[record[0]](self, *record[1:])
-
     @property
     def _open(self) -> TurnLog:
         assert self.turn is not None
         return self.turn
 
-    def _accept(self, request_id: str, time: int, given: Json, settings: JsonObject | None) -> None:
+    def _accept(self, record: Record) -> None:
+        _, request_id, time, given, settings = record
         self.accepted += 1
         request = self.queue[request_id] = Request(request_id, time, given, number=self.accepted, **(settings or {}))
         if request.key is not None:
@@ -103,32 +100,38 @@ class Conversation:
         self.joining.pop(request_id, None)
         return self.queue.pop(request_id)
 
-    def _begin(self, owner: bytes, script: bytes | None, window: int | None) -> None:
+    def _begin(self, record: Record) -> None:
+        _, owner, script, window = record
         request = self._dequeue(next(iter(self.queue)))
         self.owner, self.script = owner, script or self.script
         self.turn = TurnLog(request, self.script, window, len(self.history.messages), self.state.version)
         if request.function == "chat":
             self.turn.staged[request.id] = request.message()
 
-    def _resume(self, owner: bytes) -> None:
+    def _resume(self, record: Record) -> None:
+        _, owner = record
         if self.owner is not None:
             self._open.recoveries += 1
             self.seq += _SEQ_JUMP
         self.owner, self._open.questions = owner, None
 
-    def _release(self, seq: int) -> None:
+    def _release(self, record: Record) -> None:
+        _, seq = record
         self.owner, self.seq = None, max(self.seq, seq)
 
-    def _step(self, scope: str, at: int, inputs: list[Any]) -> None:
+    def _step(self, record: Record) -> None:
+        _, scope, at, inputs = record
         self._open.steps.setdefault(scope, []).append((at, inputs))
         for given in inputs:
             if type(given) is str and given in self.joining:
                 self._open.staged[given] = self.joining[given].message()
 
-    def _result(self, key: str, at: int, value: Json) -> None:
+    def _result(self, record: Record) -> None:
+        _, key, _at, value = record
         self._open.results[key] = value
 
-    def _stage(self, key: str, at: int, body: JsonObject, marks: JsonObject | None) -> None:
+    def _stage(self, record: Record) -> None:
+        _, key, at, body, marks = record
         turn = self._open
         message = Message(f"{turn.request.id}.{key}", (turn.request.time + at) / 1000, body, marks)
         turn.results[key] = turn.staged[message.id] = message
@@ -136,13 +139,27 @@ class Conversation:
             fault = marks and marks.get("faults", {}).get(call["id"])
             turn.calls[call["id"]] = call | {"fault": fault} if fault else call
 
-    def _error(self, key: str, at: int, error: list[str]) -> None:
+    def _hold(self, record: Record) -> None:
+        _, key, _at, value, shown = record
+        self._open.results[key] = Held(value, shown)
+
+    def _checkpoint(self, record: Record) -> None:
+        _, scope, number, value = record
+        turn = self._open
+        turn.steps[scope] = [(turn.steps[scope][-1][0], [])]
+        turn.checkpoints[scope] = {"resumed": value, "number": number, "length": len(self.history.messages)}
+        turn.recoveries = 0
+
+    def _error(self, record: Record) -> None:
+        _, key, _at, error = record
         self._open.results[key] = Failure(*error)
 
-    def _note(self, key: str, name: str, value: Json) -> None:
+    def _note(self, record: Record) -> None:
+        _, key, name, value = record
         self._open.notes.setdefault(key, {})[name] = value
 
-    def _append(self, key: str) -> None:
+    def _append(self, record: Record) -> None:
+        _, key = record
         turn = self._open
         if key in self.joining:
             turn.joined.append(request := self._dequeue(key))
@@ -154,18 +171,21 @@ class Conversation:
         self.nodes[message.id] = Node(message, messages[-1].id if messages else None, self.state.version)
         self.history.append(message)
 
-    def _patch(self, private: bool, patch: Patch) -> None:
+    def _patch(self, record: Record) -> None:
+        _, private, patch = record
         self.state.apply(private, patch)
 
-    def _usage(self, *fields: Any) -> None:
-        self.usage.append(call := ModelCall(*fields))
+    def _usage(self, record: Record) -> None:
+        self.usage.append(call := ModelCall(*record[1:]))
         self._open.usage.append(call)
 
-    def _pause(self, seq: int, questions: list[str]) -> None:
+    def _pause(self, record: Record) -> None:
+        _, seq, questions = record
         self._open.questions = questions
-        self._release(seq)
+        self.owner, self.seq = None, max(self.seq, seq)
 
-    def _end(self, seq: int, at: int, status: Status, key: str | None, output: Json, exclude: bool) -> None:
+    def _end(self, record: Record) -> None:
+        _, seq, at, status, key, output, exclude = record
         turn, messages = self._open, self.history.messages
         message = None if key is None else turn.staged[turn.id_of(key)]
         ended = Ended(turn.request.id, status, (turn.request.time + at) / 1000, message, output, tuple(turn.usage))
@@ -182,24 +202,27 @@ class Conversation:
         if not self.queue:
             self.owner = None
 
-    def _drop(self, seq: int, request_id: str, status: Status, error: list[str] | None) -> None:
+    def _drop(self, record: Record) -> None:
+        _, seq, request_id, status, error = record
         self.ended[request_id] = Ended(request_id, status, self._dequeue(request_id).time / 1000, None, error)
         self.seq = max(self.seq, seq)
         if self.turn is None and not self.queue:
             self.owner = None
 
-    def _seed(self, messages: list[list[Any]]) -> None:
+    def _seed(self, record: Record) -> None:
+        _, messages = record
         for fields in messages:
             self._add(Message(*fields))
 
-    def _head(self, message_id: str | None) -> None:
+    def _head(self, record: Record) -> None:
+        _, message_id = record
         path = self.path_to(message_id)
         self.history = History(node.message for node in path)
         self.state = State(path[-1].state if path else None)
         self.last = None
 
 
-_FOLD: dict[int, Callable[..., None]] = {
+FOLD: dict[int, Callable[[Conversation, Record], None]] = {
     records.ACCEPT: Conversation._accept,
     records.BEGIN: Conversation._begin,
     records.RESUME: Conversation._resume,
@@ -217,4 +240,6 @@ _FOLD: dict[int, Callable[..., None]] = {
     records.DROP: Conversation._drop,
     records.SEED: Conversation._seed,
     records.HEAD: Conversation._head,
+    records.HOLD: Conversation._hold,
+    records.CHECKPOINT: Conversation._checkpoint,
 }

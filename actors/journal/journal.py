@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable
 from contextvars import Context
 
-from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.conversation import FOLD, Conversation
 from greenroom.actors.journal.records import AGENTS, OPEN, Record, pack, seal, unpack, unseal
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.errors import StoreError
@@ -66,14 +66,14 @@ class Journal:
         self.stream = stream
         for entry in await self.store.read(stream, self.position):
             for record in unseal(entry, self.position, self.name):
-                self.conversation.apply(record)
+                FOLD[record[0]](self.conversation, record)
             self.position += 1
         if not self.position:
             raise StoreError(f"the journal of {self.name!r} is missing")
         self._listed = self._listing()
 
     def add(self, record: Record) -> None:
-        self.conversation.apply(record)
+        FOLD[record[0]](self.conversation, record)
         self._records.append(record)
 
     def put(self, table: str, key: bytes, value: bytes | None) -> None:
@@ -91,12 +91,12 @@ class Journal:
 
     def flush_soon(self) -> None:
         """Start writing without waiting. A store that dies with the process can wait for the next `flush`."""
-        if self._writer is None and (self._callbacks or self._waiters or (self._is_dirty and self.store.durable)):
+        if self._writer is None and (self._callbacks or self._waiters or (self.is_dirty and self.store.durable)):
             self._writer = asyncio.get_running_loop().create_task(self._write_all(), context=Context())
 
     async def flush(self) -> None:
         """Wait until everything so far is stored."""
-        if self._writer is None and not (self.store.durable and self._is_dirty):
+        if self._writer is None and not (self.store.durable and self.is_dirty):
             await self._write()
         else:
             # A task of its own does the writing, so that cancelling a waiter never leaves a write in doubt.
@@ -116,12 +116,12 @@ class Journal:
                 self.on_failure()
 
     @property
-    def _is_dirty(self) -> bool:
+    def is_dirty(self) -> bool:
         return self.failure is None and bool(self._records or self._rows)
 
     async def _write_all(self) -> None:
         try:
-            while self._is_dirty or self._callbacks or self._waiters:
+            while self.is_dirty or self._callbacks or self._waiters:
                 await self._write()
         finally:
             self._writer = None
@@ -130,7 +130,7 @@ class Journal:
         callbacks, self._callbacks = self._callbacks, None
         waiters, self._waiters = self._waiters, None
         try:
-            if self._is_dirty:
+            if self.is_dirty:
                 await self.store.commit(self._take_change())
         except Exception as error:
             self.fail(error)

@@ -34,6 +34,8 @@ END = 13  # seq, at, status, the key of the reply's message, output or [kind, me
 DROP = 14  # seq, request id, status, [kind, message]: a queued request ends without running
 SEED = 15  # [[id, timestamp, body, marks], ...]: messages added outside a turn
 HEAD = 16  # message id or None: the conversation goes on from there
+HOLD = 17  # key, at, value, shown: a result of which the script sees only a part
+CHECKPOINT = 18  # scope, effect number, value: the script can start again from here
 
 _BIG_INTEGER = 1
 
@@ -51,7 +53,7 @@ SEPARATOR = b"\xff"
 
 
 def pack(value: object) -> bytes:
-    packed: bytes = msgpack.packb(value, default=_pack_other)
+    packed: bytes = msgpack.Packer(default=_pack_other, buf_size=2048).pack(value)
     return packed
 
 

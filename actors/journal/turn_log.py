@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from greenroom.handlers.effect import Held
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.messages import Message
 from greenroom.protocol.state import Version
@@ -74,7 +75,9 @@ class TurnLog(msgspec.Struct):
     start_state: Version
     steps: dict[str, list[tuple[int, list[Any]]]] = {}
     """For each script of the turn, by scope, the time and inputs of each step."""
-    results: dict[str, Json | Message | Failure] = {}
+    checkpoints: dict[str, JsonObject] = {}
+    """What to add to a script's start, if its steps begin at a checkpoint."""
+    results: dict[str, Json | Message | Held | Failure] = {}
     notes: dict[str, JsonObject] = {}
     staged: dict[str, Message] = {}
     """Messages that the script can append, by id."""

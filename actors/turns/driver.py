@@ -123,7 +123,11 @@ class Driver:
         return [outlet for outlet in outlets if not outlet.dead] if outlets else []
 
     def sinks(self, turn_id: str) -> list[Sink]:
-        return [*self.outlets(), *(ticket.stream for ticket in self.callers.of(turn_id) if ticket.stream)]
+        sinks: list[Sink] = [*self.outlets()]
+        for ticket in self.callers.of(turn_id):
+            if ticket.stream is not None:
+                sinks.append(ticket.stream)
+        return sinks
 
     def _kick(self) -> None:
         self._kicked = True
@@ -132,7 +136,7 @@ class Driver:
                 self._admit(self.turn.journal)
                 self.turn.journal.flush_soon()
         elif self._task is None:
-            self._task = self.services.loop.asyncio.create_task(self._work(), context=Context())
+            self._task = asyncio.Task(self._work(), loop=self.services.loop.asyncio, context=Context())
             self.services.busy.add(self)
 
     async def _work(self) -> None:
@@ -189,7 +193,7 @@ class Driver:
             await self._begin(journal)
         if conversation.turn is None and (chores or (conversation.queue and self.has_code)):
             self._kicked = True
-        else:
+        elif self._readers or journal.is_dirty:
             await journal.flush()
             self._serve_readers()
 
@@ -293,21 +297,22 @@ class Driver:
 
     async def _run(self, journal: Journal, error: Error | None = None, cancelled: bool = False) -> None:
         """Run the open turn until it stops. Nothing happens until the claim on it is stored."""
-        await journal.flush()
+        if journal.store.durable:
+            await journal.flush()
         assert journal.conversation.turn is not None
         turn_id = journal.conversation.turn.request.id
         tickets = self.callers.of(turn_id)
-        variables = tickets[0].variables if tickets else None
-        turn = self.turn = Turn(self, journal, Context() if variables is None else variables)
+        variables, parent = (tickets[0].variables, tickets[0].parent) if tickets else (None, None)
+        turn = self.turn = Turn(self, journal, Context() if variables is None else variables, parent)
         journal.on_failure = partial(turn.stop, "suspended")
         try:
             turn.sinks = self.sinks(turn_id)
             turn.emit(StatusEvent, "thinking")
-            log(DEBUG, "turn began", agent=self.name, turn=turn_id)
             if error or cancelled:
                 turn.stop("failed" if error else "cancelled", error)
             self._halt()
-            self._admit(journal)
+            if self._kicked:
+                self._admit(journal)
             if self._readers:
                 self.services.loop.soon(self._serve_readers)
             await self._conclude(turn, await turn.run())

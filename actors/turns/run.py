@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from greenroom.actors.journal.records import ERROR, RESULT, STAGE, STEP
+from greenroom.actors.journal.records import CHECKPOINT, ERROR, HOLD, RESULT, STAGE, STEP
 from greenroom.actors.turns import script_io
 from greenroom.agent_scripts import Script
-from greenroom.handlers.effect import Effect, Handler, current_effect
+from greenroom.handlers.effect import Effect, Handler, Held, current_effect
 from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.data import Json, JsonObject, decode, encode
 from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, flatten
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 _FATAL = (LimitExceeded, RecoveryError, StoreError)
 """Errors that end the turn without the script seeing them."""
+_EFFECTS_PER_TASK = 16
+"""So that a chain of handlers that never suspend still lets the loop run."""
+
+_Asked = tuple[int, Effect, Handler, Json]
 
 
 class Run:
@@ -49,31 +53,37 @@ class Run:
         self._scope = f"{within.key}." if within else ""
         self._ready: list[int | str] = []
         """Inputs that the script has not seen: effect numbers, and the ids of joining requests."""
-        self._running: dict[int, tuple[Effect, asyncio.Task[None]]] = {}
+        self._running: dict[int, tuple[Effect, asyncio.Task[None] | None]] = {}
         self._counts: dict[str, int] = {}
         self._errors: dict[int, Error] = {}
         self._fatal: BaseException | None = None
         self._wakeup: asyncio.Future[None] | None = None
         self._last: tuple[str, Json] | None = None
+        self._session: Session | None = None
+        self._stepper: asyncio.Task[Any] | None = None
+        """The task that is feeding the script."""
 
     async def result(self) -> Json:
         """What the script's function returns."""
         turn = self._turn
         try:
-            while self._last is None:
-                session = turn.services.engines.open(self._script, turn.limits, trusted=self._trusted)
-                try:
-                    await self._replay(session)
-                    while self._last is None:
-                        await self._step(session)
-                except ContextLost:
-                    continue
-                finally:
-                    session.close()
+            while self._last is None and self._fatal is None:
+                if self._stepper is None and (self._ready or self._session is None):
+                    self._spawn(await self._advance())
+                else:
+                    self._wakeup = turn.loop.asyncio.create_future()
+                    await turn.idle(self._worker, self._wakeup)
         finally:
             for effect, task in self._running.values():
                 turn.dismiss(effect)
-                task.cancel()
+                if task is not None:
+                    task.cancel()
+            if self._stepper is not None:
+                self._stepper.cancel()
+            if self._session is not None:
+                self._session.close()
+        if self._last is None:
+            raise self._fatal or AssertionError
         kind, value = self._last
         if kind == "done":
             return value
@@ -84,23 +94,40 @@ class Run:
         self._ready.append(given)
         self._wake()
 
-    async def _replay(self, session: Session) -> None:
+    async def _advance(self) -> list[_Asked]:
+        """Take the script one step on. Returns the effects that now need serving."""
+        self._stepper = asyncio.current_task()
+        asked: list[_Asked] = []
+        try:
+            if self._session is None:
+                self._session = self._turn.services.engines.open(self._script, self._turn.limits, trusted=self._trusted)
+                if self._scope in self._turn.log.steps:
+                    await self._replay(self._session, asked)
+                    return asked
+            await self._step(self._session, asked)
+        except ContextLost:
+            if self._session is not None:
+                self._session.close()
+            self._session = None
+        finally:
+            self._stepper = None
+        return asked
+
+    async def _replay(self, session: Session, asked: list[_Asked]) -> None:
         """Feed the recorded steps. Their immediate effects are in the journal already; the rest may be unfinished."""
         log = self._turn.log
-        steps = log.steps.get(self._scope)
-        if not steps:
-            return
         self._counts.clear()
         unanswered: dict[int | str, tuple[str, Json, int]] = {}
         seen: set[int | str] = set()
-        for index, (at, inputs) in enumerate(steps):
+        for index, (at, inputs) in enumerate(log.steps[self._scope]):
             seen.update(inputs)
-            for number, kind, payload in await self._feed(session, at, inputs, not index):
-                if kind in ("done", "fail"):
+            for number, kind, payload in decode(await session.feed(self._inputs(at, inputs, not index))):
+                if kind == "done" or kind == "fail":
                     self._last = kind, payload
                     return
-                if kind not in script_io.IMMEDIATE:
-                    unanswered[number] = kind, payload, self._count(kind)
+                if kind not in script_io.IMMEDIATE and kind != "checkpoint":
+                    self._counts[kind] = self._counts.get(kind, 0) + 1
+                    unanswered[number] = kind, payload, self._counts[kind]
         self._ready = [given for given in self._ready if given not in seen]
         seen.update(self._ready, self._running)
         for number, request in unanswered.items():
@@ -109,84 +136,108 @@ class Run:
             if f"{self._scope}{number}" in log.results:
                 self._ready.append(number)
             else:
-                self._launch(int(number), *request)
+                asked.append(self._ask(int(number), *request))
+        self._check_progress()
 
-    async def _step(self, session: Session) -> None:
-        turn = self._turn
-        first = self._scope not in turn.log.steps
-        while not (first or self._ready or self._fatal):
-            if not self._running:
-                raise ScriptError("the script waits for a promise that can never settle")
-            turn.journal.flush_soon()
-            self._wakeup = turn.loop.asyncio.create_future()
-            await turn.idle(self._worker, self._wakeup)
-        if self._fatal is not None:
-            raise self._fatal
+    async def _step(self, session: Session, asked: list[_Asked]) -> None:
+        turn, scope = self._turn, self._scope
         inputs, at = self._ready[:], turn.elapsed()
-        effects = await self._feed(session, at, inputs, first)
+        effects = decode(await session.feed(self._inputs(at, inputs, scope not in turn.log.steps)))
+        if turn.ending is not None:
+            raise asyncio.CancelledError
         # Nothing below waits, so a step and its immediate effects are always stored together.
         del self._ready[: len(inputs)]
-        turn.journal.add([STEP, self._scope, at, inputs])
-        finishing = bool(effects) and effects[-1][1] == "done"
+        turn.journal.add([STEP, scope, at, inputs])
+        turn.effect_count += len(effects)
+        if over(turn.effect_count, turn.limits.effects):
+            raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
         for number, kind, payload in effects:
-            if kind in ("done", "fail"):
+            if kind in script_io.IMMEDIATE:
+                script_io.IMMEDIATE[kind](turn, f"{scope}{number}", payload, effects[-1][1] == "done")
+            elif kind == "done" or kind == "fail":
                 self._last = kind, payload
                 return
-            turn.effect_count += 1
-            if over(turn.effect_count, turn.limits.effects):
-                raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
-            if immediate := script_io.IMMEDIATE.get(kind):
-                immediate(turn, f"{self._scope}{number}", payload, finishing)
+            elif kind == "checkpoint":
+                if self._running or any(type(given) is int for given in self._ready):
+                    raise ScriptError("host.checkpoint was called while an effect was outstanding")
+                turn.journal.add([CHECKPOINT, scope, number, payload])
             else:
-                self._launch(number, kind, payload, self._count(kind))
+                ordinal = self._counts[kind] = self._counts.get(kind, 0) + 1
+                asked.append(self._ask(number, kind, payload, ordinal))
+        self._check_progress()
 
-    async def _feed(self, session: Session, at: int, inputs: list[Any], first: bool) -> list[list[Any]]:
-        log = self._turn.log
-        batch = [script_io.to_input(self._turn, self._scope, given) for given in inputs]
-        if first:
-            batch.insert(0, ("start", self._start))
-        effects: list[list[Any]] = decode(await session.feed(encode((log.request.time + at, batch)).decode()))
-        return effects
+    def _inputs(self, at: int, inputs: list[Any], first: bool) -> str:
+        turn = self._turn
+        batch: list[Any] = [("start", self._start | turn.log.checkpoints.get(self._scope, {}))] if first else []
+        for given in inputs:
+            batch.append(script_io.to_input(turn, self._scope, given))
+        return encode((turn.log.request.time + at, batch)).decode()
 
-    def _count(self, kind: str) -> int:
-        count = self._counts[kind] = self._counts.get(kind, 0) + 1
-        return count
+    def _check_progress(self) -> None:
+        if not self._running and not self._ready:
+            raise ScriptError("the script waits for a promise that can never settle")
 
-    def _launch(self, number: int, kind: str, payload: Json, ordinal: int) -> None:
-        handler = self._handlers.get(kind)
-        if handler is None:
+    def _ask(self, number: int, kind: str, payload: Json, ordinal: int) -> _Asked:
+        if kind not in self._handlers:
             raise ScriptError(f"the script asked for {kind!r:.40}, which this agent does not offer")
-        turn = self._turn
-        effect = turn.new_effect(f"{self._scope}{number}", ordinal)
-        task = turn.loop.asyncio.create_task(
-            self._serve(number, effect, handler, payload), context=turn.variables.copy()
-        )
-        self._running[number] = effect, task
+        effect = self._turn.new_effect(f"{self._scope}{number}", ordinal)
+        self._running[number] = effect, None
+        return number, effect, self._handlers[kind], payload
 
-    async def _serve(self, number: int, effect: Effect, handler: Handler, payload: Json) -> None:
+    def _spawn(self, asked: list[_Asked]) -> None:
         turn = self._turn
-        if not effect.active:
-            return
-        current_effect.set(effect)
-        try:
-            value = await handler(effect, payload)
+        for item in asked:
+            task = asyncio.Task(self._serve(item), loop=turn.loop.asyncio, context=turn.variables.copy())
+            self._running[item[0]] = item[1], task
+        if turn.journal.store.durable:
+            turn.journal.flush_soon()
+
+    async def _serve(self, item: _Asked) -> None:
+        """Serve an effect. If it was the only one, step the script and serve the next too, sparing two wake-ups."""
+        turn = self._turn
+        for left in range(_EFFECTS_PER_TASK, -1, -1):
+            number, effect, handler, payload = item
             if not effect.active:
                 return
-            if isinstance(value, Message):
-                turn.journal.add([STAGE, effect.key, turn.elapsed(), value.body, value.marks])
-            else:
-                turn.journal.add([RESULT, effect.key, turn.elapsed(), value])
-        except Exception as error:
+            current_effect.set(effect)
+            try:
+                value = await handler(effect, payload)
+            except Exception as error:
+                value = error
             if not effect.active:
                 return
-            if isinstance(error, Error) and not isinstance(error, _FATAL):
-                self._errors[number] = error
-                turn.journal.add([ERROR, effect.key, turn.elapsed(), flatten(error)])
-            else:
+            task = self._running.pop(number)[1]
+            asked: list[_Asked] = []
+            try:
+                self._record(number, effect.key, value)
+                if not self._running and self._stepper is None:
+                    asked = await self._advance()
+            except Exception as error:
                 self._fatal = self._fatal or error
-        del self._running[number]
-        self.offer(number)
-        turn.dismiss(effect)
+            if self._ready or not asked:
+                self._wake()
+            turn.dismiss(effect)
+            if len(asked) != 1 or not left:
+                return self._spawn(asked)
+            item = asked[0]
+            self._running[item[0]] = item[1], task
+            if turn.journal.store.durable:
+                turn.journal.flush_soon()
+
+    def _record(self, number: int, key: str, value: object) -> None:
+        journal, at = self._turn.journal, self._turn.elapsed()
+        if type(value) is Message:
+            journal.add([STAGE, key, at, value.body, value.marks])
+        elif type(value) is Held:
+            journal.add([HOLD, key, at, value.value, value.shown])
+        elif not isinstance(value, Exception):
+            journal.add([RESULT, key, at, value])
+        elif isinstance(value, Error) and not isinstance(value, _FATAL):
+            self._errors[number] = value
+            journal.add([ERROR, key, at, flatten(value)])
+        else:
+            raise value
+        self._ready.append(number)
 
     def _wake(self) -> None:
         if self._wakeup is not None:

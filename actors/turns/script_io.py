@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.actors.journal.records import STAGE
 from greenroom.actors.journal.turn_log import Failure
+from greenroom.handlers.effect import Held
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import Error, ScriptError, UsageError, rebuild
 from greenroom.protocol.messages import Message, to_body
@@ -27,9 +28,11 @@ def to_input(turn: Turn, scope: str, given: int | str) -> tuple[Any, ...]:
         request = turn.journal.conversation.joining.get(given) or next(r for r in turn.log.joined if r.id == given)
         return request.mode, {"id": given}
     result = turn.log.results[f"{scope}{given}"]
-    if isinstance(result, Failure):
+    if type(result) is Message:
+        return "result", given, _by_name(result)
+    if type(result) is Failure:
         return "error", given, (result.kind, result.message)
-    return "result", given, _by_name(result) if isinstance(result, Message) else result
+    return "result", given, result.shown if type(result) is Held else result
 
 
 def failure(turn: Turn, scope: str, thrown: JsonObject) -> Error:

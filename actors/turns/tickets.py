@@ -11,6 +11,7 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.turn_log import Request
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Sink
+from greenroom.handlers.effect import Effect
 from greenroom.protocol.replies import Reply
 
 
@@ -23,7 +24,7 @@ class Stream(Sink, Protocol):
 class Ticket:
     """One caller's interest in one turn. It is settled the next time that the turn ends or pauses."""
 
-    __slots__ = ("accepted", "cancels", "outcome", "request", "stream", "turn_id", "variables")
+    __slots__ = ("accepted", "cancels", "outcome", "parent", "request", "stream", "turn_id", "variables")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, turn_id: str | None, request: Request | None = None) -> None:
         self.turn_id = turn_id
@@ -35,6 +36,8 @@ class Ticket:
         self.stream: Stream | None = None
         self.variables: Context | None = None
         """The caller's context variables."""
+        self.parent: Effect | None = None
+        """The other agent's effect that waits for this turn."""
         self.cancels = False
 
     def settle(self, result: Reply | BaseException | None) -> None:

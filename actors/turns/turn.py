@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -15,17 +15,18 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import APPEND, NOTE, PATCH, USAGE
 from greenroom.actors.turns import script_io
 from greenroom.actors.turns.run import Run
+from greenroom.agent_scripts import Script
 from greenroom.handlers.delivery.outlet import Sink
-from greenroom.handlers.effect import Effect, Ending
+from greenroom.handlers.effect import Effect, Ending, Handler
 from greenroom.handlers.hooks import Hook, wrap
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.options import Options
 from greenroom.handlers.working_state import WorkingState
-from greenroom.protocol.data import Json, new_id
+from greenroom.protocol.data import Json, JsonObject, new_id
 from greenroom.protocol.errors import Error, StoreError
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.messages import Message
-from greenroom.protocol.replies import Decision, Question
+from greenroom.protocol.replies import Decision, Question, Reply
 from greenroom.protocol.state import Patch
 from greenroom.protocol.usage import ModelCall
 
@@ -36,7 +37,9 @@ if TYPE_CHECKING:
 class Turn:
     """The open turn, from when it begins or resumes until it ends or pauses. It implements `TurnView`."""
 
-    def __init__(self, driver: Driver, journal: Journal, variables: Context) -> None:
+    output: Json = None
+
+    def __init__(self, driver: Driver, journal: Journal, variables: Context, parent: Effect | None) -> None:
         conversation, services = journal.conversation, driver.services
         assert conversation.turn is not None
         self.driver = driver
@@ -48,7 +51,8 @@ class Turn:
         self.root = log.request.root or driver.name
         self.context = log.request.context
         self.history, self.state = conversation.history, conversation.state
-        self.calls, self.usage = log.calls, log.usage
+        self.calls, self.usage, self.results = log.calls, log.usage, log.results
+        self.parent = parent
         self.loop, self.threads, self.clock = services.loop, services.threads, services.clock
         self.limits = driver.options.limits
         self.working_state = WorkingState()
@@ -93,7 +97,7 @@ class Turn:
                 task.uncancel()
             self._task = None
         self.stop("done")
-        return value
+        return value if self.output is None else self.output
 
     async def _run_wrapped(self, hooks: tuple[Hook, ...]) -> Json:
         return await wrap(hooks, self._run_script_in_context)(self)
@@ -104,21 +108,26 @@ class Turn:
 
     async def _run_script(self) -> Json:
         options = self.options
-        script, trusted = options.program, True
+        script, trusted = options.program, options.trusted
         if script.digest != self.log.script:
             script, trusted = await self.services.scripts.load(self.log.script), False
         self._run = Run(self, script, options.effects, script_io.start(self), trusted=trusted)
         for request_id in self.journal.conversation.joining:
             self._run.offer(request_id)
-        return await self._run.result()
+        try:
+            return await self._run.result()
+        finally:
+            self._run = None  # With no cycles left, the turn's memory is reused at once, while it is still in cache.
 
     def stop(self, ending: Ending, error: Error | None = None) -> None:
         """End the run now. Only the first reason counts."""
         if self.ending is None:
             self.ending, self.error = ending, error
-            self.open_questions = [question for asked, _ in self.parked.values() for question in asked]
+            for asked, _ in self.parked.values():
+                self.open_questions += asked
             for effect in self._effects:
                 effect.active = False
+            self._working.clear()
             if self._task is not None:
                 self._task.cancel()
 
@@ -183,13 +192,26 @@ class Turn:
     async def commit(self) -> None:
         await self.journal.flush()
 
+    async def run_script(
+        self, effect: Effect, script: Script, handlers: Mapping[str, Handler], start: JsonObject, *, trusted: bool
+    ) -> Json:
+        return await Run(self, script, handlers, start, trusted=trusted, within=effect).result()
+
+    async def ask_agent(
+        self, effect: Effect, name: str, given: Json, *, function: str = "chat", options: Options | None = None
+    ) -> Reply:
+        from greenroom.actors.delegation import ask_agent
+
+        return await ask_agent(self, effect, name, given, function, options)
+
     # Working, waiting and pausing
 
     def new_effect(self, key: str, ordinal: int) -> Effect:
         effect = Effect(self, key, ordinal, self.log.notes.get(key) or {})
-        effect.active = self.ending is None
         self._effects.add(effect)
         self._working.add(effect)
+        if self.ending is not None:
+            self.dismiss(effect)
         return effect
 
     def dismiss(self, effect: Effect) -> None:
@@ -204,7 +226,7 @@ class Turn:
         try:
             await wakeup
         finally:
-            if worker is self or worker in self._effects:
+            if self.ending is None and (worker is self or worker in self._effects):
                 self._working.add(worker)
 
     def wake(self, worker: object, wakeup: asyncio.Future[None]) -> None:
@@ -229,7 +251,7 @@ class Turn:
             effect.note(name, question.id)
             questions.open_question(self.journal, question)
             if expires is not None:
-                self.clock.call_at(expires + 0.001, partial(self.services.nudge, self.root, question.id))
+                self.clock.call_at(expires + 0.001, partial(self.services.registry.nudge, self.root, question.id))
             await self.commit()
         while True:
             try:

@@ -20,10 +20,7 @@ class AsyncFunctions(Handle):
         context: object = None,
     ) -> Reply:
         """Run one of the script's top-level functions as a turn. Its value is the reply's `output`."""
-        if function == "chat" and len(args) == 1:
-            ticket = self._ticket(args[0], key, context, None)
-        else:
-            ticket = self._function_ticket(function, args, key, context)
+        ticket = self._function_ticket(function, args, key, context)
         return await await_reply(self._actor, ticket, check_seconds("timeout", timeout))
 
     async def invoke(

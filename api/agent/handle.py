@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any, TypeVar
 
 import pykka
@@ -46,6 +47,20 @@ class Handle:
         """Send a message, and get its turn's events, for `for` or `async for`. The arguments are those of `chat`."""
         return self._send(EventStream, self._ticket(message, key, context, window))
 
+    def call_stream(
+        self, function: str, /, *args: object, key: str | None = None, context: object = None
+    ) -> EventStream:
+        """`call`, with the turn's events as `chat_stream` gives them."""
+        return self._send(EventStream, self._function_ticket(function, args, key, context))
+
+    def invoke_stream(self, state: object, *, key: str | None = None, context: object = None) -> EventStream:
+        """`invoke`, with the turn's events as `chat_stream` gives them."""
+        return self.call_stream("invoke", state, key=key, context=context)
+
+    def as_tool(self, **settings: Any) -> Any:
+        """This agent as another's tool. The settings are those of `SubAgent`."""
+        return import_module("greenroom.handlers.teams").SubAgent(self, **settings)
+
     def _ticket(self, message: object, key: str | None, context: object, window: int | None) -> Ticket:
         if key is None and context is None and window is None:
             return self._actor.ticket(to_input(message))
@@ -56,9 +71,11 @@ class Handle:
             window=None if window is None else check_window(window),
         )
 
-    def _function_ticket(self, function: str, args: object, key: str | None, context: object) -> Ticket:
+    def _function_ticket(self, function: str, args: tuple[object, ...], key: str | None, context: object) -> Ticket:
         if function == "chat":
-            raise UsageError("the function chat takes one message")
+            if len(args) != 1:
+                raise UsageError("the function chat takes one message")
+            return self._ticket(args[0], key, context, None)
         return self._actor.ticket(
             to_plain(args, "the arguments"),
             function=check_name(function, "a function's name"),

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from greenroom.handlers.concurrency.calling import call, contained, is_async
@@ -59,9 +60,11 @@ class CallableBackend(Backend):
 
     async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
         reply = self.function(prompt) if self._is_async else await call(partial(self.function, prompt), threads)
-        if inspect.iscoroutine(reply):
+        if type(reply) is CoroutineType:
             reply = await reply
-        if isinstance(reply, str | dict | Mapping):
+        if type(reply) is str:
+            draft.add_text(reply)
+        elif isinstance(reply, (dict, str, Mapping)):
             draft.add(reply)
         elif isinstance(reply, AsyncIterable):
             await _read(reply, draft)

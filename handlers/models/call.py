@@ -72,7 +72,9 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
 async def _attempt(request: ModelRequest, draft: Draft) -> JsonObject:
     effect = request.effect
     try:
-        await to_backend(request.llm).fill(request.prompt, draft, effect.turn.threads)
+        await (request.llm if request.llm is effect.options.llm else to_backend(request.llm)).fill(
+            request.prompt, draft, effect.turn.threads
+        )
         return draft.finish()
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if not effect.active:
@@ -98,8 +100,9 @@ _NOBODY = _Nobody()
 
 
 def _span(payload: Any) -> tuple[int, int]:
-    match payload:
-        case {"to": int(stop)} if type(start := payload.get("from", 0)) is int and 0 <= start <= stop:
+    if type(payload) is dict:
+        start, stop = payload.get("from", 0), payload.get("to")
+        if type(start) is int and type(stop) is int and 0 <= start <= stop:
             return start, stop
     raise ScriptError(f"host.llm needs `from` to be a position in the conversation; got {payload!r:.80}")
 

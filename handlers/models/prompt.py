@@ -29,8 +29,9 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
     copies, history.lent = history.lent or [], None
     if copies != messages[: len(copies)]:
         copies = []
-    copies += map(copy, messages[len(copies) :])
-    lent = copy({name: value for name, value in prompt.items() if name not in ("messages", "tools")})
-    lent["messages"] = copies[:]
-    lent["tools"] = decode(tools.specs_json) if tools.specs else []
+    for message in messages[len(copies) :]:
+        copies.append(copy(message))
+    lent = {"system": prompt["system"], "messages": copies[:], "tools": decode(tools.specs_json) if tools.specs else []}
+    if "output" in prompt:
+        lent["output"] = copy(prompt["output"])
     return lent, copies

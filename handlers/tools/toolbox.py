@@ -48,9 +48,7 @@ class Toolbox:
 
     def __init__(self, entries: Sequence[tuple[str | None, Any]]) -> None:
         self.entries = entries
-        self._items: list[Tool | ToolSet] = [
-            item if isinstance(item, Tool | ToolSet) else FunctionTool(item, name) for name, item in entries
-        ]
+        self._items: list[Tool | ToolSet] = [_to_item(item, name) for name, item in entries]
         self._own = Tools(item for item in self._items if isinstance(item, Tool))
         self.sets = [item for item in self._items if isinstance(item, ToolSet)]
 
@@ -79,6 +77,12 @@ class Toolbox:
             if len(kept) == before:
                 raise UsageError(f"the agent has no tool {target!r:.80}")
         return Toolbox([entry for entry, _ in kept])
+
+
+def _to_item(given: Any, name: str | None) -> Tool | ToolSet:
+    if hasattr(type(given), "as_tool"):
+        given = given.as_tool(**({"name": name} if name else {}))
+    return given if isinstance(given, Tool | ToolSet) else FunctionTool(given, name)
 
 
 # Agents that are given the same functions share a toolbox. It holds the functions, so their ids stay theirs.
