@@ -7,18 +7,45 @@ import os
 from greenroom.actors.stores.base import Change, Conflict, Store
 from greenroom.actors.stores.memory import MemoryStore
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.extras import needs_extra
 
 __all__ = ["Change", "Conflict", "MemoryStore", "Store", "to_store"]
 
 
-def to_store(store: object) -> Store:
-    """The store that `Runtime(store)` names. Nothing is opened until it is used."""
+def to_store(store: object, key: object = None, *, create: bool = True) -> Store:
+    """The store that `Runtime(store, key=key)` names. Nothing is opened until it is used.
+
+    Args:
+        store: `None`, a path, a URL or a `Store`.
+        key: An encryption key, or a list of them with the current one first.
+        create: Whether to make the store if it does not exist.
+    """
+    found = _find(store, create)
+    if key is None:
+        return found
+    with needs_extra("encryption"):
+        from greenroom.actors.stores.encrypted import EncryptedStore
+    encrypted = EncryptedStore(found, key)
+    return encrypted if found.durable else found  # Memory has nothing at rest to protect.
+
+
+def _find(store: object, create: bool) -> Store:
     if store is None:
         return MemoryStore()
     if isinstance(store, Store):
         return store
-    if isinstance(store, os.PathLike) or (isinstance(store, str) and store and "://" not in store):
-        from greenroom.actors.stores.sqlite import SQLiteStore
+    location = os.fsdecode(store) if isinstance(store, str | os.PathLike) else ""
+    if location.startswith(("postgresql://", "postgres://")):
+        with needs_extra("postgres"):
+            from greenroom.actors.stores.postgres import PostgresStore
+        return PostgresStore(location, create)
+    if location.startswith(("redis://", "rediss://")):
+        with needs_extra("redis"):
+            from greenroom.actors.stores.redis import RedisStore
+        return RedisStore(location, create)
+    # None of these is meant as the name of a file. The location is not repeated, since it may hold a password.
+    if location in ("", ":memory:") or any(sign in location for sign in ("://", "password=", "\0")):
+        raise UsageError("store is None for memory, the path of an SQLite file, a postgresql:// or a redis:// URL")
+    from greenroom.actors.stores.sqlite import SQLiteStore
 
-        return SQLiteStore(os.fspath(store))
-    raise UsageError("store is None, the path of an SQLite file, or a Store")
+    return SQLiteStore(location, create)

@@ -2,133 +2,166 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import sqlite3
+import stat
 import threading
-from collections.abc import Callable
+import time
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Any
+from pathlib import Path
 
-from greenroom.actors.stores.base import Change, Conflict, Store
-from greenroom.protocol.errors import StoreError
+from greenroom.actors.stores.base import Change
+from greenroom.actors.stores.threaded import LAYOUT, ThreadedStore, Unusable
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS entries (stream INTEGER, position INTEGER, entry BLOB, PRIMARY KEY (stream, position))
-    WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS rows (name TEXT, key BLOB, value BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID;
+_APPLICATION_ID = int.from_bytes(b"GrRm")
+_BUSY_SECONDS = 30
+_ERASE_SECONDS = 2
+_SMALLEST_DATABASE = 512
+
+# Entries have row ids because, in a table without them, each one over 1 KB would take a page of its own.
+_SCHEMA = (
+    "CREATE TABLE streams (stream INTEGER PRIMARY KEY, length INTEGER)",
+    "CREATE TABLE entries (stream INTEGER, position INTEGER, entry BLOB, UNIQUE (stream, position))",
+    "CREATE TABLE rows (name TEXT, key BLOB, value BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {LAYOUT}",
+)
+_IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+_READ = """
+SELECT length, entry FROM streams LEFT JOIN entries ON entries.stream = streams.stream AND position >= ?
+WHERE streams.stream = ? ORDER BY position
 """
 
-_Work = Change | Callable[[sqlite3.Connection], Any]
-_Job = tuple[_Work, "asyncio.Future[Any]"]
+# Closing any descriptor of a file drops all the process's locks on it, so nobody connects while one is open.
+_creating = threading.Lock()
 
 
-class SQLiteStore(Store):
-    """One thread does all the work. Changes that arrive while it is busy share its next commit."""
+class SQLiteStore(ThreadedStore):
+    """Any number of processes on one machine may share the file."""
 
-    def __init__(self, path: str) -> None:
-        self._path = os.path.abspath(path)
-        self._jobs: SimpleQueue[_Job | None] | None = None
-        self._connection: sqlite3.Connection | None = None
+    _connection: sqlite3.Connection
+    _file: os.stat_result
 
-    async def commit(self, change: Change) -> None:
-        await self._run(change)
+    def __init__(self, path: str, create: bool = True) -> None:
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._log_holds_erased = False
+        super().__init__(f"the SQLite store {self._path}", create)
 
-    async def read(self, stream: int, start: int = 0) -> list[bytes]:
-        query = "SELECT entry FROM entries WHERE stream = ? AND position >= ? ORDER BY position"
-        return [entry for (entry,) in await self._select(query, stream, start)]
-
-    async def get(self, table: str, key: bytes) -> bytes | None:
-        rows = await self._select("SELECT value FROM rows WHERE name = ? AND key = ?", table, key)
-        return rows[0][0] if rows else None
-
-    async def scan(
-        self, table: str, start: bytes = b"", stop: bytes | None = None, limit: int | None = None
-    ) -> list[tuple[bytes, bytes]]:
-        bound, values = ("", ()) if stop is None else ("AND key < ?", (stop,))
-        query = f"SELECT key, value FROM rows WHERE name = ? AND key >= ? {bound} ORDER BY key LIMIT ?"
-        return await self._select(query, table, start, *values, -1 if limit is None else limit)
-
-    async def close(self) -> None:
-        if self._jobs is not None:
-            with suppress(StoreError):
-                await self._run(self._disconnect)
-            self._jobs.put(None)
-            self._jobs = None
-
-    def _disconnect(self, connection: sqlite3.Connection) -> None:
-        self._connection = None
-        connection.close()
-
-    def _select(self, query: str, *values: object) -> asyncio.Future[list[Any]]:
-        return self._run(lambda connection: connection.execute(query, values).fetchall())
-
-    def _run(self, work: _Work) -> asyncio.Future[Any]:
-        if self._jobs is None:
-            self._jobs = SimpleQueue()
-            threading.Thread(target=self._serve, args=(self._jobs,), name="greenroom-sqlite", daemon=True).start()
-        future = asyncio.get_running_loop().create_future()
-        self._jobs.put((work, future))
-        return future
-
-    def _serve(self, jobs: SimpleQueue[_Job | None]) -> None:
-        while job := jobs.get():
-            batch = [job]
-            while not jobs.empty() and (job := jobs.get()):
-                batch.append(job)
-            try:
-                results = self._do([work for work, _ in batch])
-            except (sqlite3.Error, OSError) as error:
-                results = [StoreError(f"the SQLite store {self._path} failed: {error}") for _ in batch]
-            with suppress(RuntimeError):  # The loop has closed.
-                batch[0][1].get_loop().call_soon_threadsafe(_resolve, batch, results)
-
-    def _do(self, batch: list[_Work]) -> list[Any]:
-        connection = self._connection = self._connection or self._connect()
-        written: dict[int, Conflict | None] = {}
-        if any(isinstance(work, Change) for work in batch):
+    def _open(self) -> None:
+        with _creating:
+            self._file = self._find_file()
+        connection = self._connection = sqlite3.connect(
+            f"{Path(self._path).as_uri()}?mode=rw", timeout=_BUSY_SECONDS, isolation_level=None, uri=True
+        )
+        if self._layout() is None:
+            os.chmod(self._path, 0o600)  # SQLite gives the files beside it the same mode.
+            self._insist("PRAGMA auto_vacuum = INCREMENTAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
-                written = {
-                    index: _write(connection, work) for index, work in enumerate(batch) if isinstance(work, Change)
-                }
-        return [written[index] if isinstance(work, Change) else work(connection) for index, work in enumerate(batch)]
+                if self._layout() is None:
+                    for statement in _SCHEMA:
+                        connection.execute(statement)
+        self._insist("PRAGMA journal_mode = WAL")
+        connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
 
-    def _connect(self) -> sqlite3.Connection:
+    def _find_file(self) -> os.stat_result:
         if not os.path.exists(self._path):
+            self._check_layout(None)
+            if not os.path.isdir(os.path.dirname(self._path)):
+                raise Unusable("cannot be made, because its folder does not exist")
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
-        connection = sqlite3.connect(self._path, timeout=30, isolation_level=None)
-        connection.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; {_SCHEMA}")
-        return connection
+        file = os.stat(self._path)
+        if not stat.S_ISREG(file.st_mode):
+            raise Unusable("is not a file")
+        if 0 < file.st_size < _SMALLEST_DATABASE:  # SQLite would take a file of one byte for an empty one.
+            raise Unusable("is not a Greenroom store, and was left untouched")
+        return file
 
+    def _layout(self) -> int | None:
+        """The file's version, or `None` if it is blank."""
+        application, version, tables = self._connection.execute(_IDENTITY).fetchone()
+        if application != _APPLICATION_ID and (application or version or tables):
+            raise Unusable("is not a Greenroom store, and was left untouched")
+        layout: int | None = version if application else None
+        self._check_layout(layout)
+        return layout
 
-def _write(connection: sqlite3.Connection, change: Change) -> Conflict | None:
-    for row, expected in (change.expect or {}).items():
-        found = connection.execute("SELECT value FROM rows WHERE name = ? AND key = ?", row).fetchone()
-        if (found and found[0]) != expected:
-            return Conflict()
-    if change.append:
-        stream, position, _ = change.append
-        (last,) = connection.execute("SELECT max(position) FROM entries WHERE stream = ?", (stream,)).fetchone()
-        if position != (0 if last is None else last + 1):
-            return Conflict()
-        connection.execute("INSERT INTO entries VALUES (?, ?, ?)", change.append)
-    for row, value in (change.rows or {}).items():
-        if value is None:
-            connection.execute("DELETE FROM rows WHERE name = ? AND key = ?", row)
-        else:
-            connection.execute("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", (*row, value))
-    if change.drop is not None:
-        connection.execute("DELETE FROM entries WHERE stream = ?", (change.drop,))
-    return None
+    def _insist(self, pragma: str) -> None:
+        """SQLite does not wait for its turn where that could deadlock, as when two processes set a file up."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self._connection.executescript(pragma)
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.005)
 
+    def _is_connected(self) -> bool:
+        if self._log_holds_erased:
+            self._erase(0)
+        return True
 
-def _resolve(batch: list[_Job], results: list[Any]) -> None:
-    for (_, future), result in zip(batch, results, strict=True):
-        if future.done():
-            continue
-        if isinstance(result, Exception):
-            future.set_exception(result)
-        else:
-            future.set_result(result)
+    def _disconnect(self) -> None:
+        if hasattr(self, "_connection"):
+            self._connection.close()
+
+    def _commit(self, changes: list[Change]) -> list[bool]:
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            applied = [self._apply(change) for change in changes]
+        # SQLite goes on writing to a file that has been deleted.
+        if not os.path.samestat(self._file, os.stat(self._path)):
+            raise Unusable("was replaced while it was open")
+        if any(change.drop is not None for change in changes):
+            self._erase(_ERASE_SECONDS)
+        return applied
+
+    def _apply(self, change: Change) -> bool:
+        execute = self._connection.execute
+        if change.expect and any(self._get(*row) != value for row, value in change.expect.items()):
+            return False
+        if change.append:
+            stream, position, _ = change.append
+            if position:
+                claim = execute(
+                    "UPDATE streams SET length = length + 1 WHERE stream = ? AND length = ?", (stream, position)
+                )
+            else:
+                claim = execute("INSERT OR IGNORE INTO streams VALUES (?, 1)", (stream,))
+            if not claim.rowcount:
+                return False
+            execute("INSERT INTO entries VALUES (?, ?, ?)", change.append)
+        for row, value in (change.rows or {}).items():
+            if value is None:
+                execute("DELETE FROM rows WHERE name = ? AND key = ?", row)
+            else:
+                execute("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", (*row, value))
+        if change.drop is not None:
+            execute("DELETE FROM entries WHERE stream = ?", (change.drop,))
+            execute("DELETE FROM streams WHERE stream = ?", (change.drop,))
+        return True
+
+    def _erase(self, patience: int) -> None:
+        """Give free pages back, and empty the write-ahead log. If a reader is in the way, the next batch tries."""
+        connection = self._connection
+        self._log_holds_erased = True
+        connection.execute(f"PRAGMA busy_timeout = {patience * 1000}")
+        with suppress(sqlite3.OperationalError):
+            connection.executescript("PRAGMA incremental_vacuum")
+            self._log_holds_erased = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+    def _read(self, stream: int, start: int) -> tuple[int, list[bytes]]:
+        rows = self._connection.execute(_READ, (start, stream)).fetchall()
+        return rows[0][0] if rows else 0, [entry for _, entry in rows if entry is not None]
+
+    def _get(self, table: str, key: bytes) -> bytes | None:
+        rows = self._connection.execute("SELECT value FROM rows WHERE name = ? AND key = ?", (table, key)).fetchall()
+        return rows[0][0] if rows else None
+
+    def _scan(self, table: str, start: bytes, stop: bytes | None, limit: int | None) -> list[tuple[bytes, bytes]]:
+        bound, values = ("", ()) if stop is None else ("AND key < ?", (stop,))
+        query = f"SELECT key, value FROM rows WHERE name = ? AND key >= ? {bound} ORDER BY key LIMIT ?"
+        return self._connection.execute(query, (table, start, *values, -1 if limit is None else limit)).fetchall()
