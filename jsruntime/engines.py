@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
 from greenroom.agent_scripts import Script
+from greenroom.jsruntime.metered import Metered
 from greenroom.jsruntime.pool import Pool
 from greenroom.jsruntime.session import Session
-from greenroom.protocol.errors import RecoveryError
+from greenroom.jsruntime.trusted import TrustedSession
 from greenroom.protocol.limits import Limits
+
+if TYPE_CHECKING:
+    from greenroom.jsruntime.workers.fleet import Fleet
 
 
 class Engines:
@@ -14,12 +21,33 @@ class Engines:
 
     def __init__(self) -> None:
         self._pool = Pool()
+        self._trusted: OrderedDict[TrustedSession, None] = OrderedDict()
+        self._fleet: Fleet | None = None
 
-    def open(self, script: Script, limits: Limits, *, trusted: bool) -> Session:
-        """A context for one run. Only a `trusted` script may run in this process."""
-        if not trusted:
-            raise RecoveryError("the open turn began on a script that is not this release's own")
-        return self._pool.open(script)
+    def open(self, script: Script, limits: Limits, *, trusted: bool, lost: Session | None = None) -> Session:
+        """A context for one run. Only a `trusted` script may run in this process.
+
+        `lost` is the run's last session, if it raised `ContextLost`. The new one takes over its account.
+        """
+        if trusted and script.source is None:
+            return self._pool.open(script)
+        account = lost if isinstance(lost, Metered) else None
+        if trusted:
+            return TrustedSession(self._trusted, script.loops, limits, account)
+        return self._workers().open(script.loops, limits, account)
+
+    async def check(self) -> dict[str, str | None]:
+        """Start a worker, or raise `ScriptError`. Gives each hardening measure: `None` if active, or else why not."""
+        return await self._workers().check()
 
     async def close(self) -> None:
         self._pool.close()
+        if self._fleet is not None:
+            await self._fleet.close()
+
+    def _workers(self) -> Fleet:
+        if self._fleet is None:
+            from greenroom.jsruntime.workers.fleet import Fleet
+
+            self._fleet = Fleet()
+        return self._fleet

@@ -45,7 +45,7 @@ class Loan:
         self._context: Context | None = context
         self._spare = spare
 
-    async def feed(self, inputs: str) -> str:
+    async def feed(self, inputs: str, *, recorded: bool = False) -> str:
         context, self._context = self._context, None  # A context that raises is not taken back.
         if context is None:
             raise ContextLost

@@ -12,7 +12,10 @@ class ContextLost(Exception):
 class Session(Protocol):
     """One run of a script, in a context that is its own until it is closed."""
 
-    async def feed(self, inputs: str) -> str:
-        """Give the script one JSON string of inputs, and take one of effects. `prelude.js` describes both."""
+    async def feed(self, inputs: str, *, recorded: bool = False) -> str:
+        """Give the script one JSON string of inputs, and take one of effects. `prelude.js` describes both.
+
+        A `recorded` step is one that is being replayed. It was within the compute limit once, so it is not charged.
+        """
 
     def close(self) -> None: ...

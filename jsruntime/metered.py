@@ -1,0 +1,97 @@
+"""What every session of a user's script does, wherever it runs: keep its account, and check its output."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import msgspec
+
+from greenroom.jsruntime.context import Allowance, Breach
+from greenroom.protocol.data import MAX_DEPTH, parse
+from greenroom.protocol.errors import LimitExceeded, ScriptError
+from greenroom.protocol.limits import MB, Limits
+
+_MAX_STACK_KB = 4096  # Half of a usual thread's stack. Past the real one, recursion is a segfault.
+_MAX_OUTPUT = 1024 * MB
+_FOR_EVER = 10**8  # Seconds or megabytes. Timers and allocators overflow on far larger numbers.
+_REPLAY_FACTOR = 10
+"""How much slower than the first time a replay may be."""
+
+
+class _Failure(msgspec.Struct):
+    message: str
+    effect: int | None = None
+
+
+_decode_effects = msgspec.json.Decoder(list[tuple[int, str, Any]]).decode
+
+
+class Metered(ABC):
+    """A `Session` under the `script_*` limits."""
+
+    def __init__(self, limits: Limits, lost: Metered | None) -> None:
+        self._limits = limits
+        self._computed: float = lost._computed if lost else 0
+        self._replayed = 0.0
+        self._sent = 0
+        self._last_number = 0
+        self.losses: int = lost.losses + 1 if lost else 0
+        """Contexts lost since the script last took a new step."""
+
+    async def feed(self, inputs: str, *, recorded: bool = False) -> str:
+        try:
+            effects, spent = await self._step(inputs, self._allowance(recorded))
+        except Breach as breach:
+            name = breach.args[0]
+            raise LimitExceeded(f"the script has passed Limits.{name}={getattr(self._limits, name)}") from None
+        if recorded:
+            self._replayed += spent
+        else:
+            self._computed += spent
+            self.losses = 0
+        encoded = effects.encode()
+        self._sent += len(encoded)
+        try:
+            self._check(encoded)
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            reason = f"is nested more than {MAX_DEPTH} deep" if "recursion" in str(error) else f"is not valid: {error}"
+            raise ScriptError(f"the script's output {reason}") from None
+        return effects
+
+    @abstractmethod
+    async def _step(self, inputs: str, allowance: Allowance) -> tuple[str, float]:
+        """The effects, and the seconds computed. Raises `Breach`, `ScriptError` or `ContextLost`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _allowance(self, recorded: bool) -> Allowance:
+        limits = self._limits
+        seconds, memory, output = limits.script_seconds, limits.script_memory_mb, limits.script_output_mb
+        if seconds is not None:
+            seconds = min(
+                seconds * _REPLAY_FACTOR - self._replayed if recorded else seconds - self._computed, _FOR_EVER
+            )
+            if seconds <= 0:
+                raise Breach("script_seconds")
+        stack = _MAX_STACK_KB if limits.script_stack_kb is None else min(limits.script_stack_kb, _MAX_STACK_KB)
+        # To QuickJS, zero means no limit.
+        return Allowance(
+            seconds,
+            None if memory is None else max(1, int(min(memory, _FOR_EVER) * MB)),
+            max(1, int(stack * 1024)),
+            _MAX_OUTPUT if output is None else int(min(output * MB - self._sent, _MAX_OUTPUT)),
+        )
+
+    def _check(self, encoded: bytes) -> None:
+        if encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH:
+            parse(encoded)  # It refuses deeper nesting.
+        for number, kind, payload in _decode_effects(encoded):
+            if kind == "fail":
+                msgspec.convert(payload, _Failure)
+            elif kind != "done":
+                # The journal keys results and approvals by number, so a number must never come twice.
+                if not self._last_number < number < 2**53:
+                    raise ValueError("its effects are not numbered in order")
+                self._last_number = number
