@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -98,9 +99,10 @@ class Runtime:
     """Starts agents, and holds their store, event loop and threads.
 
     Args:
-        store: `None` for memory, or the path of an SQLite file.
+        store: `None` for memory, the path of an SQLite file, or a `postgresql://` or `redis://` URL.
         loop: The application's event loop, to run on. `async with` does the same for the running loop. Otherwise
             the runtime has a thread of its own, and blocking calls work anywhere.
+        key: Encrypt the store with this key. To change keys, give a list with the new one first.
         threads: How many plain tools and models may run at once.
         clock: A replacement for the wall clock, in tests.
     """
@@ -110,13 +112,14 @@ class Runtime:
         store: str | os.PathLike[str] | Store | None = None,
         *,
         loop: asyncio.AbstractEventLoop | None = None,
+        key: str | bytes | Sequence[str | bytes] | None = None,
         threads: int = 64,
         clock: Clock | None = None,
     ) -> None:
         if type(threads) is not int or threads < 1:
             raise UsageError(f"threads is a whole number, 1 or more; got {threads!r}")
         self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
-        self._settings = to_store(store), clock or Clock(), threads
+        self._settings = to_store(store, key), clock or Clock(), threads
         self._started: Registry | None = None
         self.aio = AsyncRuntime(self)
         """The same methods as coroutines."""

@@ -11,6 +11,7 @@ from greenroom.agent_scripts import Script
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.events import Event
 from greenroom.protocol.history import History
+from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import Decision, Reply
 from greenroom.protocol.state import Patch, State
 from greenroom.protocol.usage import ModelCall
@@ -58,8 +59,6 @@ class TurnView(Protocol):
     """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
     results: dict[str, Any]
     """The result of each effect so far, by key."""
-    output: Json
-    """If a handler sets this, it is the turn's output in place of what the script returns. It is not journaled."""
     parent: Effect | None
     """The other agent's effect that this turn works for."""
     usage: list[ModelCall]
@@ -73,6 +72,14 @@ class TurnView(Protocol):
     @property
     def options(self) -> Options:
         """The agent's options as they are now."""
+
+    @property
+    def function(self) -> str:
+        """`chat`, or the function that the turn runs."""
+
+    @property
+    def input(self) -> Json:
+        """A copy of a chat's content, or of a function's arguments."""
 
     @property
     def listening(self) -> bool:
@@ -96,6 +103,12 @@ class TurnView(Protocol):
         """Change `state`."""
 
     def note(self, effect: Effect, name: str, value: Json) -> None: ...
+
+    def stage(self, key: str, body: JsonObject, marks: JsonObject | None = None) -> Message:
+        """Record a message, whose id is made from the key, without adding it to the history."""
+
+    def append(self, message: Message, *, announce: bool = True) -> None:
+        """Add a staged message to the history."""
 
     async def commit(self) -> None:
         """Wait until everything recorded so far is in the store."""
@@ -121,7 +134,7 @@ class TurnView(Protocol):
 class Effect:
     """One request from a script."""
 
-    __slots__ = ("active", "id", "key", "notes", "options", "ordinal", "turn")
+    __slots__ = ("active", "gate", "id", "key", "notes", "options", "ordinal", "turn")
 
     def __init__(self, turn: TurnView, key: str, ordinal: int, notes: JsonObject) -> None:
         self.turn = turn
@@ -134,6 +147,8 @@ class Effect:
         self.notes = notes
         """What the handler has recorded so far, in this process or an earlier one."""
         self.options = turn.options
+        self.gate: Callable[[], Awaitable[Callable[[], None]]] | None = None
+        """Awaited before each run of a user's function. What it returns is called when the function stops."""
         self.active = True
         """False once the turn no longer waits for it."""
 

@@ -53,11 +53,12 @@ async def invoke(
         if name in effect.notes:
             answers.append(_answer(await turn.ask(effect, name, "input", None)))
             continue
-        effect.note(RUNNING, True)
-        await turn.commit()
+        leave = await effect.gate() if effect.gate else None
         attempt = _Attempt(effect, answers)
         _attempt.set(attempt)
         try:
+            effect.note(RUNNING, True)
+            await turn.commit()
             value = await call(function, None if on_loop else turn.threads, timeout)
         except Overdue:
             raise unknown_outcome(f"did not finish within {timeout} s") from None
@@ -65,6 +66,9 @@ async def invoke(
             if attempt.question is None:
                 effect.note(RUNNING, False)
                 raise
+        finally:
+            if leave is not None:
+                leave()
         if attempt.question is None:
             return value
         effect.note(RUNNING, False)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import difflib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from importlib import import_module
 from typing import Any
 
 from greenroom.agent_scripts import Script, builtin
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import to_outlet
-from greenroom.handlers.effect import Handler
+from greenroom.handlers.effect import Handler, TurnView
 from greenroom.handlers.hooks import NO_HOOKS, Hooks
 from greenroom.handlers.models.backend import Backend, to_backend
 from greenroom.handlers.models.call import call_model
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.tools.call import call_tool
 from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
-from greenroom.protocol.data import clean_text
+from greenroom.protocol.data import Json, clean_text
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.messages import Message, to_messages
@@ -41,6 +41,8 @@ class Options:
 
     program: Script = builtin("chat")
     """What a turn evaluates."""
+    conclude: Callable[[TurnView, Json], Awaitable[Json]] | None = None
+    """Makes the turn's output from what the program returned. It runs again after a crash."""
     trusted = True
     """Whether the program may run in this process."""
     effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool}

@@ -23,7 +23,7 @@ def log(level: int, event: str, **fields: object) -> None:
     is_configured = getattr(sys.modules.get("structlog"), "is_configured", None)
     if is_configured and is_configured():
         logger = sys.modules["structlog"].get_logger("greenroom")
-    elif _standard.isEnabledFor(level):
+    elif _standard.isEnabledFor(level) and (len(_standard.handlers) > 1 or logging.root.handlers):
         logger = _standard_logger()
     else:
         return

@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import greenroom
 
+pytest_plugins = ["support.servers"]
+
 os.environ.update(
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",

@@ -12,7 +12,7 @@ import msgspec
 
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import APPEND, NOTE, PATCH, USAGE
+from greenroom.actors.journal.records import APPEND, NOTE, PATCH, STAGE, USAGE
 from greenroom.actors.turns import script_io
 from greenroom.actors.turns.run import Run
 from greenroom.agent_scripts import Script
@@ -22,7 +22,7 @@ from greenroom.handlers.hooks import Hook, wrap
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.options import Options
 from greenroom.handlers.working_state import WorkingState
-from greenroom.protocol.data import Json, JsonObject, new_id
+from greenroom.protocol.data import Json, JsonObject, copy, new_id
 from greenroom.protocol.errors import Error, StoreError
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.messages import Message
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 
 class Turn:
     """The open turn, from when it begins or resumes until it ends or pauses. It implements `TurnView`."""
-
-    output: Json = None
 
     def __init__(self, driver: Driver, journal: Journal, variables: Context, parent: Effect | None) -> None:
         conversation, services = journal.conversation, driver.services
@@ -97,7 +95,7 @@ class Turn:
                 task.uncancel()
             self._task = None
         self.stop("done")
-        return value if self.output is None else self.output
+        return value
 
     async def _run_wrapped(self, hooks: tuple[Hook, ...]) -> Json:
         return await wrap(hooks, self._run_script_in_context)(self)
@@ -115,9 +113,10 @@ class Turn:
         for request_id in self.journal.conversation.joining:
             self._run.offer(request_id)
         try:
-            return await self._run.result()
+            value = await self._run.result()
         finally:
             self._run = None  # With no cycles left, the turn's memory is reused at once, while it is still in cache.
+        return value if options.conclude is None else await options.conclude(self, value)
 
     def stop(self, ending: Ending, error: Error | None = None) -> None:
         """End the run now. Only the first reason counts."""
@@ -144,6 +143,14 @@ class Turn:
     @property
     def options(self) -> Options:
         return self.driver.options
+
+    @property
+    def function(self) -> str:
+        return self.log.request.function
+
+    @property
+    def input(self) -> Json:
+        return copy(self.log.request.input)
 
     @property
     def listening(self) -> bool:
@@ -183,6 +190,10 @@ class Turn:
     def note(self, effect: Effect, name: str, value: Json) -> None:
         self.journal.add([NOTE, effect.key, name, value])
         effect.notes = self.log.notes[effect.key]
+
+    def stage(self, key: str, body: JsonObject, marks: JsonObject | None = None) -> Message:
+        self.journal.add([STAGE, key, self.elapsed(), body, marks])
+        return self.log.staged[f"{self.id}.{key}"]
 
     def append(self, message: Message, *, announce: bool = True) -> None:
         self.journal.add([APPEND, self.log.key_of(message.id)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,7 +38,7 @@ class ToolCall:
     arguments: JsonObject
     tool: Tool
     effect: Effect
-    needs_approval: bool = False
+    needs_approval: bool | Callable[[JsonObject], Any] = False
 
 
 @dataclass(slots=True)
@@ -111,8 +112,8 @@ async def _execute(call: ToolCall) -> ToolResult:
         arguments = tool.schema.validate(call.arguments)
         if (
             _APPROVAL in effect.notes
-            or call.needs_approval
-            or (tool.policy.approval and await _is_gated(call, arguments))
+            or (call.needs_approval and await _is_gated(call, call.needs_approval, arguments))
+            or (tool.policy.approval and await _is_gated(call, tool.policy.approval, arguments))
         ):
             arguments = await _seek_approval(call)
         result = await tool.run(effect, arguments)
@@ -129,9 +130,9 @@ async def _execute(call: ToolCall) -> ToolResult:
     return result if isinstance(result, ToolResult) else ToolResult(result)
 
 
-async def _is_gated(call: ToolCall, arguments: JsonObject) -> bool:
+async def _is_gated(call: ToolCall, predicate: bool | Callable[[JsonObject], Any], arguments: JsonObject) -> bool:
     """The predicate sees validated values, so "5000" cannot slip past `amount > 100`."""
-    predicate, effect = call.tool.policy.approval, call.effect
+    effect = call.effect
     if not callable(predicate) or RUNNING in effect.notes:
         return predicate is True
     properties = call.tool.schema.json.get("properties", {})

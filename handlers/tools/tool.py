@@ -54,6 +54,9 @@ class Policy:
 class Tool(ABC):
     """Something that a model can call. Validation, approval and events happen before and around `run`."""
 
+    only_calls_tools = False
+    """True for a tool such as `run_js`, whose work is other tool calls. Budgets count those, and not it."""
+
     def __init__(self, name: str, description: str, schema: Schema, policy: Policy) -> None:
         if not isinstance(name, str) or not is_identifier(name):
             raise UsageError(
