@@ -1,0 +1,158 @@
+"""Fitting into a Python program: loops, threads, exit and logs."""
+
+import asyncio
+import logging
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import greenroom
+from greenroom.testing import Fault, ScriptedModel
+from support import PATIENCE, run_python, wait_until
+
+
+def test_blocking_calls_work_without_inside_and_after_a_loop(rt):
+    agent = rt.spawn("a", llm=ScriptedModel(then="ok"))
+
+    async def as_in_a_notebook():
+        assert agent.chat("blocking").content == "ok"
+        assert (await agent.aio.chat("async")).content == "ok"
+        assert (await agent.send("sent")).content == "ok"
+        assert len([event async for event in agent.chat_stream("streamed")]) == 4
+
+    agent.chat("before")
+    asyncio.run(as_in_a_notebook())
+    asyncio.run(as_in_a_notebook())
+    assert agent.chat("after").content == "ok"
+
+
+def test_async_with_runs_on_the_applications_loop_and_refuses_to_block_it():
+    async def main():
+        async def llm(prompt):
+            return str(asyncio.get_running_loop() is loop)
+
+        loop = asyncio.get_running_loop()
+        async with greenroom.Runtime() as rt:
+            agent = rt.spawn("a", llm=llm)
+            for blocking in (lambda: agent.chat("no"), agent.history, agent.cancel, agent.clear_history, rt.close):
+                with pytest.raises(greenroom.Deadlock, match="aio"):
+                    blocking()
+            assert rt.get("a") == agent
+            assert (await agent.aio.chat("yes")).content == "True"
+            assert (await asyncio.to_thread(agent.chat, "from a thread")).content == "True"
+            assert len(await agent.aio.history()) == 4
+
+    asyncio.run(main())
+
+
+def test_cancelling_the_task_cancels_the_turn(rt):
+    model = ScriptedModel(Fault(), "ok")
+    agent = rt.spawn("a", llm=model)
+
+    async def main():
+        task = asyncio.create_task(agent.aio.chat("stall"))
+        await asyncio.to_thread(wait_until, lambda: model.prompts)
+        task.cancel()
+        return await agent.aio.chat("next", timeout=PATIENCE)
+
+    assert asyncio.run(main()).content == "ok"
+
+
+def test_a_caller_gets_an_error_when_the_applications_loop_ends():
+    async def main():
+        agent = greenroom.Runtime(loop=asyncio.get_running_loop()).spawn("a", llm=ScriptedModel(Fault()))
+        turn = agent.send("hi")
+        await turn.accepted
+        return agent, turn
+
+    agent, turn = asyncio.run(main())
+    for waiting in (lambda: turn.result(PATIENCE), lambda: agent.chat("hi")):
+        with pytest.raises(greenroom.AgentStopped):
+            waiting()
+
+
+def test_many_threads_share_one_agent(rt):
+    agent = rt.spawn("a", llm=lambda prompt: prompt["messages"][-1]["content"])
+    wrong = []
+
+    def talk(name):
+        wrong.extend(n for n in range(25) if agent.chat(f"{name} {n}").content != f"{name} {n}")
+
+    threads = [threading.Thread(target=talk, args=(name,)) for name in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (wrong, agent.status().message_count) == ([], 400)
+
+
+ENDLESS = """
+import threading, greenroom
+started = threading.Event()
+def endless():
+    print("started", flush=True)
+    started.set()
+    threading.Event().wait()
+agent = greenroom.spawn("a", llm=lambda prompt: {"tool_calls": [{"name": "endless"}]}, tools=[endless])
+"""
+
+
+def test_the_default_runtime_never_holds_up_exit():
+    assert run_python(ENDLESS + "agent.send('go'); started.wait()") == "started\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_cancels_the_turn_and_the_process_exits():
+    program = f"""{ENDLESS}
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    agent.chat("go")
+except KeyboardInterrupt:
+    agent.configure(llm=lambda prompt: "still here")
+    print(agent.chat("next").content)
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "started\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE)[0] == "still here\n"
+    assert process.returncode == 0
+
+
+def test_logs_are_quiet_by_default_and_change_no_set_up():
+    program = """
+        import contextlib, io, logging, greenroom
+        with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.suppress(greenroom.ModelError):
+            greenroom.spawn("a", llm=lambda prompt: 1 / 0).chat("hi")
+        import structlog
+        print(repr(errors.getvalue()), logging.root.handlers, structlog.is_configured())
+    """
+    assert run_python(program) == "'' [] False\n"
+
+
+def test_logs_are_bound_to_the_agent_and_the_turn(rt, caplog):
+    turn = None
+    with caplog.at_level(logging.WARNING, "greenroom"), pytest.raises(greenroom.ModelError):
+        turn = rt.spawn("alice", llm=lambda prompt: 1 / 0).send("hi")
+        turn.result()
+    assert f"event='turn failed' agent='alice' turn='{turn.id}'" in caplog.text
+
+
+def test_logs_go_through_the_applications_structlog():
+    program = """
+        import greenroom, structlog
+        structlog.configure(processors=[structlog.processors.JSONRenderer()])
+        greenroom.spawn("alice").chat("hi")
+    """
+    assert '"agent": "alice"' in run_python(program)
+
+
+def test_importing_loads_no_heavy_package():
+    heavy = "{'httpx', 'aiohttp', 'pydantic', 'structlog', 'jsonschema', 'sqlite3'}"
+    assert (
+        run_python(f"import sys, greenroom; greenroom.spawn('a').chat('hi'); print({heavy} & set(sys.modules))")
+        == "set()\n"
+    )
