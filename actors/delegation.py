@@ -1,83 +1,283 @@
-"""One agent's effect waiting for another agent's turn."""
+"""One turn waiting for another agent's: a child that exists for this one request, or a peer.
+
+The asker's journal notes whom each effect asked, so a pause or a crash only means asking again. A child is an actor
+only while it works. While it is paused it is just its journal, and that is erased when the asker's turn ends.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import copy
 from contextlib import suppress
-from typing import ClassVar
+from contextvars import copy_context
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
-from greenroom.actors.agent import AgentActor
-from greenroom.actors.turns.turn import Turn
-from greenroom.handlers.effect import Effect
+import msgspec
+
+from greenroom.actors.journal.records import AGENTS, NOTE, OPEN, USAGE, unpack
+from greenroom.actors.names import child_name, children_prefix, depth_of
+from greenroom.actors.stores.base import Change, Store
+from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options
-from greenroom.protocol.data import Json
-from greenroom.protocol.errors import AgentNotFound, AgentStopped
+from greenroom.protocol.data import Json, JsonObject, new_id
+from greenroom.protocol.errors import (
+    AgentNotFound,
+    AgentStopped,
+    Error,
+    RecoveryError,
+    StoreError,
+    Timeout,
+    TooDeep,
+    ToolError,
+)
 from greenroom.protocol.events import Event
-from greenroom.protocol.replies import Reply
+from greenroom.protocol.limits import over
+from greenroom.protocol.messages import to_input
+from greenroom.protocol.replies import Question, Reply
+from greenroom.protocol.usage import Usage
+
+if TYPE_CHECKING:
+    from greenroom.actors.agent import AgentActor
+    from greenroom.actors.journal.conversation import Conversation
+    from greenroom.actors.turns.driver import Driver
+    from greenroom.actors.turns.tickets import Ticket
+    from greenroom.actors.turns.turn import Turn
+    from greenroom.handlers.concurrency.outcome import Outcome
+    from greenroom.handlers.effect import Effect
+
+# An effect's notes
+_ASKED = "asked"  # the agent's name, the request's id, and whether the agent is a child
+_SEEN = "seen"  # how many of its model calls have been counted, and whether its turn has ended
+
+_PEER_CANCEL_SECONDS = 5
+"""A peer that another process is running cannot be hurried, and must not hold up the asker's own end."""
 
 
 class ChildEvent(Event, frozen=True, tag="child"):
-    """An event of an agent that works for this turn."""
+    """An event of an agent that works, at any depth, for this agent's call `id`."""
 
     type: ClassVar[str] = "child"
+    id: str
     event: Event
 
 
-class _Forward:
-    """Shows a child's events among its parent's."""
-
-    def __init__(self, effect: Effect) -> None:
-        self._effect = effect
-
-    def put(self, event: Event) -> None:
-        if self._effect.active:
-            self._effect.turn.emit(ChildEvent, event)
-
-    async def room(self) -> None:
-        await self._effect.turn.pace()
-
-    def close(self, error: BaseException | None = None) -> None: ...
-
-
 async def ask_agent(
-    turn: Turn, effect: Effect, name: str, given: Json, function: str, options: Options | None
+    turn: Turn, effect: Effect, name: str, given: Json, function: str, options: Options | None, timeout: float | None
 ) -> Reply:
-    registry = turn.services.registry
-    if options is None:
-        actor = registry.find(name)
-        if actor is None:
-            raise AgentNotFound(f"there is no agent named {name!r:.200}")
-    else:
-        inherited = [item for item in turn.options.middleware.items if getattr(item, "inherited", False)]
-        if inherited:
-            options = options.changed({"middleware": [*inherited, *options.middleware.items]})
-        actor = registry.child(f"{turn.agent}/~{name}", options)
-    # The key makes asking again, after a pause or a crash, join the same turn.
-    settings = {"key": effect.id, "mode": "wait", "root": turn.root} | (
-        {} if function == "chat" else {"function": function}
-    )
-    while (reply := await _ask_once(turn, effect, actor, given, settings)).status == "paused":
-        await turn.park(effect, reply.pending)
-    if not effect.notes.get("billed"):
-        effect.note("billed", True)
-        for call in reply.usage.calls:
-            turn.spend(call)
+    """See `TurnView.ask_agent`."""
+    if not effect.active:
+        raise asyncio.CancelledError
+    given = to_input(given) if function == "chat" else given
+    if _ASKED not in effect.notes:
+        request_id, depth = new_id(), effect.options.limits.depth
+        if options is None:
+            _find_peer(turn, name).check_wait()
+        elif over(depth_of(turn.agent) + 1, depth):
+            raise TooDeep(f"starting {name!r} would nest sub-agents deeper than Limits.depth={depth}")
+        else:
+            name = child_name(turn.agent, name, request_id)
+        effect.note(_ASKED, [name, request_id, options is not None])
+    await turn.commit()
+    delegation = Delegation(turn, effect.key, options and _with_inherited_middleware(effect.options, options))
+    try:
+        while (reply := await delegation.next_reply(effect, given, function, timeout)).status == "paused":
+            await turn.park(effect, reply.pending)
+    except (Error, asyncio.CancelledError) as error:
+        # Once the turn has stopped, `wind_up` decides, since a pause or a suspension must not cancel anything.
+        if turn.ending is None and not isinstance(error, StoreError):
+            await delegation.abandon()
+        raise
+    if reply.status == "cancelled":
+        raise ToolError(f"the turn of {delegation.name!r} was cancelled before it had an answer")
     return reply
 
 
-async def _ask_once(turn: Turn, effect: Effect, actor: AgentActor, given: Json, settings: dict[str, str]) -> Reply:
-    ticket = actor.ticket(given, **settings)
-    ticket.parent = effect
-    ticket.stream = _Forward(effect) if turn.listening else None
-    actor.check_wait()
-    actor.submit(ticket)
-    actor.driver.wake()
-    try:
-        return await ticket.outcome
-    except asyncio.CancelledError:
-        if turn.ending not in ("paused", "suspended"):
-            cancel = actor.watch(ticket.turn_id)
-            cancel.cancels = True
-            with suppress(AgentStopped):
-                actor.submit(cancel)
-        raise
+class Delegation:
+    """One effect's request to another agent. It is in `turn.delegations` while it holds that agent's actor."""
+
+    def __init__(self, turn: Turn, key: str, options: Options | None = None) -> None:
+        self._turn = turn
+        self.key = key
+        self._options = options
+        self.name, self._request_id, self.is_child = turn.log.notes[key][_ASKED]
+        self._actor: AgentActor | None = None
+        self._abandoned: Outcome[None] | None = None
+
+    @property
+    def _notes(self) -> JsonObject:
+        return self._turn.log.notes[self.key]
+
+    @property
+    def has_ended(self) -> bool:
+        return _SEEN in self._notes and self._notes[_SEEN][1]
+
+    async def next_reply(self, effect: Effect, given: Json, function: str, timeout: float | None) -> Reply:
+        """Send the request, or look for its turn again, and wait until that ends or pauses."""
+        turn, actor = self._turn, self._hold()
+        if _SEEN in self._notes:
+            ticket = actor.watch(self._request_id)
+            ticket.variables = copy_context()
+        else:
+            # With `wait`, an agent's message never withdraws a question that a peer has put to a person.
+            settings = {} if function == "chat" else {"function": function}
+            ticket = actor.ticket(given, mode="wait", context=turn.context, root=turn.root, **settings)
+            assert ticket.request is not None
+            ticket.turn_id = ticket.request.id = self._request_id
+        ticket.parent = effect
+        timer = None
+        if timeout is not None:
+            overdue = Timeout(f"there was no answer within {timeout} s")
+            timer = turn.clock.call_at(turn.clock.now() + timeout, partial(ticket.outcome.fail, overdue))
+        try:
+            with actor.waiting():
+                self._submit(actor, ticket)
+                reply: Reply | None = await ticket.outcome
+        finally:
+            if timer is not None:
+                timer.cancel()
+        if reply is None:
+            raise RecoveryError(f"{self.name!r} was working for this turn, but its conversation is gone")
+        self._count(reply.usage, reply.status != "paused")
+        await self.release()
+        return reply
+
+    def nudge(self, question_id: str) -> None:
+        """Answers are given to the root agent, so each level passes the news down."""
+        if self._actor is not None:
+            self._actor.driver.wake(question_id)
+
+    def abandon(self) -> Outcome[None]:
+        """Cancel the request unless it has ended, and count what it used. It goes on if the caller is cancelled."""
+        if self._abandoned is None:
+            self._turn.delegations[self.key] = self
+            self._abandoned = self._turn.loop.start(self._cancel())
+        return self._abandoned
+
+    async def release(self) -> None:
+        """Let go of the actor. A child stops, which with a durable store leaves its turn open."""
+        if self._actor is not None and self.is_child:
+            await self._actor._stop_because(AgentStopped(f"{self._actor} was stopped with its parent"))
+        self._actor = None
+        self._turn.delegations.pop(self.key, None)
+
+    async def wind_up(self, for_good: bool) -> None:
+        if for_good or self._abandoned is not None:
+            await self.abandon()
+        else:
+            await self.release()
+
+    async def _cancel(self) -> None:
+        try:
+            if not self.has_ended:
+                with suppress(AgentNotFound, AgentStopped, Timeout):
+                    await self._cancel_turn(self._hold())
+        finally:
+            await self.release()
+
+    async def _cancel_turn(self, actor: AgentActor) -> None:
+        ticket = actor.watch(self._request_id)
+        ticket.cancels = True
+        self._submit(actor, ticket, relay=actor.driver.turn is None)
+        try:
+            await ticket.outcome.wait(None if self.is_child else _PEER_CANCEL_SECONDS)
+        except (StoreError, Timeout):
+            raise
+        except Error:
+            pass  # It had failed, which its asker has been told or no longer needs to know.
+        self._count(await actor.command(_usage_of, self._request_id), True)
+
+    def _hold(self) -> AgentActor:
+        turn = self._turn
+        if self._actor is None and self.is_child:
+            # A turn that is being cancelled runs none of its code, so any options will do for that.
+            self._actor = turn.services.registry.child(self.name, self._options or Options())
+        elif self._actor is None:
+            self._actor = _find_peer(turn, self.name)
+        turn.delegations[self.key] = self
+        return self._actor
+
+    def _submit(self, actor: AgentActor, ticket: Ticket, *, relay: bool = True) -> None:
+        if relay and self._turn.listening:
+            ticket.stream = _Relay(self._turn, f"{self._turn.id}.{self.key}")
+        actor.submit(ticket)
+
+    def _count(self, usage: Usage, ended: bool) -> None:
+        """These records are stored together, so each model call counts once however often the agent is asked."""
+        journal, counted = self._turn.journal, self._notes.get(_SEEN, [0])[0]
+        for call in usage.calls[counted:]:
+            journal.add([USAGE, *msgspec.structs.astuple(call)])
+        journal.add([NOTE, self.key, _SEEN, [max(counted, len(usage.calls)), ended]])
+
+
+class _Relay:
+    """Passes another agent's events into the asker's stream, at the pace of its readers."""
+
+    def __init__(self, turn: Turn, call_id: str) -> None:
+        self._turn = turn
+        self._call_id = call_id
+
+    def put(self, event: Event) -> None:
+        self._turn.emit(ChildEvent, self._call_id, event.event if isinstance(event, ChildEvent) else event)
+
+    async def room(self) -> None:
+        await self._turn.pace()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """The asker's stream goes on."""
+
+
+async def wind_up(turn: Turn, *, for_good: bool) -> None:
+    """A turn has stopped running. Stop its children too, and if it will not go on, cancel and erase them."""
+    noted = [Delegation(turn, key) for key, notes in turn.log.notes.items() if _ASKED in notes] if for_good else []
+    unfinished = {delegation.key: delegation for delegation in noted if not delegation.has_ended} | turn.delegations
+    if unfinished:
+        await asyncio.gather(*(delegation.wind_up(for_good) for delegation in unfinished.values()))
+    if children := [delegation.name for delegation in noted if delegation.is_child]:
+        await turn.commit()  # If the process dies now, the notes keep an erased child from being started afresh.
+        await asyncio.gather(*(_erase(turn.journal.store, name) for name in children))
+
+
+def share_pause(driver: Driver, conversation: Conversation, asked: list[Question]) -> None:
+    """Requests that wait behind a paused turn, on behalf of the same agent, wait for its questions too.
+
+    Otherwise that agent would be busy for ever, and never pause to let its caller answer them.
+    """
+    for request in conversation.queue.values():
+        if asked and request.root == asked[0].agent:
+            driver.callers.settle(request.id, Reply(request.id, "", "paused", 0, Usage(), pending=tuple(asked)))
+
+
+async def erase_children(store: Store, name: str) -> None:
+    """Erase the descendants of an agent that is being deleted."""
+    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
+        await _erase(store, key.decode())
+
+
+async def _erase(store: Store, name: str) -> None:
+    key = name.encode()
+    if (row := await store.get(AGENTS, key)) is not None:
+        await store.commit(Change(rows={(AGENTS, key): None, (OPEN, key): None}, drop=unpack(row)[0]))
+
+
+def _with_inherited_middleware(parent: Options, child: Options) -> Options:
+    inherited = [item for item in parent.middleware.items if getattr(item, "inherited", False)]
+    if inherited:
+        child = copy.copy(child)
+        child.middleware = Hooks({id(item): item for item in (*inherited, *child.middleware.items)}.values())
+    return child
+
+
+def _find_peer(turn: Turn, name: str) -> AgentActor:
+    actor = turn.services.registry.find(name)
+    if actor is None:
+        raise AgentNotFound(f"no agent named {name!r:.200} is running")
+    return actor
+
+
+def _usage_of(actor: AgentActor, request_id: str) -> object:
+    def view(conversation: Conversation) -> Usage:
+        ended = conversation.ended.get(request_id)
+        return Usage.of(ended.usage if ended else ())
+
+    return actor.driver.read(view)

@@ -9,6 +9,7 @@ from greenroom.protocol.errors import UsageError
 
 _MAX_BYTES = 1024
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
+_CHILD = "/~"
 
 
 def check_name(name: object, what: str = "a name") -> str:
@@ -25,3 +26,23 @@ def kind_of(name: str) -> str:
     """The kind that a name would belong to, or an empty string."""
     kind, _, key = name.partition("/")
     return unquote(kind) if key and name == name_in_kind(unquote(kind), unquote(key)) else ""
+
+
+def children_prefix(parent: str) -> str:
+    """What the names of all an agent's descendants start with."""
+    return parent + _CHILD
+
+
+def child_name(parent: str, role: str, request_id: str) -> str:
+    return f"{children_prefix(parent)}{role.translate(_ESCAPES)}.{request_id}"
+
+
+def depth_of(name: str) -> int:
+    """How many ancestors an agent has."""
+    return name.count(_CHILD)
+
+
+def check_own_name(name: object) -> None:
+    """Check a name that a user gives to an agent."""
+    if depth_of(check_name(name)):
+        raise UsageError(f"a name cannot hold {_CHILD!r}, which marks a sub-agent's; got {name!r:.80}")

@@ -11,7 +11,7 @@ from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor, Command
 from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.mailbox import unregister
-from greenroom.actors.names import check_name, kind_of
+from greenroom.actors.names import check_name, check_own_name, kind_of
 from greenroom.actors.services import Services
 from greenroom.actors.stores.base import Store
 from greenroom.actors.sweeper import sweep
@@ -39,7 +39,7 @@ class Registry:
         self._closed: Outcome[None] | None = None
 
     def spawn(self, name: str, options: Options) -> AgentActor:
-        check_name(name)
+        check_own_name(name)
         with self._lock:
             if self.running(name) is not None:
                 raise AgentExists(f"an agent named {name!r} is running already; get it with get(), or stop it first")
@@ -69,13 +69,9 @@ class Registry:
         return actor
 
     def child(self, name: str, options: Options) -> AgentActor:
-        """An agent that works for another. Its parent can make it again, so it goes once nothing refers to it."""
+        """Start a child. Its parent stops it, so it may start while a closing runtime waits for that parent."""
         with self._lock:
-            actor = self.running(name)
-            if actor is None:
-                self._check_open()
-                actor = self._loose[name] = AgentActor(name, options, self)
-            actor.driver.options = options
+            actor = self._pinned[name] = AgentActor(name, options, self)
         return actor
 
     def pin(self, actor: AgentActor) -> None:

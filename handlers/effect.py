@@ -124,9 +124,21 @@ class TurnView(Protocol):
         """Run a script within an effect, one to each. It is journaled, paused and recovered with the turn."""
 
     async def ask_agent(
-        self, effect: Effect, name: str, given: Json, *, function: str = "chat", options: Options | None = None
+        self,
+        effect: Effect,
+        name: str,
+        given: Json,
+        *,
+        function: str = "chat",
+        options: Options | None = None,
+        timeout: float | None = None,
     ) -> Reply:
-        """Have a peer run a turn, or given `options`, a child. However often the effect runs, that turn runs once."""
+        """Have the peer `name` run a turn or, given `options`, a fresh child, and return the finished reply.
+
+        However often the effect runs, that turn runs once. Its events, questions and usage become this turn's, and
+        cancelling the handler cancels it. Raises its error, `ToolError` if it was cancelled, or `Timeout` if it
+        works for `timeout` seconds without ending or pausing.
+        """
 
     def cancel(self) -> None: ...
 

@@ -66,6 +66,10 @@ class MailboxFull(LimitExceeded):
     """Too many messages are waiting for this agent. This one was not accepted."""
 
 
+class TooDeep(LimitExceeded):
+    """Sub-agents were nested past `Limits.depth`. It ends the turn of every agent above, or each might try again."""
+
+
 class ScriptError(Error):
     """A script threw, or asked for something that it cannot have."""
 

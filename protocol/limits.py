@@ -39,6 +39,8 @@ class Limits:
     """Steps of one run of a graph."""
     handoffs: int | None = 10
     """Transfers between the members of a swarm in one turn."""
+    depth: int | None = 5
+    """Levels of sub-agents below an agent."""
     output_retries: int | None = 2
     """Times that an answer which does not match `output` goes back to the model."""
     restarts: int | None = 5

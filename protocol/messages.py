@@ -36,6 +36,8 @@ class Message(msgspec.Struct):
         plain = {"id": self.id, **copy(self.body), "timestamp": self.timestamp}
         if self.marks:
             plain.update((name, True) for name in _PUBLIC_MARKS if name in self.marks)
+            if "member" in self.marks:
+                plain["member"] = self.marks["member"]
         return plain
 
 

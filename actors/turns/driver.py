@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from greenroom.actors import delegation
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
@@ -266,6 +267,7 @@ class Driver:
             added = journal.conversation.history.messages[open_turn.start_length :]
             now = self.services.clock.now()
             self.settle(open_turn, ending.paused_reply(turn_id, added, asked, open_turn.usage, now))
+            delegation.share_pause(self, journal.conversation, asked)
             return
         journal.add([RESUME, self.services.leases.claim(journal)])
         self.seq = max(self.seq, journal.conversation.seq)
@@ -323,7 +325,10 @@ class Driver:
         self._kicked |= self.stopping is not None
 
     async def _conclude(self, turn: Turn, value: Any) -> None:
-        if failure := turn.journal.failure or (turn.error if isinstance(turn.error, StoreError) else None):
+        failure = turn.journal.failure or (turn.error if isinstance(turn.error, StoreError) else None)
+        if turn.log.notes:
+            await delegation.wind_up(turn, for_good=not failure and turn.ending not in ("paused", "suspended"))
+        if failure:
             raise failure
         if turn.ending == "suspended":
             return

@@ -22,7 +22,7 @@ _FINAL_EVENTS = 2
 
 
 async def pause(turn: Turn) -> Reply:
-    asked = turn.open_questions
+    asked = list({question.id: question for question in turn.open_questions}.values())
     turn.journal.add([PAUSE, turn.driver.seq + _FINAL_EVENTS, [question.id for question in asked]])
     await turn.commit()
     reply = paused_reply(turn.id, turn.history.messages[turn.log.start_length :], asked, turn.usage, turn.clock.now())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from greenroom.actors import delegation
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import APPEND, NOTE, PATCH, STAGE, USAGE
@@ -62,6 +63,7 @@ class Turn:
         self.error: Error | None = None
         self.awaiting: list[Driver] = []
         """The agents that this turn's functions wait for."""
+        self.delegations: dict[str, delegation.Delegation] = {}
         self.parked: dict[Effect, tuple[Sequence[Question], asyncio.Future[None]]] = {}
         self.open_questions: list[Question] = []
         self._nudged: set[str] = set()
@@ -209,11 +211,16 @@ class Turn:
         return await Run(self, script, handlers, start, trusted=trusted, within=effect).result()
 
     async def ask_agent(
-        self, effect: Effect, name: str, given: Json, *, function: str = "chat", options: Options | None = None
+        self,
+        effect: Effect,
+        name: str,
+        given: Json,
+        *,
+        function: str = "chat",
+        options: Options | None = None,
+        timeout: float | None = None,
     ) -> Reply:
-        from greenroom.actors.delegation import ask_agent
-
-        return await ask_agent(self, effect, name, given, function, options)
+        return await delegation.ask_agent(self, effect, name, given, function, options, timeout)
 
     # Working, waiting and pausing
 
@@ -288,6 +295,8 @@ class Turn:
 
     def nudge(self, question_id: str) -> None:
         self._nudged.add(question_id)
+        for asked_agent in self.delegations.values():
+            asked_agent.nudge(question_id)
         for effect, (asked, wakeup) in self.parked.items():
             if any(question.id == question_id for question in asked):
                 self.wake(effect, wakeup)
