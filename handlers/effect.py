@@ -82,6 +82,10 @@ class TurnView(Protocol):
         """A copy of a chat's content, or of a function's arguments."""
 
     @property
+    def window(self) -> int | None:
+        """How many earlier messages the turn may see, or `None` for all."""
+
+    @property
     def listening(self) -> bool:
         """Whether anyone receives this turn's events."""
 

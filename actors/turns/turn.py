@@ -155,6 +155,10 @@ class Turn:
         return copy(self.log.request.input)
 
     @property
+    def window(self) -> int | None:
+        return self.log.window
+
+    @property
     def listening(self) -> bool:
         return bool(self.sinks)
 
