@@ -69,7 +69,7 @@ _LAZY = {
     "testing": "testing",
     "Compaction": "handlers.compaction",
     "CodeMode": "handlers.scripts.code_mode",
-    **dict.fromkeys(("Graph", "START", "END", "Send", "Command", "add_messages"), "handlers.graphs"),
+    **dict.fromkeys(("Graph", "START", "END", "Send", "Command", "NodeContext", "add_messages"), "handlers.graphs"),
     **dict.fromkeys(("Swarm", "Supervisor", "SubAgent"), "handlers.teams"),
     **dict.fromkeys(
         ("Summarization", "ToolApproval", "CallBudget", "Fallback", "Retry", "RateLimit"), "handlers.middleware"

@@ -150,7 +150,7 @@ class TurnView(Protocol):
 class Effect:
     """One request from a script."""
 
-    __slots__ = ("active", "gate", "id", "key", "notes", "options", "ordinal", "turn")
+    __slots__ = ("active", "ended", "gate", "id", "key", "notes", "options", "ordinal", "turn")
 
     def __init__(self, turn: TurnView, key: str, ordinal: int, notes: JsonObject) -> None:
         self.turn = turn
@@ -165,6 +165,8 @@ class Effect:
         self.options = turn.options
         self.gate: Callable[[], Awaitable[Callable[[], None]]] | None = None
         """Awaited before each run of a user's function. What it returns is called when the function stops."""
+        self.ended = False
+        """Whether this run of the handler has seen its function return or raise, so middleware may call it again."""
         self.active = True
         """False once the turn no longer waits for it."""
 

@@ -49,16 +49,16 @@ class Toolbox:
     def __init__(self, entries: Sequence[tuple[str | None, Any]]) -> None:
         self.entries = entries
         self._items: list[Tool | ToolSet] = [_to_item(item, name) for name, item in entries]
-        self._own = Tools(item for item in self._items if isinstance(item, Tool))
+        self.own = Tools(item for item in self._items if isinstance(item, Tool))
         self.sets = [item for item in self._items if isinstance(item, ToolSet)]
 
     def fixed(self, turn: TurnView) -> Tools | None:
         """The tools, in the usual case that they need no gathering."""
-        return None if self.sets or turn.history.clipped else self._own
+        return None if self.sets or turn.history.clipped else self.own
 
     async def gather(self, turn: TurnView) -> Tools:
         """The user's own tools, then those of each set, then the runtime's."""
-        tools = list(self._own.by_name.values())
+        tools = list(self.own.by_name.values())
         for tool_set in self.sets:
             tools += await tool_set.tools(turn)
         if turn.history.clipped and all(tool.name != read_result.__name__ for tool in tools):
