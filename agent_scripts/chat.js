@@ -38,3 +38,4 @@ function appendAll(messages) {
 }
 
 host.functions.chat = host.chat;
+host.functions.compact = () => host.request("compact");

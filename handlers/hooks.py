@@ -25,7 +25,8 @@ class Hooks:
         async def tool(self, call, proceed): return await proceed(call)
     """
 
-    __slots__ = ("items", *_HOOKS)
+    compaction: object = None
+    """The settings of a `Summarization` in the list."""
     turn: tuple[Hook, ...]
     model: tuple[Hook, ...]
     tool: tuple[Hook, ...]

@@ -14,7 +14,7 @@ from greenroom.handlers.delivery.subscribers import to_outlet
 from greenroom.handlers.effect import Handler, TurnView
 from greenroom.handlers.hooks import NO_HOOKS, Hooks
 from greenroom.handlers.models.backend import Backend, to_backend
-from greenroom.handlers.models.call import call_model
+from greenroom.handlers.models.call import call_model, compact
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.tools.call import call_tool
 from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
@@ -45,7 +45,7 @@ class Options:
     """Makes the turn's output from what the program returned. It runs again after a crash."""
     trusted = True
     """Whether the program may run in this process."""
-    effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool}
+    effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool, "compact": compact}
     """The handler for each kind of effect that the program may ask for."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:

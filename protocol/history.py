@@ -5,14 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from greenroom.protocol.content import text_of
-from greenroom.protocol.data import JsonObject
+from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.messages import Message
+
+BYTES_PER_TOKEN = 3
+"""An estimate that needs no tokeniser. English prose has about four, so it errs on the large side."""
+_IMAGE_SIZE = 1600 * BYTES_PER_TOKEN
+_FRAME_SIZE = 4 * BYTES_PER_TOKEN
+
+
+def text_size(text: str) -> int:
+    """The bytes that text takes as UTF-8."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def body_size(body: JsonObject) -> int:
+    """About how much of a context window a message takes, in bytes."""
+    content = body["content"]
+    if type(content) is str:
+        size = len(content) if content.isascii() else text_size(content)
+    else:
+        size = sum(text_size(part["text"]) if "text" in part else _IMAGE_SIZE for part in content)
+    if "tool_calls" in body:
+        size += len(encode(body["tool_calls"]))
+    if "thinking" in body:
+        size += text_size(body["thinking"])
+    return size + _FRAME_SIZE
 
 
 class History:
     """Messages in order, with the indexes that let a prompt be cut from them without a pass over them all."""
 
-    __slots__ = ("_bodies", "_starts", "calls", "clipped", "lent", "messages", "system", "unanswered")
+    __slots__ = ("_bodies", "_starts", "calls", "clipped", "lent", "messages", "offsets", "system", "unanswered")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
@@ -26,6 +50,8 @@ class History:
         """Tool results that the model saw only the start of, by call id."""
         self.lent: list[JsonObject] | None = None
         """The copies that the last model was given, for the next to reuse."""
+        self.offsets = [0]
+        """The size of what a model sees of the messages before each position, the end included."""
         self._bodies: list[JsonObject] = []
         self._starts: list[int] = []
         for message in messages:
@@ -35,6 +61,7 @@ class History:
         body = message.body
         self.messages.append(message)
         self._starts.append(len(self._bodies))
+        self.offsets.append(self.offsets[-1])
         if "tool_calls" in body:
             for call in body["tool_calls"]:
                 self.calls[call["id"]] = None
@@ -49,6 +76,7 @@ class History:
         elif not body["content"] or (message.marks and "excluded" in message.marks):
             return  # Providers refuse an empty message.
         self._bodies.append(body)
+        self.offsets[-1] += body_size(body)
 
     def bodies(self, start: int, stop: int) -> list[JsonObject]:
         """What a model sees of `messages[start:stop]`, less any call or result whose other half is outside."""

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.draft import Draft
-from greenroom.handlers.models.prompt import assemble, lend
+from greenroom.handlers.models.prompt import assemble, lend, may_need_compaction
+from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import LimitExceeded, ModelError, ScriptError, describe
+from greenroom.protocol.errors import ContextOverflow, LimitExceeded, ModelError, ScriptError, describe
 from greenroom.protocol.messages import Message, is_identifier
+from greenroom.protocol.usage import ModelCall
+
+if TYPE_CHECKING:
+    from greenroom.handlers.compaction import Fitter
 
 
 @dataclass(slots=True)
@@ -25,6 +32,8 @@ class ModelRequest:
     prompt: JsonObject
     llm: Any
     effect: Effect
+    summarising: bool = False
+    """Whether compaction makes the call, and not the conversation."""
 
 
 async def call_model(effect: Effect, payload: Any) -> Message:
@@ -35,18 +44,47 @@ async def call_model(effect: Effect, payload: Any) -> Message:
         raise LimitExceeded(f"the turn has made {effect.ordinal - 1} model calls, and reached Limits.rounds={rounds}")
     start, stop = _span(payload)
     tools = options.tools.fixed(turn) or await options.tools.gather(turn)
-    prompt = assemble(effect, tools, start, stop)
-    copies = None
-    if options.llm.changes_prompts or options.middleware.model:
-        prompt, copies = lend(prompt, turn.history, tools)
+    if may_need_compaction(effect):
+        prompt = await _fitter()(effect, tools, start, stop).prompt()
+    else:
+        prompt = assemble(effect, tools, start, stop)
     draft = turn.drafts[effect.id] = Draft(effect.id, turn, options.limits.message_mb)
     try:
-        reply = await generate(ModelRequest(prompt, options.llm, effect), draft)
+        try:
+            reply = await _send(effect, prompt, tools, draft)
+        except ContextOverflow as overflow:
+            draft.restart(str(overflow))
+            if not (smaller := await _fitter()(effect, tools, start, stop).smaller_than(prompt)):
+                raise
+            reply = await _send(effect, smaller, tools, draft)
     finally:
         if effect.active:
             del turn.drafts[effect.id]
-    turn.history.lent = copies
     return _to_message(effect, reply)
+
+
+async def compact(effect: Effect, _payload: object) -> Message | None:
+    """The handler for the script function `compact`. The summary is the turn's reply, and is not appended."""
+    turn = effect.turn
+    tools = effect.options.tools.fixed(turn) or await effect.options.tools.gather(turn)
+    summary = await _fitter()(effect, tools, 0, len(turn.history.messages)).compact_now()
+    return Message(effect.id, turn.clock.now(), {"role": "assistant", "content": summary}) if summary else None
+
+
+@cache
+def _fitter() -> type[Fitter]:
+    from greenroom.handlers.compaction import Fitter
+
+    return Fitter
+
+
+async def _send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -> JsonObject:
+    options, history, copies = effect.options, effect.turn.history, None
+    if options.llm.changes_prompts or options.middleware.model:
+        prompt, copies = lend(prompt, history, tools)
+    reply = await (generate if options.middleware.model else _attempt)(ModelRequest(prompt, options.llm, effect), draft)
+    history.lent = copies
+    return reply
 
 
 async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
@@ -60,7 +98,7 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
         return await _attempt(changed, draft)
 
     # What middleware returns is checked like any model's reply, but its usage has been counted already.
-    checked = Draft(draft.id, _NOBODY, None)
+    checked = Draft(draft.id, Unheard(lambda call: None), None)
     checked.add(await wrap(hooks, attempt)(request))
     reply = checked.finish()
     if reply["content"] != draft.content:
@@ -86,17 +124,21 @@ async def _attempt(request: ModelRequest, draft: Draft) -> JsonObject:
         raise ModelError(f"the model raised {describe(contained(error))}") from error
 
 
-class _Nobody:
+class Unheard:
+    """The audience of a reply that subscribers do not see. Its usage goes to `spend`."""
+
     listening = False
+
+    def __init__(self, spend: Callable[[ModelCall], object]) -> None:
+        self._spend = spend
 
     def emit(self, kind: object, *fields: object) -> None: ...
 
-    async def pace(self) -> None: ...
+    async def pace(self) -> None:
+        await asyncio.sleep(0)
 
-    def spend(self, call: object) -> None: ...
-
-
-_NOBODY = _Nobody()
+    def spend(self, call: ModelCall) -> None:
+        self._spend(call)
 
 
 def _span(payload: Any) -> tuple[int, int]:

@@ -5,7 +5,23 @@ from __future__ import annotations
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.data import JsonObject, copy, decode
-from greenroom.protocol.history import History
+from greenroom.protocol.history import BYTES_PER_TOKEN, History
+
+SMALL = 2500 * BYTES_PER_TOKEN
+"""Messages of this size fit any model, so its context window, which is slow to look up at first, is not needed."""
+SUMMARY = "summary"
+"""Where a conversation's private state keeps the summary of its older messages."""
+
+
+def may_need_compaction(effect: Effect) -> bool:
+    """A test that is cheap enough for every model call. While it is false, compaction is not even imported."""
+    turn, options = effect.turn, effect.options
+    return (
+        turn.history.offsets[-1] > SMALL
+        or SUMMARY in turn.state.private
+        or "compaction" in options.given
+        or options.middleware.compaction is not None
+    )
 
 
 def assemble(effect: Effect, tools: Tools, start: int, stop: int) -> JsonObject:

@@ -1,0 +1,54 @@
+"""Messages as text, and text cut to a size in bytes of UTF-8."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from greenroom.protocol.content import text_of
+from greenroom.protocol.data import JsonObject, encode
+from greenroom.protocol.history import text_size
+
+_GAP = "\n[… left out to fit the context window …]\n"
+
+
+def transcript(bodies: Iterable[JsonObject]) -> str:
+    """Plain text, so that any model takes it, with no tools declared, and it can be split anywhere."""
+    return "".join(f"{line}\n" for body in bodies for line in _lines(body))
+
+
+def _lines(body: JsonObject) -> Iterator[str]:
+    speaker, content = body["role"], body["content"]
+    if speaker == "tool":
+        speaker = f"{'error' if body.get('is_error') else 'result'} of {body['tool_call_id']}"
+    if not isinstance(content, str):
+        content = "\n".join(part.get("text", "[image]") for part in content)
+    if content or "tool_calls" not in body:
+        yield f"{speaker}: {content}"
+    for call in body.get("tool_calls", ()):
+        yield f"call {call['id']}: {call['name']}({encode(call['arguments']).decode()})"
+
+
+def piece(text: str, start: int, size: int) -> str:
+    """As much of `text[start:]` as fits."""
+    return text[start : start + size].encode()[:size].decode(errors="ignore")
+
+
+def shorten(text: str, size: int) -> str:
+    """The text, or if it does not fit, its two ends."""
+    if text_size(text) <= size:
+        return text
+    half = max(1, (size - text_size(_GAP)) // 2)
+    return piece(text, 0, half) + _GAP + text[-half:].encode()[-half:].decode(errors="ignore")
+
+
+def shorten_results(results: list[JsonObject], sizes: list[int], room: int) -> list[JsonObject]:
+    """Tool results that share the room. Small ones stay whole, and leave what they do not need to the others."""
+    shortened = results[:]
+    for done, index in enumerate(sorted(range(len(results)), key=sizes.__getitem__)):
+        share = room // (len(results) - done)
+        if sizes[index] > share:
+            content = results[index]["content"]
+            text = content if isinstance(content, str) else text_of(content) + _GAP
+            shortened[index] = results[index] | {"content": shorten(text, share)}
+        room -= min(share, sizes[index])
+    return shortened
