@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
-from greenroom.protocol.errors import UsageError
+from greenroom.handlers.concurrency.calling import contained
+from greenroom.handlers.tools.result import ToolResult
+from greenroom.protocol.data import Json, to_plain
+from greenroom.protocol.errors import Error, ToolError, UsageError, describe
 
 Proceed = Callable[[Any], Awaitable[Any]]
 Hook = Callable[[Any, Proceed], Awaitable[Any]]
 
-_HOOKS = ("turn", "model", "tool")
+
+class MiddlewareError(Error):
+    """Middleware raised an exception that is not one of Greenroom's, or returned nothing."""
 
 
 class Hooks:
@@ -25,36 +31,84 @@ class Hooks:
         async def tool(self, call, proceed): return await proceed(call)
     """
 
-    compaction: object = None
-    """The settings of a `Summarization` in the list."""
-    turn: tuple[Hook, ...]
-    model: tuple[Hook, ...]
-    tool: tuple[Hook, ...]
-
     def __init__(self, middleware: Iterable[object]) -> None:
-        found: dict[str, list[Hook]] = {name: [] for name in _HOOKS}
-        self.items = tuple(middleware)
+        # A child may be given the same object that it inherits, and it must not run twice.
+        self.items = tuple({id(item): item for item in middleware}.values())
+        self.compaction: object = None
+        """The settings of the last `Summarization` in the list."""
+        found: dict[str, list[Hook]] = {"turn": [], "model": [], "tool": []}
         for item in self.items:
-            hooks = {name: hook for name in _HOOKS if inspect.iscoroutinefunction(hook := getattr(item, name, None))}
-            plain = [name for name in _HOOKS if name not in hooks and inspect.ismethod(getattr(item, name, None))]
-            if plain or not hooks or isinstance(item, type):
+            hooks = {name: hook for name in found if inspect.iscoroutinefunction(hook := getattr(item, name, None))}
+            plain = [name for name in found if name not in hooks and inspect.ismethod(getattr(item, name, None))]
+            sets_compaction = getattr(item, "sets_compaction", False)
+            if plain or not (hooks or sets_compaction) or isinstance(item, type):
                 raise UsageError(
                     f"middleware is an object whose turn, model or tool methods are all `async def`; got {item!r:.80}"
                 )
+            if sets_compaction:
+                self.compaction = item
             for name, hook in hooks.items():
                 found[name].append(hook)
-        for name, hooks_of_kind in found.items():
-            setattr(self, name, tuple(hooks_of_kind))
+        self.turn: tuple[Hook, ...] = (_storable, *found["turn"]) if found["turn"] else ()
+        self.model: tuple[Hook, ...] = tuple(found["model"])
+        self.tool: tuple[Hook, ...] = (_refusable, *found["tool"]) if found["tool"] else ()
 
 
 NO_HOOKS = Hooks(())
 
 
 def wrap(hooks: tuple[Hook, ...], innermost: Proceed) -> Proceed:
+    """The hooks around some work. Whatever goes wrong in a hook fails the turn, and never the actor."""
+    return partial(_run, hooks, innermost)
+
+
+async def _run(hooks: tuple[Hook, ...], innermost: Proceed, subject: Any) -> Any:
+    outcome: object = None
+
+    async def work(changed: Any) -> Any:
+        nonlocal outcome
+        if type(changed) is not type(subject):
+            raise MiddlewareError(f"proceed takes the {type(subject).__name__}; middleware gave {changed!r:.80}")
+        try:
+            outcome = await innermost(changed)
+        except BaseException as error:
+            outcome = error
+            raise
+        return outcome
+
+    proceed: Proceed = work
     for hook in reversed(hooks):
-        innermost = partial(_enter, hook, innermost)
-    return innermost
+        proceed = partial(_enter, hook, proceed)
+    try:
+        return await proceed(subject)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, Error) or error is outcome or (task and task.cancelling()):
+            raise
+        raise MiddlewareError(f"middleware raised {describe(contained(error))}") from error
 
 
-def _enter(hook: Hook, proceed: Proceed, subject: Any) -> Awaitable[Any]:
-    return hook(subject, proceed)
+async def _enter(hook: Hook, proceed: Proceed, subject: Any) -> Any:
+    given = None
+
+    async def watched(changed: Any) -> Any:
+        nonlocal given
+        given = await proceed(changed)
+        return given
+
+    value = await hook(subject, watched)
+    if value is None and given is not None:
+        name = getattr(hook, "__qualname__", "middleware")
+        raise MiddlewareError(f"{name} returned None; it must return what proceed gave, or something in its place")
+    return value
+
+
+async def _storable(turn: Any, proceed: Proceed) -> Json:
+    return to_plain(await proceed(turn), "what turn middleware returned")
+
+
+async def _refusable(call: Any, proceed: Proceed) -> Any:
+    try:
+        return await proceed(call)
+    except ToolError as error:
+        return ToolResult(describe(error, kind=False), is_error=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.models.backend import to_backend
-from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.draft import Audience, Draft
 from greenroom.handlers.models.prompt import assemble, lend, may_need_compaction
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.data import JsonObject
@@ -34,6 +34,8 @@ class ModelRequest:
     effect: Effect
     summarising: bool = False
     """Whether compaction makes the call, and not the conversation."""
+    usage: list[ModelCall] = field(default_factory=list)
+    """What its attempts have used so far, failed ones included."""
 
 
 async def call_model(effect: Effect, payload: Any) -> Message:
@@ -95,7 +97,12 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
 
     async def attempt(changed: ModelRequest) -> JsonObject:
         draft.restart("the model is being asked again")
-        return await _attempt(changed, draft)
+        audience, draft.model = draft.audience, None
+        draft.audience = _Metered(audience, request.usage)
+        try:
+            return await _attempt(changed, draft)
+        finally:
+            draft.audience = audience
 
     # What middleware returns is checked like any model's reply, but its usage has been counted already.
     checked = Draft(draft.id, Unheard(lambda call: None), None)
@@ -139,6 +146,18 @@ class Unheard:
 
     def spend(self, call: ModelCall) -> None:
         self._spend(call)
+
+
+class _Metered:
+    """An audience that also keeps a list of what is spent through it."""
+
+    def __init__(self, audience: Audience, usage: list[ModelCall]) -> None:
+        self._audience, self._usage = audience, usage
+        self.listening, self.emit, self.pace = audience.listening, audience.emit, audience.pace
+
+    def spend(self, call: ModelCall) -> None:
+        self._usage.append(call)
+        self._audience.spend(call)
 
 
 def _span(payload: Any) -> tuple[int, int]:

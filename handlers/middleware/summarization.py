@@ -1,0 +1,9 @@
+"""Compaction, set from the list of middleware."""
+
+from greenroom.handlers.compaction import Compaction
+
+
+class Summarization(Compaction):
+    """Summarise older messages, with the settings of `Compaction`. It takes the place of that option."""
+
+    sets_compaction = True
