@@ -41,9 +41,7 @@ class ModelRequest:
 async def call_model(effect: Effect, payload: Any) -> Message:
     """Call the model on `messages[from:to]`. The reply is a message that the script may append."""
     turn, options = effect.turn, effect.options
-    rounds = options.limits.rounds
-    if rounds is not None and effect.ordinal > rounds * (1 + turn.follow_ups):
-        raise LimitExceeded(f"the turn has made {effect.ordinal - 1} model calls, and reached Limits.rounds={rounds}")
+    _check_rounds(effect)
     start, stop = _span(payload)
     tools = options.tools.fixed(turn) or await options.tools.gather(turn)
     if may_need_compaction(effect):
@@ -68,9 +66,16 @@ async def call_model(effect: Effect, payload: Any) -> Message:
 async def compact(effect: Effect, _payload: object) -> Message | None:
     """The handler for the script function `compact`. The summary is the turn's reply, and is not appended."""
     turn = effect.turn
+    _check_rounds(effect)
     tools = effect.options.tools.fixed(turn) or await effect.options.tools.gather(turn)
     summary = await _fitter()(effect, tools, 0, len(turn.history.messages)).compact_now()
     return Message(effect.id, turn.clock.now(), {"role": "assistant", "content": summary}) if summary else None
+
+
+def _check_rounds(effect: Effect) -> None:
+    rounds = effect.options.limits.rounds
+    if rounds is not None and effect.ordinal > rounds and effect.ordinal > rounds * (1 + effect.turn.follow_ups):
+        raise LimitExceeded(f"the turn has made {effect.ordinal - 1} model calls, and reached Limits.rounds={rounds}")
 
 
 @cache
