@@ -31,6 +31,9 @@ class Hooks:
         async def tool(self, call, proceed): return await proceed(call)
     """
 
+    member = ""
+    """The member of a swarm whose list this is, so that the budgets of two members keep separate counts."""
+
     def __init__(self, middleware: Iterable[object]) -> None:
         # A child may be given the same object that it inherits, and it must not run twice.
         self.items = tuple({id(item): item for item in middleware}.values())

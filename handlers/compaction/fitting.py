@@ -57,9 +57,10 @@ class Fitter:
         prompt = self._assemble()
         if not self._automatic:
             return prompt
-        if self._size > SMALL or self._settings.context_window:
+        size = self._size
+        if size > SMALL or self._settings.context_window:
             await self._measure(prompt)
-        if self._size <= self._threshold:
+        if size <= self._threshold:
             return prompt
         try:
             await self._compact(_UNBOUNDED)

@@ -102,8 +102,10 @@ class _Ledger:
         """The effect of that agent which this call is, or works for."""
         self.turn = effect.turn
         # By position and not by amounts, so that a budget which is raised keeps its count.
-        alike = [item for item in effect.options.middleware.items if isinstance(item, CallBudget)]
-        self._key = f"budget {budget.per} {[item for item in alike if item.per == budget.per].index(budget)}"
+        hooks = effect.options.middleware
+        alike = [item for item in hooks.items if isinstance(item, CallBudget) and item.per == budget.per]
+        member = "" if budget in self.turn.options.middleware.items else hooks.member
+        self._key = f"budget {budget.per} {member}/{alike.index(budget)}"
         self._period = self.turn.id if budget.per == "turn" else None
 
     @property

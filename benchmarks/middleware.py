@@ -1,0 +1,55 @@
+"""What compaction and each built-in middleware add to a turn, in CPU time: python benchmarks/middleware.py"""
+
+import asyncio
+import time
+
+import greenroom
+
+TURNS = 200
+RUNS = 7
+SHORT = [{"role": role, "content": "word " * 20} for role in ("user", "assistant")]
+
+
+async def model(prompt):
+    return {"content": "ok", "usage": {"input_tokens": 100, "output_tokens": 1}}
+
+
+async def turn_us(**options):
+    async with greenroom.Runtime() as rt:
+        agent = rt.spawn("agent", llm=model, **options)
+        await agent.aio.chat("warm up")
+        start = time.process_time()
+        for _ in range(TURNS):
+            await agent.aio.chat("hi")
+        return (time.process_time() - start) / TURNS * 1e6
+
+
+async def compact_ms(messages):
+    async with greenroom.Runtime() as rt:
+        compaction = greenroom.Compaction(context_window=8000)
+        agent = rt.spawn("agent", llm=model, history=SHORT * (messages // 2), compaction=compaction)
+        await agent.aio.status()
+        start = time.process_time()
+        await agent.aio.compact()
+        return (time.process_time() - start) * 1e3
+
+
+CASES = {
+    "nothing": {},
+    "size checked": {"compaction": greenroom.Compaction(context_window=10**9)},
+    "CallBudget": {"middleware": [greenroom.CallBudget(model_calls=9, tokens=10**9)]},
+    "Retry": {"middleware": [greenroom.Retry()]},
+    "Fallback": {"middleware": [greenroom.Fallback(model)]},
+    "RateLimit": {"middleware": [greenroom.RateLimit(10**9, concurrent=8)]},
+}
+
+
+async def main():
+    runs = [{name: await turn_us(**options) for name, options in CASES.items()} for _ in range(RUNS)]
+    for name in CASES:
+        print(f"{name:14}{min(run[name] for run in runs):7.0f} µs a turn")
+    for messages in (10_000, 100_000):
+        print(f"compacting {messages:,} messages: {await compact_ms(messages):.0f} ms")
+
+
+asyncio.run(main())
