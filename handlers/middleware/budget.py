@@ -14,7 +14,7 @@ from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import LimitExceeded, ToolError, UsageError
 from greenroom.protocol.history import BYTES_PER_TOKEN, body_size, text_size
-from greenroom.protocol.usage import ModelCall, Usage
+from greenroom.protocol.usage import ModelCall
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -80,9 +80,8 @@ class CallBudget:
         await ledger.store()
 
     def _cost_of(self, call: ModelCall) -> float:
-        cost = Usage.of([call]).cost
-        if cost is not None:
-            return float(cost)
+        if (cost := call.cost) is not None:
+            return cost
         if self.price is None:
             raise LimitExceeded(
                 f"CallBudget cannot keep to cost={self.cost}: the cost of a call to {call.model or 'this model'} "

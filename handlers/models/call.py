@@ -102,7 +102,7 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
 
     async def attempt(changed: ModelRequest) -> JsonObject:
         draft.restart("the model is being asked again")
-        audience, draft.model = draft.audience, None
+        audience = draft.audience
         draft.audience = _Metered(audience, request.usage)
         try:
             return await _attempt(changed, draft)

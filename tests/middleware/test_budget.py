@@ -2,9 +2,10 @@ import pytest
 
 import greenroom
 from greenroom import CallBudget, Retry, Summarization
+from greenroom.handlers.models.backend import Backend
 from greenroom.testing import ScriptedModel, call
 from support import run_python, said
-from support.delegating import Child
+from support.delegating import child_tool
 from support.windows import SmallModel, exchanges
 
 TOOLS = {"look": lambda: "found"}
@@ -121,9 +122,11 @@ def test_a_call_that_runs_again_after_a_crash_is_counted_once(tmp_path):
 
 def test_children_and_grandchildren_draw_on_one_budget_while_they_run(rt):
     busy = ScriptedModel(then=call("look"))
-    middle = Child("middle", llm=ScriptedModel(call("leaf")), tools=[Child("leaf", llm=busy, tools=TOOLS)])
-    model = ScriptedModel([call("middle"), call("sibling")])
-    tools = [middle, Child("sibling", llm=busy, tools=TOOLS)]
+    middle = child_tool(
+        "middle", llm=ScriptedModel(call("leaf", task="go")), tools=[child_tool("leaf", llm=busy, tools=TOOLS)]
+    )
+    model = ScriptedModel([call("middle", task="go"), call("sibling", task="go")])
+    tools = [middle, child_tool("sibling", llm=busy, tools=TOOLS)]
     with pytest.raises(greenroom.LimitExceeded, match="used 10"):
         rt.spawn("a", llm=model, tools=tools, middleware=[CallBudget(model_calls=10)]).chat("go")
     assert len(busy.prompts) == 10 - 2
@@ -133,14 +136,51 @@ def test_a_childs_tokens_are_counted_once_across_a_pause_and_a_restart(tmp_path)
     def spawn(rt, steps, child_steps):
         budget = CallBudget(tokens=220, tool_calls=2, per="conversation")
         tools = {"act": greenroom.tool(approval=True)(lambda: "done")}
-        child = Child("helper", llm=ScriptedModel(*child_steps), tools=tools, middleware=[budget])
+        child = child_tool("helper", llm=ScriptedModel(*child_steps), tools=tools, middleware=[budget])
         return rt.spawn("a", llm=ScriptedModel(*steps), tools=[child], middleware=[budget])
 
     with greenroom.Runtime(tmp_path / "db") as rt:
-        (question,) = spawn(rt, [using(10, call("helper"))], [using(100, call("act"))]).chat("go").pending
+        (question,) = spawn(rt, [using(10, call("helper", task="go"))], [using(100, call("act"))]).chat("go").pending
     with greenroom.Runtime(tmp_path / "db") as rt:
         agent = spawn(rt, [using(10, "ok")], [lambda prompt: using(100, prompt["messages"][-1]["content"])])
         assert agent.approve(question.id).usage.input_tokens == 220
         assert said(agent)[2] == ("tool", "done")
         with pytest.raises(greenroom.LimitExceeded, match="used 220 of"):
             agent.chat("more")
+
+
+def test_a_known_model_is_charged_at_its_own_price(rt):
+    class Priced(Backend):
+        async def fill(self, prompt, draft, threads):
+            draft.model = "openai:gpt-4o"
+            draft.add(using(100_000, "ok"))
+
+    cost = rt.spawn("probe", llm=Priced()).chat("hi").usage.cost
+    agent = rt.spawn("a", llm=Priced(), middleware=[CallBudget(cost=cost * 1.5, price=(0, 0), per="conversation")])
+    assert [agent.chat("hi").content for _ in range(2)] == ["ok", "ok"]
+    with pytest.raises(greenroom.LimitExceeded, match="cost="):
+        agent.chat("hi")
+
+
+def test_calls_from_code_use_the_budget_as_direct_calls_do(rt):
+    ran = []
+    tools = [greenroom.CodeMode({"look": greenroom.tool(approval=True)(lambda: ran.append(1))})]
+    model = ScriptedModel(call("run_js", code="for (let n = 0; n < 3; n++) await tools.look({});"), "ok")
+    middleware = [CallBudget(tool_calls=2), greenroom.RateLimit(concurrent=1, tools=True)]
+    agent = rt.spawn("a", llm=model, tools=tools, middleware=middleware)
+    reply = agent.chat("go")
+    for _ in range(2):
+        reply = agent.approve(reply.pending[0].id)
+    assert (reply.content, ran) == ("ok", [1, 1])
+    assert "used 2 of CallBudget(tool_calls=2)" in said(agent)[2][1]
+
+
+def test_a_swarms_members_share_its_budget_and_keep_their_own(rt):
+    def member(*steps):
+        return {"llm": ScriptedModel(*steps), "middleware": [CallBudget(model_calls=2, per="conversation")]}
+
+    team = greenroom.Swarm({"one": member("1", call("transfer_to_two")), "two": member("2", "3")})
+    agent = rt.spawn("a", team=team, middleware=[CallBudget(model_calls=4, per="conversation")])
+    assert [agent.chat("hi").content for _ in range(3)] == ["1", "2", "3"]
+    with pytest.raises(greenroom.LimitExceeded, match="model_calls=4"):
+        agent.chat("hi")

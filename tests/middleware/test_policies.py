@@ -6,7 +6,7 @@ import greenroom
 from greenroom import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
 from greenroom.testing import Fault, ScriptedModel, call
 from support import PATIENCE, said, wait_until
-from support.delegating import Child
+from support.delegating import child_tool
 from support.windows import SmallModel, exchanges, facts, facts_in
 
 
@@ -68,8 +68,10 @@ def test_a_denial_holds_after_a_restart_without_the_middleware(tmp_path):
 
 
 def test_a_child_cannot_go_round_tool_approval(rt):
-    child = Child("helper", llm=ScriptedModel(call("pay"), "paid"), tools=[pay])
-    agent = rt.spawn("a", llm=ScriptedModel(call("helper"), "ok"), tools=[child], middleware=[ToolApproval(["pay"])])
+    child = child_tool("helper", llm=ScriptedModel(call("pay"), "paid"), tools=[pay])
+    agent = rt.spawn(
+        "a", llm=ScriptedModel(call("helper", task="go"), "ok"), tools=[child], middleware=[ToolApproval(["pay"])]
+    )
     reply = agent.chat("go")
     assert asked_about(reply) == [("pay", "{}")]
     assert agent.approve(reply.pending[0].id).content == "ok"

@@ -10,7 +10,7 @@ from greenroom import RateLimit
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.testing import Fault, ScriptedModel, call
 from support import PATIENCE, wait_until
-from support.delegating import Child
+from support.delegating import child_tool
 
 
 class Crowd:
@@ -115,10 +115,12 @@ def test_a_call_that_waits_for_a_person_or_a_child_holds_no_slot(rt):
     tools = {
         "gated": greenroom.tool(approval=True)(lambda: "done"),
         "curious": lambda: greenroom.interrupt("which?"),
-        "helper": Child("helper", llm=ScriptedModel(call("look"), "ok"), tools={"look": lambda: ran.append("child")}),
+        "helper": child_tool(
+            "helper", llm=ScriptedModel(call("look"), "ok"), tools={"look": lambda: ran.append("child")}
+        ),
         "look": lambda: ran.append("own"),
     }
-    model = ScriptedModel([call(name) for name in tools])
+    model = ScriptedModel([call("gated"), call("curious"), call("helper", task="go"), call("look")])
     middleware = [RateLimit(concurrent=1, tools=True), RateLimit(concurrent=1), RateLimit(99, tools=True)]
     reply = rt.spawn("a", llm=model, tools=tools, middleware=middleware).chat("go", timeout=PATIENCE)
     assert (len(reply.pending), sorted(ran)) == (2, ["child", "own"])

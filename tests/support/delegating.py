@@ -1,14 +1,7 @@
-"""Tools that hand work to a child agent, or make other tool calls, with nothing but the engine."""
+"""Agents that work for other agents."""
 
-from greenroom.handlers.options import Options
-from greenroom.handlers.schema import Schema
-from greenroom.handlers.tools.tool import Policy, Tool
+import greenroom
 
 
-class Child(Tool):
-    def __init__(self, name, **options):
-        super().__init__(name, "Ask a helper.", Schema({"type": "object"}, name), Policy())
-        self._options = Options().changed(options)
-
-    async def run(self, effect, arguments):
-        return (await effect.turn.ask_agent(effect, self.name, "go", options=self._options)).content
+def child_tool(name, **options):
+    return greenroom.SubAgent(options, name=name, description="Ask a helper.")
