@@ -95,10 +95,7 @@ class FunctionTool(Tool):
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         if not callable(function):
             raise UsageError(f"a tool is a function, a callable object or a tool set; got {function!r:.80}")
-        source = function
-        while isinstance(source, partial) and not hasattr(source, _SETTINGS):
-            source = source.func
-        settings: _Settings = getattr(source, _SETTINGS, None) or getattr(source.__call__, _SETTINGS, _PLAIN)  # type: ignore[operator]
+        source, settings = _find_settings(function)
         name = name or settings.name or getattr(source, "__name__", type(source).__name__)
         signature = _signature(function, name, settings)
         super().__init__(name, settings.description or signature.description, signature.schema, settings.policy)
@@ -168,6 +165,18 @@ def tool(
         return decorated
 
     return decorate if function is None else decorate(function)
+
+
+def policy_of(function: Callable[..., Any]) -> Policy:
+    """What `tool` has said of a function, or else the defaults."""
+    return _find_settings(function)[1].policy
+
+
+def _find_settings(function: Any) -> tuple[Any, _Settings]:
+    """The function inside any partials, and its settings."""
+    while isinstance(function, partial) and not hasattr(function, _SETTINGS):
+        function = function.func
+    return function, getattr(function, _SETTINGS, None) or getattr(function.__call__, _SETTINGS, _PLAIN)
 
 
 def _twin(function: Any) -> Any:
