@@ -1,15 +1,36 @@
 // What a Greenroom script can see.
 
-type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+type Json = null | boolean | number | bigint | string | Json[] | { [key: string]: Json };
+
+type Part = { type: "text"; text: string } | { type: "image"; media_type?: string; data?: string; url?: string };
+
+/** Text, or a list of parts if there are images. */
+type Content = string | Part[];
 
 interface ToolCall {
   id: string;
+  name?: string;
+  arguments?: Record<string, any>;
 }
 
-/** A message, by name: the host keeps its text. */
-interface Message {
-  id: string;
+/** A message for the host. If it is one that the host gave and it is unchanged, only its id is sent. */
+interface NewMessage {
+  id?: string;
+  role?: "user" | "assistant" | "tool" | "system";
+  content?: Content;
   tool_calls?: ToolCall[];
+  tool_call_id?: string;
+  is_error?: boolean;
+}
+
+/** A message from the host. A user's script gets all of it; the built-in loops alone get no role or content. */
+interface Message extends NewMessage {
+  id: string;
+  /** Seconds since 1970. */
+  timestamp?: number;
+  thinking?: string;
+  /** On a model's reply that did not end by itself. */
+  stop?: "length" | "refusal";
   /** On a tool's result: the tool asked for the turn to end with it. */
   ends_turn?: boolean;
   /** On a model's reply that does not match `output`: what to tell the model. */
@@ -19,6 +40,16 @@ interface Message {
 interface LlmOptions {
   /** The position of the first message of the prompt. */
   from?: number;
+  /** The prompt's messages, in place of the conversation. */
+  messages?: (NewMessage | string)[];
+  /** In place of the agent's `system`. */
+  system?: string;
+  /** False offers the model no tools. */
+  tools?: boolean;
+  /** Sees each chunk before subscribers do. Text that it returns replaces the chunk. `attempt` rises on a retry. */
+  onChunk?: (delta: string, attempt: number) => unknown;
+  /** Runs after the last chunk. Text that it returns is added to the reply. */
+  onEnd?: (attempt: number) => unknown;
 }
 
 interface ChatSteps {
@@ -33,19 +64,32 @@ interface Host {
   window: number | null;
   /** What a turn can run, by name. */
   functions: Record<string, (...args: any[]) => unknown>;
-  /** Add a message to the conversation. Text is a user's message. */
-  append(message: Message | string): void;
-  /** Call the model. The reply is not appended. */
-  llm(options?: LlmOptions): Promise<Message>;
+  /** The conversation, with what this turn has appended. */
+  history(): Message[];
+  /** Add a message to the conversation. Bare content is a user's message. */
+  append(message: NewMessage | Content): void;
+  /** Call the model. Text or a list is short for `{messages}`. The reply is not appended. */
+  llm(options?: LlmOptions | string | (NewMessage | string)[]): Promise<Message>;
   /** Run a call from a model's reply, and give the message that answers it. */
   tool(call: ToolCall): Promise<Message>;
+  /** Run a tool, and give its value. It throws a ToolError if the tool fails or is refused. */
+  tool(name: string, args?: object): Promise<any>;
+  /** Call one of the Python functions in `handlers`. */
+  call(name: string, ...args: unknown[]): Promise<any>;
+  /** Send subscribers a `custom` event. */
+  emit(name: string, data?: unknown): void;
+  /** Ask a person. The turn pauses until there is an answer. */
+  interrupt(payload?: unknown): Promise<any>;
+  sleep(milliseconds: number): Promise<void>;
+  /** Have one of the agent's children or peers run a turn. */
+  ask(agent: string, message: Content): Promise<any>;
   /** Take the steering messages that have arrived. */
   steering(): Message[];
   /** Take the next follow-up message, if there is one. */
   followUp(): Message[];
   /** The built-in chat and tools loop. */
-  chat(message: Message | string, steps?: ChatSteps): Promise<Message>;
-  /** With no effect outstanding: say that the function can be started again from here, given `value`. */
+  chat(message: NewMessage | Content, steps?: ChatSteps): Promise<Message>;
+  /** For built-in loops, with no effect outstanding: the function can be started again from here, given `value`. */
   checkpoint(value: Json): void;
   /** The last checkpoint's value, when the function is being started again from it. */
   resumed: Json | undefined;
@@ -54,3 +98,13 @@ interface Host {
 }
 
 declare var host: Host;
+
+/** JSON data that lasts from turn to turn. Tools see it too. */
+declare var state: Record<string, any>;
+
+declare var console: Record<"debug" | "log" | "info" | "warn" | "error", (...values: unknown[]) => void>;
+declare var crypto: { randomUUID(): string };
+declare var performance: { timeOrigin: number; now(): number };
+declare function setTimeout(callback: (...args: any[]) => unknown, milliseconds?: number, ...args: unknown[]): number;
+declare function clearTimeout(timer: number): void;
+declare function structuredClone<T>(value: T): T;

@@ -19,22 +19,37 @@ _first_use = threading.Lock()
 class WorkingState:
     """One dict, shared by the turn's functions. It is decoded on first use, and only changed keys are stored."""
 
-    __slots__ = ("_values",)
+    __slots__ = ("_values", "draft")
 
     def __init__(self) -> None:
         self._values: JsonObject | None = None
+        self.draft: Patch = {}
+        """What the turn's script has written. Functions see it, but it is stored only if the script finishes."""
 
     def get(self, turn: TurnView) -> JsonObject:
         with _first_use:
             if self._values is None:
-                self._values = {key: decode(text) for key, text in turn.state.values.copy().items()}
+                self._values = {key: decode(text) for key, text in self.texts(turn).items()}
             return self._values
+
+    def texts(self, turn: TurnView) -> dict[str, bytes]:
+        """Each key's value as JSON, with the draft laid over what is stored."""
+        return {key: text for key, text in (turn.state.values | self.draft).items() if text is not None}
+
+    def write(self, key: str, text: bytes | None) -> None:
+        """Put a key in the draft."""
+        with _first_use:
+            self.draft[key] = text
+            if self._values is not None and text is None:
+                self._values.pop(key, None)
+            elif self._values is not None and text is not None:
+                self._values[key] = decode(text)
 
     def save(self, turn: TurnView) -> None:
         """Record what has changed. If it cannot be stored, put the dict back as it was and raise."""
         if self._values is None:
             return
-        stored = turn.state.values
+        stored = self.texts(turn)
         try:
             patch = _changes(self._values.copy(), stored, turn.options.limits.state_mb)
         except UsageError:
@@ -43,6 +58,8 @@ class WorkingState:
             raise
         if patch:
             turn.patch(False, patch)
+            for key in patch:
+                self.draft.pop(key, None)
 
 
 def _changes(values: JsonObject, stored: dict[str, bytes], limit_mb: float | None) -> Patch:

@@ -7,7 +7,10 @@
 // drain gives [[number, kind, payload], ...]. The last effect of a run is "done" or "fail".
 
 (() => {
-  const { parse, stringify } = JSON;
+  /** @type {Pick<Extension, "parse" | "stringify">} */
+  let { parse, stringify } = JSON;
+  /** What sandbox.js adds for code that is not Greenroom's own. @type {Extension | undefined} */
+  let extension;
 
   /** @type {Map<number, {resolve: (value: any) => void, reject: (error: Error) => void}>} */
   const waiting = new Map();
@@ -50,6 +53,7 @@
     host.resumed = turn.resumed;
     host.length = turn.length;
     host.window = turn.window;
+    if (extension) return extension.start(turn);
     try {
       const run = host.functions[turn.function];
       if (!run) throw new ReferenceError(`the script has no function named ${turn.function}`);
@@ -77,23 +81,28 @@
   globalThis.host = /** @type {Host} */ ({
     functions: Object.create(null),
     request,
-    append(message) {
+    append(/** @type {Message | string} */ message) {
       notify("append", typeof message === "string" ? { role: "user", content: message } : message.id);
       host.length++;
     },
-    llm: (options) => request("llm", { from: options?.from, to: host.length }),
-    tool: (call) => request("tool", call.id),
+    llm: (/** @type {LlmOptions | undefined} */ options) => request("llm", { from: options?.from, to: host.length }),
+    tool: (/** @type {ToolCall} */ call) => request("tool", call.id),
     checkpoint(value) {
       notify("checkpoint", value);
     },
     steering: () => steering.splice(0),
     followUp: () => followUps.splice(0, 1),
+    extend(given) {
+      ({ parse, stringify } = extension = given);
+      delete host.extend;
+      return { notify, waiting, origins, lastNumber: () => lastNumber };
+    },
   });
 
   /** @param {string} text */
   function feed(text) {
     // Indexes, because iterators and destructuring cost QuickJS more than the rest of a step.
-    const inputs = parse(text)[1];
+    const inputs = extension ? extension.feed(parse(text)) : parse(text)[1];
     for (let i = 0; i < inputs.length; i++) {
       const type = inputs[i][0];
       const subject = inputs[i][1];
@@ -104,6 +113,7 @@
   }
 
   function drain() {
+    extension?.drain();
     const text = `[${effects.slice(1)}]`;
     effects = "";
     return text;

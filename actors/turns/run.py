@@ -17,6 +17,7 @@ from greenroom.protocol.limits import over
 from greenroom.protocol.messages import Message
 
 if TYPE_CHECKING:
+    from greenroom.actors.turns.guest import Guest
     from greenroom.actors.turns.turn import Turn
 
 _FATAL = (LimitExceeded, RecoveryError, StoreError)
@@ -32,6 +33,11 @@ class Run:
 
     So a pause, a crash and a lost context need no code of their own.
     """
+
+    _guest: Guest | None = None
+    """What stands between the run and a script that is not Greenroom's own."""
+    _immediate: Mapping[str, script_io.Immediate] = script_io.IMMEDIATE
+    _lost: Session | None = None
 
     def __init__(
         self,
@@ -62,6 +68,11 @@ class Run:
         self._session: Session | None = None
         self._stepper: asyncio.Task[Any] | None = None
         """The task that is feeding the script."""
+        if script.source is not None:
+            from greenroom.actors.turns.guest import admit
+
+            guest = self._guest = admit(turn, script, handlers, start, self._scope)
+            self._handlers, self._immediate = guest.handlers, guest.immediate
 
     async def result(self) -> Json:
         """What the script's function returns."""
@@ -73,6 +84,8 @@ class Run:
                 else:
                     self._wakeup = turn.loop.asyncio.create_future()
                     await turn.idle(self._worker, self._wakeup)
+        except Error as error:
+            self._last, self._fatal = None, error
         finally:
             for effect, task in self._running.values():
                 turn.dismiss(effect)
@@ -82,9 +95,13 @@ class Run:
                 self._stepper.cancel()
             if self._session is not None:
                 self._session.close()
+        if self._guest is not None and self._running:
+            await self._guest.withdraw([effect for effect, _ in self._running.values()])
         if self._last is None:
             raise self._fatal or AssertionError
         kind, value = self._last
+        if self._guest is not None:
+            return self._guest.conclude(kind, value, self._errors)
         if kind == "done":
             return value
         raise self._errors.get(value.get("effect")) or script_io.failure(turn, self._scope, value)
@@ -100,7 +117,9 @@ class Run:
         asked: list[_Asked] = []
         try:
             if self._session is None:
-                self._session = self._turn.services.engines.open(self._script, self._turn.limits, trusted=self._trusted)
+                self._session = self._turn.services.engines.open(
+                    self._script, self._turn.limits, trusted=self._trusted, lost=self._lost
+                )
                 if self._scope in self._turn.log.steps:
                     await self._replay(self._session, asked)
                     return asked
@@ -108,7 +127,7 @@ class Run:
         except ContextLost:
             if self._session is not None:
                 self._session.close()
-            self._session = None
+            self._session, self._lost = None, self._session
         finally:
             self._stepper = None
         return asked
@@ -121,11 +140,15 @@ class Run:
         seen: set[int | str] = set()
         for index, (at, inputs) in enumerate(log.steps[self._scope]):
             seen.update(inputs)
-            for number, kind, payload in decode(await session.feed(self._inputs(at, inputs, not index))):
+            if self._guest is None:
+                effects = decode(await session.feed(self._inputs(at, inputs, not index), recorded=True))
+            else:
+                effects = await self._guest.replay(session, at, inputs, not index)
+            for number, kind, payload in effects:
                 if kind == "done" or kind == "fail":
                     self._last = kind, payload
                     return
-                if kind not in script_io.IMMEDIATE and kind != "checkpoint":
+                if kind not in self._immediate and kind != "checkpoint":
                     self._counts[kind] = self._counts.get(kind, 0) + 1
                     unanswered[number] = kind, payload, self._counts[kind]
         self._ready = [given for given in self._ready if given not in seen]
@@ -142,18 +165,22 @@ class Run:
     async def _step(self, session: Session, asked: list[_Asked]) -> None:
         turn, scope = self._turn, self._scope
         inputs, at = self._ready[:], turn.elapsed()
-        effects = decode(await session.feed(self._inputs(at, inputs, scope not in turn.log.steps)))
+        if self._guest is None:
+            effects = decode(await session.feed(self._inputs(at, inputs, scope not in turn.log.steps)))
+            recorded = inputs
+        else:
+            effects, recorded = await self._guest.step(session, at, inputs, scope not in turn.log.steps)
         if turn.ending is not None:
             raise asyncio.CancelledError
         # Nothing below waits, so a step and its immediate effects are always stored together.
         del self._ready[: len(inputs)]
-        turn.journal.add([STEP, scope, at, inputs])
+        turn.journal.add([STEP, scope, at, recorded])
         turn.effect_count += len(effects)
         if over(turn.effect_count, turn.limits.effects):
             raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
         for number, kind, payload in effects:
-            if kind in script_io.IMMEDIATE:
-                script_io.IMMEDIATE[kind](turn, f"{scope}{number}", payload, effects[-1][1] == "done")
+            if kind in self._immediate:
+                self._immediate[kind](turn, f"{scope}{number}", payload, effects[-1][1] == "done")
             elif kind == "done" or kind == "fail":
                 self._last = kind, payload
                 return
@@ -203,7 +230,7 @@ class Run:
             try:
                 value = await handler(effect, payload)
             except Exception as error:
-                value = error
+                value = error if self._guest is None else self._guest.blame(error)
             if not effect.active:
                 return
             task = self._running.pop(number)[1]

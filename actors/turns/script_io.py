@@ -6,14 +6,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from greenroom.actors.journal.records import STAGE
-from greenroom.actors.journal.turn_log import Failure
+from greenroom.actors.journal.turn_log import Failure, Request
 from greenroom.handlers.effect import Held
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.errors import Error, ScriptError, UsageError, rebuild
-from greenroom.protocol.messages import Message, to_body
+from greenroom.protocol.errors import Error, ScriptError, rebuild
+from greenroom.protocol.messages import Message
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn
+
+Immediate = Callable[["Turn", str, Json, bool], None]
+"""Takes the turn, the effect's key, its payload, and whether the script finishes in this step."""
 
 
 def start(turn: Turn) -> JsonObject:
@@ -25,14 +28,17 @@ def start(turn: Turn) -> JsonObject:
 
 def to_input(turn: Turn, scope: str, given: int | str) -> tuple[Any, ...]:
     if isinstance(given, str):
-        request = turn.journal.conversation.joining.get(given) or next(r for r in turn.log.joined if r.id == given)
-        return request.mode, {"id": given}
+        return joining_request(turn, given).mode, {"id": given}
     result = turn.log.results[f"{scope}{given}"]
     if type(result) is Message:
         return "result", given, _by_name(result)
     if type(result) is Failure:
         return "error", given, (result.kind, result.message)
     return "result", given, result.shown if type(result) is Held else result
+
+
+def joining_request(turn: Turn, request_id: str) -> Request:
+    return turn.journal.conversation.joining.get(request_id) or next(r for r in turn.log.joined if r.id == request_id)
 
 
 def failure(turn: Turn, scope: str, thrown: JsonObject) -> Error:
@@ -51,17 +57,16 @@ def _by_name(message: Message) -> JsonObject:
     return named
 
 
-def _append(turn: Turn, key: str, given: Json, finishing: bool) -> None:
+def append(turn: Turn, key: str, given: Json, finishing: bool) -> None:
     """`given` is the id of a message that the host has, or a new message."""
     if isinstance(given, str):
         message = turn.log.staged.get(given)
         if message is None or given in turn.journal.conversation.nodes:
             raise ScriptError(f"host.append was given {given!r:.80}, which is not a new message of this turn")
     else:
-        try:
-            turn.journal.add([STAGE, key, turn.elapsed(), to_body(given), None])
-        except UsageError as error:
-            raise ScriptError(f"host.append: {error}") from None
+        from greenroom.handlers.scripts.messages import read_message
+
+        turn.journal.add([STAGE, key, turn.elapsed(), *read_message(turn, given)])
         message = turn.log.staged[f"{turn.id}.{key}"]
     _check_pairing(turn, message.body)
     is_reply = finishing and message.body["role"] == "assistant"
@@ -76,7 +81,10 @@ def _check_pairing(turn: Turn, body: JsonObject) -> None:
             raise ScriptError(f"host.append: the result for {body['tool_call_id']!r:.80} answers no open tool call")
     elif unanswered:
         raise ScriptError(f"host.append: the tool call {next(iter(unanswered))!r} needs its result first")
+    elif "tool_calls" in body:
+        for call in body["tool_calls"]:
+            if call["id"] in turn.history.calls:
+                raise ScriptError(f"host.append: the history already has the tool call {call['id']!r}")
 
 
-IMMEDIATE: dict[str, Callable[[Turn, str, Json, bool], None]] = {"append": _append}
-"""Each takes the turn, the effect's key, its payload, and whether the script finishes in this step."""
+IMMEDIATE: dict[str, Immediate] = {"append": append}

@@ -1,0 +1,243 @@
+// Loads a user's script, and widens `host` for it: messages with their content, `state`, handlers and questions.
+
+(() => {
+  const sandbox = /** @type {NonNullable<Host["sandbox"]>} */ (host.sandbox)({
+    run,
+    feed,
+    finish,
+    interrupts: askForHistory,
+    pause: () => mayBeRead && sendState(),
+    explain: (message, effect) => ({ message, effect }),
+    log: (level, text) => notify("log", [level, text]),
+  });
+  delete host.sandbox;
+  const { notify, parse, stringify, call } = sandbox;
+  const { functions: builtIn, chat: builtInChat, steering, followUp } = host;
+
+  /** @type {ScriptStart} */
+  let turn;
+
+  // State. Each key is parsed when it is first read, and sent back only if it has changed.
+
+  /** @type {Record<string, any>} */
+  const values = {};
+  /** Each key as the host last knew it. @type {Map<string, string>} */
+  const stored = new Map();
+  /** Whether this step has started something that can look at `state`. */
+  let mayBeRead = false;
+
+  Object.defineProperty(globalThis, "state", {
+    get: () => values,
+    set(given) {
+      if (typeof given !== "object" || given === null || Array.isArray(given)) {
+        throw new TypeError("state must be an object");
+      }
+      const entries = Object.entries(given);
+      for (const key of Object.keys(values)) delete values[key];
+      for (const [key, value] of entries) sandbox.put(values, key, value);
+    },
+  });
+
+  /** @param {Record<string, string | null>} texts */
+  function receiveState(texts) {
+    for (const [key, text] of Object.entries(texts)) {
+      if (text === null) {
+        stored.delete(key);
+        delete values[key];
+      } else {
+        stored.set(key, text);
+        sandbox.lazy(values, key, () => parse(text));
+      }
+    }
+  }
+
+  function sendState() {
+    mayBeRead = false;
+    /** @type {[string, string | null][]} */
+    const changes = [];
+    for (const key of new Set([...stored.keys(), ...Object.keys(values)])) {
+      const before = stored.get(key);
+      if (before !== undefined && sandbox.isUnread(values, key)) continue;
+      const text = Object.hasOwn(values, key) ? stringify(values[key]) : undefined;
+      if (text === undefined) stored.delete(key);
+      else stored.set(key, text);
+      // Python and JavaScript write some values differently, such as 1.0.
+      if (text !== before && text !== (before && stringify(parse(before)))) changes.push([key, text ?? null]);
+    }
+    if (changes.length) notify("state", Object.fromEntries(changes));
+  }
+
+  // Messages. One that the script has not changed is named, not sent back.
+
+  /** The body of each message that the host holds, by id. @type {Map<string | undefined, string>} */
+  const held = new Map();
+  /** @type {{id: string, body: string, timestamp: number}[]} */
+  const appended = [];
+  /** The turn's own message, until it is appended. @type {string | undefined} */
+  let inputBody;
+  let wantsHistory = false;
+
+  /** @param {NewMessage} message */
+  function bodyOf({ role, content, tool_calls, tool_call_id, is_error }) {
+    return /** @type {string} */ (stringify({ role, content, tool_calls, tool_call_id, is_error }));
+  }
+
+  /** @param {Message} message */
+  function hold(message) {
+    held.set(message.id, bodyOf(message));
+    return message;
+  }
+
+  /** @param {NewMessage | Content} given @returns {NewMessage} */
+  function toMessage(given) {
+    if (typeof given === "string" || Array.isArray(given)) return { role: "user", content: given };
+    if (typeof given !== "object" || given === null) throw new TypeError(`a message is text or an object; got ${given}`);
+    return given;
+  }
+
+  /** @type {Host["append"]} */
+  function append(given) {
+    const message = toMessage(given);
+    const body = bodyOf(message);
+    let id = body === "{}" || held.get(message.id) === body ? message.id : undefined;
+    if (body === inputBody && (id ??= turn.turn) === turn.turn) inputBody = undefined;
+    const number = notify("append", id ?? parse(body));
+    held.delete(id);
+    appended.push({ id: id ?? `${turn.turn}.${number}`, body, timestamp: Date.now() / 1000 });
+    host.length++;
+  }
+
+  /** @type {Host["history"]} */
+  function history() {
+    if (!turn.history) {
+      wantsHistory = true;
+      throw new Error("the history is on its way");
+    }
+    for (const { id, body, timestamp } of appended.slice(turn.history.length - turn.length)) {
+      turn.history.push({ id, ...parse(body), timestamp });
+    }
+    return turn.history.slice();
+  }
+
+  /** The host throws this step away, and replays the turn with the history supplied. */
+  function askForHistory() {
+    if (wantsHistory) notify("history", null);
+    return wantsHistory;
+  }
+
+  // The model
+
+  /** @type {Host["llm"]} */
+  function llm(given = {}) {
+    /** @type {LlmOptions} */
+    const options = typeof given === "string" ? { messages: [given] } : Array.isArray(given) ? { messages: given } : given;
+    const { onChunk, onEnd, messages, from, ...rest } = options;
+    const number = sandbox.lastNumber() + 1;
+    const watch = onChunk || onEnd ? true : undefined;
+    const first = from ?? (host.window === null ? 0 : Math.max(0, turn.length - host.window));
+    const reply = request("llm", { ...rest, messages: messages?.map(toMessage), from: first, to: host.length, watch });
+    if (watch) relay(number, options).catch(sandbox.fail);
+    return reply.then(hold);
+  }
+
+  /**
+   * Pass each chunk of a model call through the script's callbacks.
+   * @param {number} number
+   * @param {LlmOptions} options
+   */
+  async function relay(number, { onChunk, onEnd }) {
+    /** @param {unknown} answer @param {string} otherwise */
+    function textOf(answer, otherwise) {
+      if (answer instanceof Promise) throw new TypeError("onChunk and onEnd cannot be async");
+      return typeof answer === "string" ? answer : otherwise;
+    }
+    /** @type {{attempt: number, deltas: string[], last: boolean} | null} */
+    let batch = await sandbox.request("chunks", [number, 0, []]);
+    while (batch) {
+      const { attempt, deltas, last } = batch;
+      const texts = deltas.map((delta) => textOf(onChunk?.(delta, attempt), delta));
+      if (last) texts.push(textOf(onEnd?.(attempt), ""));
+      batch = await sandbox.request("chunks", [number, attempt, texts]);
+    }
+  }
+
+  /** @type {Host["request"]} */
+  function request(kind, payload) {
+    mayBeRead = true;
+    return sandbox.request(kind, payload);
+  }
+
+  Object.assign(host, {
+    request,
+    append,
+    history,
+    llm,
+    tool(/** @type {string | ToolCall} */ tool, /** @type {object} */ args) {
+      mayBeRead = true;
+      return typeof tool === "string" ? sandbox.useTool(tool, args) : call("tool", tool.id, hold);
+    },
+    call(/** @type {string} */ name, /** @type {unknown[]} */ ...args) {
+      mayBeRead = true;
+      return call("call", [name, args]);
+    },
+    chat: (/** @type {any} */ message, /** @type {ChatSteps} */ steps) =>
+      sandbox.watch(builtInChat(toMessage(message), steps)),
+    ask: (/** @type {string} */ agent, /** @type {unknown} */ message) => request("ask", { agent, message }),
+    emit(/** @type {unknown} */ name, /** @type {unknown} */ data) {
+      notify("emit", typeof name === "string" ? [name, data] : ["", name]);
+    },
+    interrupt: (/** @type {unknown} */ payload) => call("interrupt", payload),
+    sleep: (/** @type {number} */ milliseconds) => call("sleep", milliseconds),
+    steering: () => steering().map(hold),
+    followUp: () => followUp().map(hold),
+    // A script's variables are not in a checkpoint, so its turn always replays from the start.
+    checkpoint() {},
+  });
+
+  // Running
+
+  /** @param {any[]} inputs */
+  function feed(inputs) {
+    return inputs.filter(([type, subject]) => {
+      if (type === "start") receiveState(subject.state);
+      else if (type === "state") receiveState(subject);
+      return type !== "state";
+    });
+  }
+
+  /** @param {ScriptStart} given */
+  async function run(given) {
+    turn = given;
+    const isChat = turn.function === "chat";
+    if (isChat) inputBody = bodyOf(hold(turn.args[0]));
+    /** @type {Scope} */
+    let scope;
+    /** @param {string} name */
+    function own(name) {
+      const value = sandbox.declared(scope, name)?.value;
+      return typeof value === "function" ? value : undefined;
+    }
+    host.functions = new Proxy(builtIn, { get: (_, name) => own(String(name)) ?? builtIn[String(name)] });
+    await sandbox.evaluate(turn.source, (found) => (scope = found));
+
+    const chosen = own(turn.function);
+    if (chosen) return chosen(...(isChat ? [turn.args[0].content] : turn.args));
+    if (builtIn[turn.function]) return builtIn[turn.function](...turn.args);
+    throw new ReferenceError(`${turn.filename} has no top-level function named ${turn.function}`);
+  }
+
+  /** A chat's reply is a message of the conversation, wherever the value that it returned names one. @param {any} value */
+  function finish(value) {
+    sendState();
+    if (turn.function !== "chat") return value;
+    const body = value?.role ? bodyOf(value) : undefined;
+    if (body && held.get(value.id) === body) return { id: value.id };
+    if (body) {
+      const same = appended.findLast((message) => message.body === body);
+      return same ? { id: same.id } : value.content;
+    }
+    const last = appended.at(-1);
+    const { role, content } = parse(last?.body ?? "{}");
+    return role === "assistant" && (value === undefined || value === content) ? { id: last?.id } : value;
+  }
+})();

@@ -1,0 +1,115 @@
+"""The handlers for what a user's script can ask, beyond what the built-in loops do."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.effect import Effect, Handler, TurnView
+from greenroom.handlers.invocation import interrupt, invoke
+from greenroom.handlers.tools.call import announce, perform
+from greenroom.handlers.tools.tool import policy_of
+from greenroom.protocol.content import text_of
+from greenroom.protocol.data import Json, copy, to_plain
+from greenroom.protocol.errors import RecoveryError, ScriptError, ToolError, UsageError, describe
+from greenroom.protocol.events import Event
+from greenroom.protocol.log import DEBUG, ERROR, INFO, WARNING, log
+
+_LEVELS = {"debug": DEBUG, "log": INFO, "info": INFO, "warn": WARNING, "error": ERROR}
+_MAX_LOG_CHARS = 10_000
+
+
+class Custom(Event, frozen=True, tag="custom"):
+    """A script called `host.emit(name, data)`."""
+
+    type: ClassVar[str] = "custom"
+    name: str
+    data: Json
+
+
+async def use_tool(effect: Effect, payload: Json) -> Json:
+    """`host.tool(name, args)`, and code mode's calls. Gives whether the result is JSON text, and the result."""
+    match payload:
+        case [str(name), dict(arguments)]:
+            rendered = await perform(effect, name, arguments)
+        case _:
+            raise ScriptError(f"a tool is called with its name and one object of arguments; got {payload!r:.80}")
+    announce(effect, name, rendered, rendered.content)
+    if rendered.is_error:
+        raise ToolError(text_of(rendered.content))
+    return [rendered.is_json, rendered.content]
+
+
+async def call_handler(effect: Effect, payload: Json) -> Json:
+    """`host.call(name, ...args)`."""
+    match payload:
+        case [str(name), list(arguments)]:
+            function = effect.options.given.get("handlers", {}).get(name)
+        case _:
+            raise ScriptError(f"host.call takes the name of a handler, then its arguments; got {payload!r:.80}")
+    fingerprint = None if function is None else _parameters(function)
+    if effect.notes.get("handler", fingerprint) != fingerprint:
+        change = "is gone" if function is None else "has changed its parameters"
+        raise RecoveryError(f"the handler {name!r} {change} since this turn called it, so the call cannot go on")
+    if function is None:
+        raise ScriptError(f"the agent has no handler named {name!r:.80}")
+    policy = policy_of(function)
+    if policy.approval:
+        raise ScriptError(f"the handler {name!r} needs approval, which only a tool gets; give it in tools=")
+    if "handler" not in effect.notes:
+        effect.note("handler", fingerprint)
+    try:
+        value = await invoke(
+            effect,
+            lambda: function(*copy(arguments)),  # A copy for each run, since a question makes it run again.
+            on_loop=is_async(function),
+            timeout=policy.seconds(effect),
+            idempotent=policy.idempotent,
+        )
+    except ToolError:
+        raise
+    except Exception as error:
+        raise ToolError(describe(error)) from error
+    try:
+        return to_plain(value, "its result")
+    except UsageError as error:
+        raise ToolError(f"The handler {name!r} ran, but {error}.") from None
+
+
+async def ask_person(effect: Effect, payload: Json) -> Json:
+    """`host.interrupt(payload)`."""
+    return await invoke(effect, partial(_interrupt, payload), on_loop=True, timeout=None, idempotent=True)
+
+
+def emit(turn: TurnView, payload: Json) -> None:
+    match payload:
+        case [str(name), data]:
+            turn.emit(Custom, name, data)
+        case _:
+            raise ScriptError(f"host.emit takes a name and data; got {payload!r:.80}")
+
+
+def write_log(turn: TurnView, payload: Json) -> None:
+    """The text is a field of the entry, so it cannot pass for another entry."""
+    match payload:
+        case [str(level), str(text)] if level in _LEVELS:
+            log(_LEVELS[level], "script console", agent=turn.agent, turn=turn.id, text=text[:_MAX_LOG_CHARS])
+        case _:
+            raise ScriptError(f"the script sent a malformed log entry: {payload!r:.80}")
+
+
+async def _interrupt(payload: Json) -> Json:
+    return interrupt(payload)
+
+
+def _parameters(function: Callable[..., Any]) -> str:
+    try:
+        return ",".join(inspect.signature(function).parameters)
+    except ValueError:  # Some functions that are written in C have no signature.
+        return ""
+
+
+EFFECTS: dict[str, Handler] = {"use": use_tool, "call": call_handler, "interrupt": ask_person}
