@@ -82,7 +82,7 @@ interface Host {
   interrupt(payload?: unknown): Promise<any>;
   sleep(milliseconds: number): Promise<void>;
   /** Have one of the agent's children or peers run a turn. */
-  ask(agent: string, message: Content): Promise<any>;
+  ask(agent: string, message: string): Promise<{ content: string; output: any }>;
   /** Take the steering messages that have arrived. */
   steering(): Message[];
   /** Take the next follow-up message, if there is one. */

@@ -53,6 +53,8 @@ interface Sandbox extends Driver, Pick<Extension, "parse" | "stringify"> {
   fail(error: unknown): void;
   /** A value as text for a reader. */
   describe(value: unknown): string;
+  /** Parse source as the body of an async function. */
+  compile(source: string): Function;
   /** Run source as the body of an async function. `onScope` is called before its first line. */
   evaluate(source: string, onScope: (scope: Scope) => void): Promise<unknown>;
   /** What the guest itself has declared under a name. */
@@ -70,6 +72,7 @@ interface ScriptStart {
   turn: string;
   source: string;
   filename: string;
+  onlyParse?: boolean;
   /** The messages from before the turn, once the script has asked for them. */
   history?: Message[];
 }

@@ -223,12 +223,16 @@ host.sandbox = (guest) => {
 
   // Running
 
+  /** @type {Sandbox["compile"]} */
+  function compile(source) {
+    const strict = /^(?:\s|\/\/.*\n|\/\*(?:(?!\*\/)[^])*\*\/)*["']use strict["']/.test(source) ? '"use strict";' : "";
+    const head = `(async function () {${strict} arguments[0](function () { return eval(arguments[0]); });\n`;
+    return (0, eval)(`${"\n".repeat(FIRST_LINE - 1)}${head}${source}\n})`);
+  }
+
   /** @type {Sandbox["evaluate"]} */
   function evaluate(source, onScope) {
-    const strict = /^\s*["']use strict["']/m.test(source) ? '"use strict";' : "";
-    const head = `(async function () {${strict} arguments[0](function () { return eval(arguments[0]); });\n`;
-    const body = (0, eval)(`${"\n".repeat(FIRST_LINE - 1)}${head}${source}\n})`);
-    return body((/** @type {Scope} */ scope) => {
+    return compile(source)((/** @type {Scope} */ scope) => {
       for (const [, name] of source.matchAll(/async\s+function\s+([\w$]+)/g)) {
         try {
           scope(`${name} = arguments[1](${name})`, watching);
@@ -296,7 +300,7 @@ host.sandbox = (guest) => {
 
   return {
     ...driver,
-    ...{ parse, stringify, watch, describe, request, call, put, evaluate, declared, fail, originals },
+    ...{ parse, stringify, watch, describe, request, call, put, compile, evaluate, declared, fail, originals },
     useTool: (name, args = {}) => call("use", [name, args], ([isJson, result]) => (isJson ? parse(result) : result)),
     lazy(target, key, make) {
       Object.defineProperty(target, key, {

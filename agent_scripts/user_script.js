@@ -208,6 +208,7 @@
   /** @param {ScriptStart} given */
   async function run(given) {
     turn = given;
+    if (turn.onlyParse) return void sandbox.compile(turn.source);
     const isChat = turn.function === "chat";
     if (isChat) inputBody = bodyOf(hold(turn.args[0]));
     /** @type {Scope} */

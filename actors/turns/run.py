@@ -17,7 +17,7 @@ from greenroom.protocol.limits import over
 from greenroom.protocol.messages import Message
 
 if TYPE_CHECKING:
-    from greenroom.actors.turns.guest import Guest
+    from greenroom.actors.guests.boundary import Guest
     from greenroom.actors.turns.turn import Turn
 
 _FATAL = (LimitExceeded, RecoveryError, StoreError)
@@ -69,7 +69,7 @@ class Run:
         self._stepper: asyncio.Task[Any] | None = None
         """The task that is feeding the script."""
         if script.source is not None:
-            from greenroom.actors.turns.guest import admit
+            from greenroom.actors.guests.boundary import admit
 
             guest = self._guest = admit(turn, script, handlers, start, self._scope)
             self._handlers, self._immediate = guest.handlers, guest.immediate

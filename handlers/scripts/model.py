@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable
-from functools import partial
+from dataclasses import dataclass
 
 from greenroom.handlers.effect import Effect, Handler
-from greenroom.handlers.hooks import Proceed
+from greenroom.handlers.hooks import Hooks, Proceed
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.scripts.messages import without_native
@@ -102,13 +102,12 @@ class ModelCalls:
         if len(span) == len(payload):
             return await self._call_model(effect, span)
         own = _read_messages(payload["messages"]) if "messages" in payload else None
+        relay = Relay(effect) if payload.get("watch") else None
         options = effect.options = copy.copy(effect.options)
         options.system = payload.get("system", options.system)
+        options.middleware = Hooks([_Adapter(own, payload.get("tools", True), relay), *options.middleware.items])
         if own is not None:
             span, options.output = {"to": 0}, None
-        relay = Relay(effect) if payload.get("watch") else None
-        options.middleware = copy.copy(options.middleware)
-        options.middleware.model = (partial(_adapt, own, payload.get("tools", True), relay), *options.middleware.model)
         if relay is None:
             return await self._call_model(effect, span)
         self._relays[effect.key] = relay
@@ -127,20 +126,27 @@ class ModelCalls:
         raise ScriptError(f"the script sent malformed chunks: {payload!r:.80}")
 
 
-async def _adapt(
-    own: History | None, tools: bool, relay: Relay | None, request: ModelRequest, proceed: Proceed
-) -> Json:
+@dataclass(frozen=True, eq=False)
+class _Adapter:
     """The outermost middleware of one call."""
-    prompt, effect = request.prompt, request.effect
-    if own is not None:
-        prompt["messages"] = own.bodies(0, len(own.messages))
-        prompt["system"] = "\n\n".join(filter(None, (prompt["system"], own.system)))
-    if not tools:
-        prompt["tools"] = []
-    if relay is not None:  # A cancel keeps the text that was published, not the model's own.
-        effect.turn.drafts[effect.id].audience = relay
-        effect.turn.drafts[effect.id] = relay.published
-    return await proceed(request)
+
+    own: History | None
+    tools: bool
+    relay: Relay | None
+
+    async def model(self, request: ModelRequest, proceed: Proceed) -> Json:
+        if request.summarising:
+            return await proceed(request)
+        prompt, drafts, message_id = request.prompt, request.effect.turn.drafts, request.effect.id
+        if self.own is not None:
+            prompt["messages"] = self.own.bodies(0, len(self.own.messages))
+            prompt["system"] = "\n\n".join(filter(None, (prompt["system"], self.own.system)))
+        if not self.tools:
+            prompt["tools"] = []
+        if self.relay is not None and drafts[message_id] is not self.relay.published:
+            drafts[message_id].audience = self.relay
+            drafts[message_id] = self.relay.published  # A cancel keeps this text, not the model's own.
+        return await proceed(request)
 
 
 def _check(payload: Json) -> None:

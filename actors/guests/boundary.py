@@ -9,10 +9,10 @@ import hashlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from greenroom.actors.guests.state import GuestState
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.turn_log import Failure
 from greenroom.actors.turns import script_io
-from greenroom.actors.turns.guest_state import GuestState
 from greenroom.agent_scripts import Script
 from greenroom.handlers.effect import Effect, Handler
 from greenroom.handlers.scripts import host

@@ -1,0 +1,41 @@
+"""Finding a script's syntax errors when it is given. Parsing can be made to take seconds, so a worker does it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from greenroom.actors.services import Services
+from greenroom.handlers.options import Options
+from greenroom.jsruntime import ContextLost
+from greenroom.protocol.data import decode, encode
+from greenroom.protocol.errors import LimitExceeded, ScriptError
+
+_MAX_REMEMBERED = 100_000
+_sound: set[bytes] = set()
+"""The digests of scripts that have passed."""
+
+
+async def check_syntax(services: Services, given: Mapping[str, Any]) -> None:
+    """Raise `ScriptError` if the `script` among these options does not parse. None of it runs."""
+    options = Options().changed({name: given.get(name) for name in ("script", "trusted")})
+    if options.program.digest not in _sound:
+        await services.loop.start(_parse(services, options))
+
+
+async def _parse(services: Services, options: Options) -> None:
+    script = options.program
+    start = {"source": script.source, "filename": script.filename, "onlyParse": True, "seed": "", "state": {}}
+    session = services.engines.open(script, options.limits, trusted=options.trusted)
+    try:
+        effects = decode(await session.feed(encode((0, [("start", start)])).decode()))
+    except (ContextLost, LimitExceeded, ScriptError):
+        return  # There is no verdict. If the trouble lasts, the first turn meets it under the agent's own limits.
+    finally:
+        session.close()
+    for _, kind, payload in effects:
+        if kind == "fail":
+            raise ScriptError(payload["message"])
+    if len(_sound) >= _MAX_REMEMBERED:
+        _sound.clear()
+    _sound.add(script.digest)
