@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from greenroom.protocol.data import Record
+from greenroom.protocol.prices import price
+
+TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 class ModelCall(Record, frozen=True):
@@ -16,6 +19,13 @@ class ModelCall(Record, frozen=True):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    host: str | None = None
+    """The server that answered, which decides whose prices apply."""
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars, or `None` if the price is not known."""
+        return price(self.model, self.host, {kind: getattr(self, kind) for kind in TOKEN_KINDS})
 
 
 class Usage(Record, frozen=True):
@@ -40,9 +50,32 @@ class Usage(Record, frozen=True):
             writes += call.cache_write_tokens
         return Usage(inputs, outputs, reads, writes, tuple(calls))
 
+    @property
+    def cost(self) -> float | None:
+        """In US dollars at today's prices. `None` if nothing was counted, or if any call's price is not known."""
+        total = 0.0
+        for call in self.calls:
+            if (cost := call.cost) is None:
+                return None
+            total += cost
+        return total if self.calls else None
+
     def __getitem__(self, name: str) -> Any:
         """`usage["input_tokens"]`, so that it reads like the usage of `Model.complete`."""
         return getattr(self, name)
+
+
+class Tokens(dict[str, Any]):
+    """The `usage` of `Model.complete`. It remembers its model, so that an `llm` which passes it on has a cost."""
+
+    def __init__(self, counts: Mapping[str, Any], calls: Sequence[ModelCall] = ()) -> None:
+        super().__init__(counts)
+        self.calls = calls
+
+    @property
+    def cost(self) -> float | None:
+        """As `Usage.cost`."""
+        return Usage.of(self.calls).cost
 
 
 _NONE = Usage()

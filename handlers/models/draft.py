@@ -10,13 +10,12 @@ from greenroom.protocol.errors import LimitExceeded, ModelError
 from greenroom.protocol.events import Chunk, Event, Retry, Thinking
 from greenroom.protocol.limits import MB, over
 from greenroom.protocol.messages import to_arguments
-from greenroom.protocol.usage import ModelCall
+from greenroom.protocol.usage import TOKEN_KINDS, ModelCall, Tokens
 
 PACE_EVERY = 64
 """Pieces that a back end may add before it awaits `Draft.pace`."""
 
-_TOKEN_KINDS = ModelCall.__struct_fields__[1:]
-_KEYS = {"content", "thinking", "tool_calls", "stop", "usage", "native", "retry", "role"}
+_KEYS = {"content", "thinking", "tool_calls", "stop", "usage", "native", "retry", "refusal", "role"}
 
 
 class Audience(Protocol):
@@ -40,6 +39,7 @@ class Draft:
         self.audience = audience
         self.model: str | None = None
         """The name that usage is counted under."""
+        self.host: str | None = None
         self.usage: dict[str, int] = {}
         """This attempt's tokens, by the field names of `ModelCall`."""
         self._earlier_usage: dict[str, int] = {}
@@ -59,6 +59,11 @@ class Draft:
     @property
     def content(self) -> str:
         return "".join(self._texts)
+
+    @property
+    def empty(self) -> bool:
+        """It has no text, no call, and no reason for having neither."""
+        return not (self._texts or self._half_pair or self.stop or any(call.get("name") for call in self.calls))
 
     def add_text(self, delta: str) -> None:
         if self._half_pair or not delta.isascii():
@@ -91,12 +96,16 @@ class Draft:
             self.add_thinking(_expect("thinking", thinking, str))
         if content := piece.get("content"):
             self.add_text(str.__str__(_expect("content", content, str)))
+        if refusal := piece.get("refusal"):
+            self.add_text(_expect("refusal", refusal, str))
         if calls := piece.get("tool_calls"):
             self.calls += [_expect("tool call", call, Mapping) for call in _expect("tool_calls", calls, list | tuple)]
             self._size += 256 * len(calls)
         if usage := piece.get("usage"):
             _expect("usage", usage, Mapping)
-            self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in _TOKEN_KINDS if usage.get(kind))
+            self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in TOKEN_KINDS if usage.get(kind))
+            if isinstance(usage, Tokens) and usage.calls:
+                self.model, self.host = usage.calls[-1].model, usage.calls[-1].host
         if native := piece.get("native"):
             self.native = to_plain(_expect("native", native, dict), "native")
         if stop := piece.get("stop"):
@@ -120,10 +129,11 @@ class Draft:
     def bill(self) -> None:
         """Count this attempt's tokens."""
         if self.usage:
-            self.audience.spend(ModelCall(self.model, **self.usage))
+            self.audience.spend(ModelCall(self.model, host=self.host, **self.usage))
             for kind, tokens in self.usage.items():
                 self._earlier_usage[kind] = self._earlier_usage.get(kind, 0) + tokens
             self.usage = {}
+        self.model = self.host = None  # The next attempt may be another model's.
 
     def finish(self) -> JsonObject:
         """The whole reply: `content`, `thinking`, `tool_calls`, `stop`, `usage`, and `native` if there is any."""

@@ -11,7 +11,7 @@ from greenroom.protocol.data import JsonObject, encode, parse
 from greenroom.protocol.errors import OutputError
 from greenroom.protocol.limits import over
 
-_FENCED = re.compile(r"```(?:json)?\s*\n(.*?)\n\s*```", re.DOTALL)
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class Output:
@@ -44,6 +44,10 @@ class Output:
         try:
             self.read(reply["content"])
         except Invalid as error:
+            if reply["stop"] == "length":  # Another try would stop at the same place.
+                raise OutputError(
+                    "the model ran out of tokens before its answer was whole; raise max_tokens"
+                ) from error
             tries = effect.turn.count_marked("correction") + 1
             if over(tries, effect.options.limits.output_retries):
                 raise OutputError(f"the model's answer did not match `output` in {tries} tries: {error}") from error

@@ -1,27 +1,37 @@
-"""A model on a server: requests, retries and time limits, the same for every provider."""
+"""A model on a server, named by a string."""
 
 from __future__ import annotations
 
 import asyncio
-import os
-import random
-from collections.abc import AsyncIterator
-from typing import Any, cast
+import re
+from collections.abc import Coroutine, Mapping
+from importlib import import_module
+from typing import Any
 
 import httpx
 
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.models.backend import Backend
-from greenroom.handlers.models.draft import PACE_EVERY, Draft
-from greenroom.handlers.providers import connections
-from greenroom.handlers.providers.failures import failure, is_transient
-from greenroom.handlers.providers.framing import ServerSentEvents
-from greenroom.handlers.providers.openai_chat import OpenAIChat
-from greenroom.handlers.providers.provider import Provider, Reader
-from greenroom.protocol.data import JsonObject, encode
-from greenroom.protocol.errors import AuthenticationError, ModelError, NetworkError, UsageError, describe
+from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.providers import direct
+from greenroom.handlers.providers.direct import ModelStream, Prompt
+from greenroom.handlers.providers.endpoint import Endpoint
+from greenroom.handlers.providers.exchange import ask
+from greenroom.handlers.providers.provider import Provider
+from greenroom.handlers.providers.settings import to_settings
+from greenroom.protocol import prices
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import UsageError
 
-_PROVIDERS: dict[str, type[Provider]] = {"openai": OpenAIChat}
+_FORMATS = {
+    "openai": "openai_chat.OpenAIChat",
+    "openai-responses": "openai_responses.OpenAIResponses",
+    "anthropic": "anthropic.Anthropic",
+    "gemini": "gemini.Gemini",
+    "ollama": "ollama.Ollama",
+}
+_BARE_NAMES = {"gpt-": "openai", "claude-": "anthropic", "gemini-": "gemini"}
+_registered: dict[str, type[Provider]] = {}
 
 
 def model(
@@ -29,91 +39,117 @@ def model(
     *,
     base_url: str | None = None,
     api_key: str | None = None,
-    stream: bool | None = None,
-    max_retries: int = 2,
-    timeout: float | None = 600,
+    headers: Mapping[str, str] | None = None,
+    client: httpx.AsyncClient | None = None,
     **settings: Any,
 ) -> Model:
-    """A model on a server, such as `openai:gpt-5`, to give an agent as its `llm`."""
-    prefix, _, model_name = f"openai:{name}".partition(":") if name.startswith("gpt-") else name.partition(":")
-    if prefix not in _PROVIDERS or not model_name:
-        raise UsageError(f"a model string is provider:model, with one of {', '.join(_PROVIDERS)}; got {name!r:.80}")
-    provider = _PROVIDERS[prefix](model_name, settings)
-    return Model(f"{prefix}:{model_name}", provider, base_url, api_key, stream, max_retries, timeout)
+    """A model on a server, such as `openai:gpt-5`, to give an agent as its `llm` or to call by itself.
+
+    The settings are `stream`, `max_retries`, `timeout`, `temperature`, `max_tokens`, `thinking`, `tool_choice`,
+    `parallel_tool_calls`, `cache`, `safety_settings`, `context_window` and `extra_body`.
+    """
+    if not isinstance(name, str):
+        raise UsageError(f"a model string is text, such as 'openai:gpt-5'; got {type(name).__name__}")
+    prefix, _, model_name = name.partition(":")
+    for start, vendor in _BARE_NAMES.items():
+        if name.startswith(start) and prefix not in _registered:
+            prefix, model_name = vendor, name
+    kind = _provider_named(prefix)
+    if not model_name.strip():
+        raise UsageError(f"a model string is provider:model; got {name!r:.80}")
+    endpoint = Endpoint(kind, model_name, to_settings(settings), base_url, api_key, headers, client)
+    return Model(f"{prefix}:{model_name}", endpoint)
+
+
+def register_provider(
+    prefix: str, provider: type[Provider] | str, *, base_url: str | None = None, key_variable: str | None = None
+) -> None:
+    """Make `prefix:model` a model string.
+
+    `provider` is a subclass of `Provider`, or the prefix of a format that the server at `base_url` also speaks.
+    """
+    if not isinstance(prefix, str) or not re.fullmatch(r"[\w.-]+", prefix) or prefix in _FORMATS:
+        raise UsageError(f"a prefix is a word other than {', '.join(_FORMATS)}; got {prefix!r:.80}")
+    kind = _provider_named(provider) if isinstance(provider, str) else provider
+    if not (isinstance(kind, type) and issubclass(kind, Provider)):
+        raise UsageError(f"provider is a subclass of greenroom.Provider, or a prefix; got {provider!r:.80}")
+    changes: JsonObject = {}
+    if base_url:  # Another server must not get the first vendor's key.
+        changes = {"base_url": base_url, "base_url_variable": None, "key_variables": (), "needs_key": False}
+    elif not hasattr(kind, "base_url"):
+        raise UsageError(f"{kind.__name__} has no base_url; set one on the class, or pass one")
+    if key_variable:
+        changes.update(key_variables=(key_variable,), needs_key=True)
+    _registered[prefix] = type(kind.__name__, (kind,), changes) if changes else kind
+
+
+def _provider_named(prefix: str) -> type[Provider]:
+    if prefix in _registered:
+        return _registered[prefix]
+    if prefix not in _FORMATS:
+        known = ", ".join([*_FORMATS, *_registered])
+        raise UsageError(f"a model string is provider:model, with one of {known}; got {prefix!r:.80}")
+    module, _, name = _FORMATS[prefix].partition(".")
+    kind: type[Provider] = getattr(import_module(f"greenroom.handlers.providers.formats.{module}"), name)
+    return kind
 
 
 class Model(Backend):
-    """Made by `greenroom.model`."""
+    """Made by `greenroom.model`. A prompt is text, a list of messages, or the dict that an `llm` is given."""
 
     changes_prompts = False
 
-    def __init__(
-        self,
-        name: str,
-        provider: Provider,
-        base_url: str | None,
-        api_key: str | None,
-        stream: bool | None,
-        max_retries: int,
-        timeout: float | None,
-    ) -> None:
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
         self.name = name
-        self._provider = provider
-        base_url = base_url or os.environ.get(provider.base_url_variable)
-        self._key = api_key or os.environ.get(provider.key_variable)
-        self._lacks_key = not self._key and not base_url
-        self._url = httpx.URL((base_url or provider.base_url).rstrip("/") + provider.path(False))
-        self._headers = httpx.Headers({"content-type": "application/json", **provider.headers(self._key)})
-        self._route = connections.route_to(self._url)
-        self._stream = stream
-        self._max_retries = max_retries
-        self._timeout = timeout
+        self._endpoint = endpoint
+        self._window = endpoint.provider.settings.context_window
+        self._window_known = self._window is not None
+
+    def __repr__(self) -> str:
+        return f"greenroom.model({self.name!r})"
+
+    @property
+    def aio(self) -> AsyncModel:
+        """The same methods, for a coroutine."""
+        return AsyncModel(self)
+
+    def complete(self, prompt: Prompt) -> JsonObject:
+        """The whole reply: `content`, `thinking`, `tool_calls`, `stop` and `usage`."""
+        return direct.wait_for(self.aio.complete(prompt))
+
+    def stream(self, prompt: Prompt) -> ModelStream:
+        """The reply's pieces, for `for` or `async for`: text as `str`, and all else as dicts."""
+        return ModelStream(self._ask, prompt)
+
+    def __call__(self, prompt: Prompt) -> ModelStream:
+        """What an `llm` function of your own can return, yield from or await."""
+        return self.stream(prompt)
+
+    async def context_window(self) -> int | None:
+        """The most tokens that a prompt may take, if that is known. The first call loads the table, on a thread."""
+        if not self._window_known:
+            self._window = await asyncio.to_thread(prices.context_window, self.name, self._endpoint.provider.host)
+            self._window_known = True
+        return self._window
 
     async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
-        if self._lacks_key:
-            raise AuthenticationError(f"{self.name} needs a key: set {self._provider.key_variable}, or pass api_key")
-        stream = draft.audience.listening if self._stream is None else self._stream
-        request = httpx.Request(
-            "POST", self._url, headers=self._headers, content=encode(self._provider.body(prompt, stream))
-        )
-        draft.model = self.name
-        for attempt in range(self._max_retries + 1):
-            try:
-                return await self._attempt(request, draft, stream)
-            except ModelError as error:
-                if self._key:
-                    error.args = (str(error).replace(self._key, "[key]"),)
-                if attempt == self._max_retries or not is_transient(error):
-                    raise
-                draft.restart(str(error))
-            await asyncio.sleep(min(8, 0.5 * 2**attempt) * random.uniform(0.75, 1))
+        if refusal := await self._ask(prompt, draft):
+            draft.add_text(refusal)
 
-    async def _attempt(self, request: httpx.Request, draft: Draft, stream: bool) -> None:
-        reader = self._provider.reader(draft)
-        try:
-            async with asyncio.timeout(self._timeout):
-                response = await (await connections.transport(self._route)).handle_async_request(request)
-                try:
-                    if response.status_code != 200:
-                        raise failure(response.status_code, await response.aread())
-                    if stream:
-                        await _read_events(cast("AsyncIterator[bytes]", response.stream), reader)
-                    else:
-                        reader.read_body(await response.aread())
-                finally:
-                    await response.aclose()
-        except (httpx.TransportError, TimeoutError) as error:
-            raise NetworkError(f"the request to {self._url.host} failed: {describe(error)}") from error
-        if not reader.complete:
-            raise NetworkError("the reply was cut short")
+    def _ask(self, prompt: JsonObject, draft: Draft) -> Coroutine[Any, Any, str]:
+        provider = self._endpoint.provider
+        stream = provider.settings.stream
+        if stream is None:
+            stream = provider.needs_stream or draft.audience.listening
+        return ask(self.name, self._endpoint, prompt, draft, stream)
 
 
-async def _read_events(body: AsyncIterator[bytes], reader: Reader) -> None:
-    events = ServerSentEvents()
-    count = 0
-    async for received in body:
-        for data in events.feed(received):
-            reader.read_event(data)
-            count += 1
-            if not count % PACE_EVERY:
-                await reader.draft.pace()
+class AsyncModel:
+    """`Model.aio`. Requests run on the caller's loop."""
+
+    def __init__(self, model: Model) -> None:
+        self.stream = model.stream
+
+    async def complete(self, prompt: Prompt) -> JsonObject:
+        """The whole reply: `content`, `thinking`, `tool_calls`, `stop` and `usage`."""
+        return await self.stream(prompt)

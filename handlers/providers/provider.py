@@ -3,48 +3,98 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.providers.framing import Framing, ServerSentEvents
+from greenroom.handlers.providers.settings import Settings
 from greenroom.protocol.data import JsonObject
 
 
 class Reader(ABC):
     """Puts one response in a draft."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, provider: Provider, draft: Draft) -> None:
+        self.provider = provider
         self.draft = draft
         self.complete = False
         """The provider has said that the reply is whole."""
+        self.ended = False
+        """The provider has said that no event will follow."""
+        self.refusal = ""
+        """The words of a refusal, if they come apart from the text."""
+        self.held = 0
+        """Characters kept for `finish`, which count towards the limit on a reply's size."""
 
     @abstractmethod
-    def read_event(self, data: bytes) -> None:
-        """One event of a streamed response."""
+    def read_event(self, data: bytes) -> bool:
+        """Read one event of a streamed response. False if it was only a keep-alive."""
 
-    @abstractmethod
     def read_body(self, body: bytes) -> None:
-        """The whole of a plain response."""
+        """Read the whole of a plain response."""
+        self.read_event(body)
+
+    def finish(self) -> None:  # noqa: B027
+        """Put in the draft whatever had to wait for the end of the reply."""
 
 
 class Provider(ABC):
-    """One wire format, for one model."""
+    """One wire format, for one model. Subclass it, and give the class to `register_provider`."""
+
+    Reader = Reader
 
     base_url: ClassVar[str]
-    base_url_variable: ClassVar[str]
-    key_variable: ClassVar[str]
+    base_url_variable: ClassVar[str | None] = None
+    key_variables: ClassVar[tuple[str, ...]] = ()
+    """Where to look for a key, in order."""
+    needs_key: ClassVar[bool] = True
+    """Whether the server at `base_url` refuses a request without one."""
+    framing: ClassVar[type[Framing]] = ServerSentEvents
+    may_end_silently: ClassVar[bool] = False
+    """Whether an empty reply to a tool's result is the model's way to end its turn."""
 
-    def __init__(self, model: str, settings: JsonObject) -> None:
+    needs_stream = False
+
+    def __init__(self, model: str, settings: Settings, host: str) -> None:
         self.model = model
         self.settings = settings
+        self.host = host
+        self._origin = f"{type(self).__name__}@{host}"
+
+    @classmethod
+    def expand_url(cls, base_url: str) -> str:
+        """The base URL in full, from any short form that the vendor allows."""
+        return base_url
 
     @abstractmethod
-    def path(self, stream: bool) -> str: ...
+    def path(self, stream: bool) -> str:
+        """What follows the base URL."""
+
+    def headers(self, key: str | None, variable: str | None) -> dict[str, str]:
+        """The headers of every request. `variable` is where the key was found, unless it was an argument."""
+        return {"authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
-    def headers(self, key: str | None) -> dict[str, str]: ...
+    def body(self, prompt: JsonObject, stream: bool) -> JsonObject:
+        """The request. It may share parts of the prompt, but must not change them."""
 
     @abstractmethod
-    def body(self, prompt: JsonObject, stream: bool) -> JsonObject: ...
+    def reader(self, draft: Draft) -> Reader:
+        """A reader for one response."""
 
-    @abstractmethod
-    def reader(self, draft: Draft) -> Reader: ...
+    def seal(self, fields: Any) -> JsonObject | None:
+        """The `native` value for a message or a call, which only this format at this host will get back."""
+        return {self._origin: fields} if fields else None
+
+    def unseal(self, holder: JsonObject) -> Any:
+        """What this provider sealed in a message or a call, or `None`."""
+        return holder["native"].get(self._origin) if "native" in holder else None
+
+    def tool_choice(self, prompt: JsonObject) -> str | None:
+        """The choice for this request. A call is not forced again after its result, or no turn could end."""
+        choice = self.settings.tool_choice
+        return None if choice != "none" and follows_results(prompt) else choice
+
+
+def follows_results(prompt: JsonObject) -> bool:
+    return bool(prompt["messages"]) and prompt["messages"][-1]["role"] == "tool"

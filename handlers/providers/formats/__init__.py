@@ -1,0 +1,1 @@
+"""The wire formats. Each is imported when a model first needs it."""
