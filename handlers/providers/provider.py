@@ -38,10 +38,13 @@ class Reader(ABC):
         """Put in the draft whatever had to wait for the end of the reply."""
 
 
+_Reader = Reader  # Inside `Provider`, the name is its attribute.
+
+
 class Provider(ABC):
     """One wire format, for one model. Subclass it, and give the class to `register_provider`."""
 
-    Reader = Reader
+    Reader: ClassVar[type[_Reader]] = Reader
 
     base_url: ClassVar[str]
     base_url_variable: ClassVar[str | None] = None
@@ -79,7 +82,7 @@ class Provider(ABC):
         """The request. It may share parts of the prompt, but must not change them."""
 
     @abstractmethod
-    def reader(self, draft: Draft) -> Reader:
+    def reader(self, draft: Draft) -> _Reader:
         """A reader for one response."""
 
     def seal(self, fields: Any) -> JsonObject | None:
