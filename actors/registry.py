@@ -21,6 +21,7 @@ from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, StoreError
+from greenroom.protocol.log import WARNING, log
 
 _SUBSCRIBER_SECONDS = 1
 
@@ -147,6 +148,9 @@ class Registry:
         unregister(actors)
         outlets = {outlet: None for actor in actors for outlet in actor.driver.outlets()}
         await catch_up(list(outlets), _SUBSCRIBER_SECONDS, insist=True)
+        for result in await asyncio.gather(*(close() for close in services.closers.values()), return_exceptions=True):
+            if isinstance(result, BaseException):
+                log(WARNING, "closing failed", exc_info=result)
         with suppress(StoreError):
             await services.leases.retire()
         await services.store.close()

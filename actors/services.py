@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from greenroom.actors.journal.scripts import Scripts
@@ -33,6 +34,8 @@ class Services:
         self.scripts = Scripts(store)
         self.subscribers: tuple[Outlet, ...] = ()
         """Those who receive every agent's events."""
+        self.closers: dict[object, Callable[[], Awaitable[None]]] = {}
+        """What to await when the runtime closes, by owner."""
         self.busy: set[Driver] = set()
         self._awake: OrderedDict[Driver, None] = OrderedDict()
 

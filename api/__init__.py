@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.actors.stores import Store
 from greenroom.agent import Agent, AsyncAgent
+from greenroom.handlers.hooks import MiddlewareError
 from greenroom.handlers.invocation import interrupt, once
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
@@ -85,7 +86,8 @@ _LAZY = {
 __all__ = [
     "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided", "AsyncAgent",
     "AsyncRuntime", "AuthenticationError", "ContextOverflow", "Deadlock", "Decision", "Error", "Event", "EventStream",
-    "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull", "Model", "ModelError", "ModelRequest",
+    "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
+    "MiddlewareError", "Model", "ModelError", "ModelRequest",
     "NetworkError", "NodeError",
     "OutcomeUnknown", "OutputError", "Question", "QuestionNotFound", "RateLimitError", "RecoveryError",
     "Reply", "Runtime", "ScriptError", "Status", "Store", "StoreError", "Timeout", "ToolCall", "ToolContext",

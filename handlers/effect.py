@@ -93,6 +93,9 @@ class TurnView(Protocol):
     def follow_ups(self) -> int:
         """How many follow-up messages have joined the turn."""
 
+    def on_close(self, owner: object, close: Callable[[], Awaitable[None]]) -> None:
+        """Have the runtime await `close()` when it closes, once for each owner."""
+
     def count_marked(self, mark: str) -> int:
         """How many of this turn's messages have a mark."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -165,6 +165,9 @@ class Turn:
     @property
     def follow_ups(self) -> int:
         return sum(request.mode == "follow_up" for request in self.log.joined) if self.log.joined else 0
+
+    def on_close(self, owner: object, close: Callable[[], Awaitable[None]]) -> None:
+        self.services.closers.setdefault(owner, close)
 
     def count_marked(self, mark: str) -> int:
         return sum(message.mark(mark) is not None for message in self.log.staged.values())
