@@ -103,13 +103,11 @@ class Context:
     def _blame_limit(self, thrown: str, allowance: Allowance) -> None:
         """Raise `Breach` if it was a limit that made the script fail."""
         headline = thrown.partition("\n")[0]
-        if "RangeError: Maximum call stack size exceeded" in headline:
+        if headline.removeprefix("RangeError: ") == "Maximum call stack size exceeded":
             raise Breach("script_stack_kb")
         # With no memory left for an Error, QuickJS throws null.
         if allowance.memory is not None and (
-            headline == "null"
-            or "InternalError: out of memory" in headline
-            or self.size() > allowance.memory - _NEARLY_FULL
+            headline in ("null", "InternalError: out of memory") or self.size() > allowance.memory - _NEARLY_FULL
         ):
             raise Breach("script_memory_mb")
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
+from array import array
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 
 from greenroom.jsruntime.context import Allowance, Breach
-from greenroom.protocol.data import MAX_DEPTH, parse
+from greenroom.protocol.data import MAX_DEPTH
 from greenroom.protocol.errors import LimitExceeded, ScriptError
 from greenroom.protocol.limits import MB, Limits
 
 _MAX_STACK_KB = 4096  # Half of a usual thread's stack. Past the real one, recursion is a segfault.
 _MAX_OUTPUT = 1024 * MB
 _FOR_EVER = 10**8  # Seconds or megabytes. Timers and allocators overflow on far larger numbers.
+_RISES_AND_FALLS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{]}'))
 _REPLAY_FACTOR = 10
 """How much slower than the first time a replay may be."""
 
@@ -55,8 +60,7 @@ class Metered(ABC):
         try:
             self._check(encoded)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            reason = f"is nested more than {MAX_DEPTH} deep" if "recursion" in str(error) else f"is not valid: {error}"
-            raise ScriptError(f"the script's output {reason}") from None
+            raise ScriptError(f"the script's output is {_fault(error, encoded)}") from None
         return effects
 
     @abstractmethod
@@ -85,8 +89,8 @@ class Metered(ABC):
         )
 
     def _check(self, encoded: bytes) -> None:
-        if encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH:
-            parse(encoded)  # It refuses deeper nesting.
+        if _is_too_deep(encoded):
+            raise RecursionError
         for number, kind, payload in _decode_effects(encoded):
             if kind == "fail":
                 msgspec.convert(payload, _Failure)
@@ -95,3 +99,19 @@ class Metered(ABC):
                 if not self._last_number < number < 2**53:
                     raise ValueError("its effects are not numbered in order")
                 self._last_number = number
+
+
+def _is_too_deep(encoded: bytes) -> bool:
+    """Counts the brackets outside strings, which costs far less than building the values."""
+    if encoded.count(b"[") + encoded.count(b"{") <= MAX_DEPTH:
+        return False
+    skeleton = encoded.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_RISES_AND_FALLS, _NOT_STRUCTURE)
+    return max(accumulate(array("b", b"".join(skeleton.split(b'"')[::2]))), default=0) > MAX_DEPTH
+
+
+def _fault(error: Exception, encoded: bytes) -> str:
+    if isinstance(error, RecursionError):
+        return f"nested more than {MAX_DEPTH} deep"
+    if re.search(rb"\\ud[89a-f]", encoded):  # JSON.stringify escapes only the surrogates that have no partner.
+        return "not valid: it holds half of a surrogate pair; see toWellFormed()"
+    return f"not valid: {error}"

@@ -21,6 +21,7 @@ _ADDRESS_SPACE = 2048 * MB
 _MAX_CAPPED_MB = 256
 """A script that may use more memory than this gets a worker with no cap on its address space."""
 _MAX_DEATHS = 3
+_CHEAP_REPLAY_SECONDS = 0.1
 
 _session_numbers = count()
 
@@ -85,9 +86,11 @@ class WorkerSession(Metered):
         """Workers that died during this run's steps, since it last took a new one."""
 
     async def _step(self, inputs: str, allowance: Allowance) -> tuple[str, float]:
+        # Once for each step at most, so that a run still gets on when every worker is busy.
+        movable = not self.losses and self._computed + self._replayed < _CHEAP_REPLAY_SECONDS
         try:
             if self._worker is not None:
-                return await self._worker.step(self._number, None, inputs, allowance)
+                return await self._worker.step(self._number, None, inputs, allowance, movable=movable)
             if self.losses > 1:
                 # Runs that keep evicting each other must fall out of step, or none would finish its replay.
                 await asyncio.sleep(random.uniform(0, 0.01 * 2 ** min(self.losses, 9)))
@@ -95,7 +98,7 @@ class WorkerSession(Metered):
                 worker = self._worker = self._fleet.choose(allowance.memory)
                 worker.sessions += 1
                 await worker.ready()
-                return await worker.step(self._number, self._loops, inputs, allowance)
+                return await worker.step(self._number, self._loops, inputs, allowance, movable=movable)
         except WorkerDied as death:
             self._deaths = self._deaths + 1 if self.losses else 1
             if self._deaths < _MAX_DEATHS:

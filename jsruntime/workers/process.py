@@ -11,6 +11,7 @@ from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -42,6 +43,7 @@ class WorkerDied(ContextLost):
 class _Step:
     reply: asyncio.Future[tuple[str, float]]
     allowance: Allowance
+    movable: bool
     ticks: int = 0
     """How long it has been first in line. Counted in ticks, so that a stalled host does not blame the worker."""
 
@@ -85,9 +87,12 @@ class Worker(asyncio.SubprocessProtocol):
             raise WorkerDied("it was ended as it started")
 
     def step(
-        self, session: int, loops: tuple[str, ...] | None, inputs: str, allowance: Allowance
+        self, session: int, loops: tuple[str, ...] | None, inputs: str, allowance: Allowance, *, movable: bool
     ) -> asyncio.Future[tuple[str, float]]:
-        """Send a step to a worker that is ready. `loops` is given with a session's first."""
+        """Send a step to a worker that is ready. `loops` is given with a session's first.
+
+        A `movable` step gets `ContextLost` rather than wait behind a long one, so that its run goes on elsewhere.
+        """
         if not self.alive:
             raise ContextLost
         number = None if loops is None else self._loops.get(loops)
@@ -96,7 +101,7 @@ class Worker(asyncio.SubprocessProtocol):
         elif loops is not None:
             number = self._loops[loops] = len(self._loops)
         self._send(wire.STEP, session, number, loops, inputs, allowance)
-        step = _Step(self._loop.create_future(), allowance)
+        step = _Step(self._loop.create_future(), allowance, movable)
         self._steps.append(step)
         if self._watch is None:
             self._watch = self._loop.call_later(_TICK_SECONDS, self._tick, context=Context())
@@ -219,7 +224,7 @@ class Worker(asyncio.SubprocessProtocol):
             step.reply.set_exception(ContextLost() if outcome == wire.EVICTED else ScriptError(text[:_MAX_NOTICE]))
 
     def _tick(self) -> None:
-        """The host's own deadline, for a worker that its timer has failed to end."""
+        """Watch a step that takes long. The deadline here is for a worker that its own timer has failed to end."""
         if not self._steps:
             self._watch = None
             return
@@ -227,7 +232,11 @@ class Worker(asyncio.SubprocessProtocol):
         step = self._steps[0]
         step.ticks += 1
         waited, seconds = step.ticks * _TICK_SECONDS, step.allowance.seconds
-        if step.reply.cancelled() and step.ticks > 3:
+        if self.is_stuck:
+            for behind in islice(self._steps, 1, None):
+                if behind.movable and not behind.reply.done():
+                    behind.reply.set_exception(ContextLost())
+        if step.reply.done() and step.ticks > 3:
             self.kill()  # Nobody wants this step any more, and others may be waiting behind it.
         elif seconds is not None and waited > _deadline(seconds):
             self.kill(WorkerDied("it stopped answering") if _TIMER_SIGNAL else Breach("script_seconds"))
@@ -240,7 +249,7 @@ def _deadline(seconds: float) -> float:
 
 def _command(address_space: int | None) -> list[str]:
     """An isolated interpreter that sees only the standard library and the folders of the packages that it needs."""
-    folders = {}
+    folders: dict[str, None] = {}
     for name in ("_quickjs", "quickjs", "msgpack", "pyseccomp"):
         if (spec := find_spec(name)) and spec.origin:
             folders[os.path.abspath(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])] = None

@@ -44,7 +44,8 @@ class Contexts:
             if number is not None:
                 if loops is not None:
                     self._loops[number] = loops
-                self._live[session] = self._spare.pop(number, None) or Context(self._loops[number]), number
+                context = self._spare.pop(number) if number in self._spare else Context(self._loops[number])
+                self._live[session] = context, number
             self._live.move_to_end(session)
             effects, spent = self._live[session][0].feed_within(inputs, allowance, slack=1.05)
         except Breach as breach:
