@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hmac
 import os
+from typing import Any
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -29,7 +30,7 @@ class Keyring(msgspec.Struct, array_like=True):
 
 
 def check_keys(key: object) -> list[bytes]:
-    keys = list(key) if isinstance(key, list | tuple) else [key]
+    keys: list[Any] = list(key) if isinstance(key, list | tuple) else [key]
     if not keys or not all(isinstance(one, str | bytes) and len(one) >= _MIN_KEY_LENGTH for one in keys):
         raise UsageError(
             f"key is text or bytes, {_MIN_KEY_LENGTH} or more long, or a list of such with the current one first. "

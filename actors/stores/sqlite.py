@@ -16,6 +16,8 @@ from greenroom.actors.stores.threaded import LAYOUT, ThreadedStore, Unusable
 _APPLICATION_ID = int.from_bytes(b"GrRm")
 _BUSY_SECONDS = 30
 _ERASE_SECONDS = 2
+_REWRITE_AT_ONCE_BYTES = 4 * 2**20
+_REWRITE_ON_CLOSE_BYTES = 256 * 2**20
 _SMALLEST_DATABASE = 512
 
 # Entries have row ids because, in a table without them, each one over 1 KB would take a page of its own.
@@ -27,6 +29,9 @@ _SCHEMA = (
     f"PRAGMA user_version = {LAYOUT}",
 )
 _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+_SIZE = """
+SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
 _READ = """
 SELECT length, entry FROM streams LEFT JOIN entries ON entries.stream = streams.stream AND position >= ?
 WHERE streams.stream = ? ORDER BY position
@@ -44,7 +49,7 @@ class SQLiteStore(ThreadedStore):
 
     def __init__(self, path: str, create: bool = True) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
-        self._log_holds_erased = False
+        self._log_holds_erased = self._pages_hold_erased = False
         super().__init__(f"the SQLite store {self._path}", create)
 
     def _open(self) -> None:
@@ -55,7 +60,8 @@ class SQLiteStore(ThreadedStore):
         )
         if self._layout() is None:
             os.chmod(self._path, 0o600)  # SQLite gives the files beside it the same mode.
-            self._insist("PRAGMA auto_vacuum = INCREMENTAL")
+            # A commit changes a few bytes of several pages, so small pages halve what it writes.
+            self._insist("PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if self._layout() is None:
@@ -104,6 +110,8 @@ class SQLiteStore(ThreadedStore):
         return True
 
     def _disconnect(self) -> None:
+        if self._pages_hold_erased or self._log_holds_erased:
+            self._erase(_ERASE_SECONDS, _REWRITE_ON_CLOSE_BYTES)
         if hasattr(self, "_connection"):
             self._connection.close()
 
@@ -115,6 +123,7 @@ class SQLiteStore(ThreadedStore):
         if not os.path.samestat(self._file, os.stat(self._path)):
             raise Unusable("was replaced while it was open")
         if any(change.drop is not None for change in changes):
+            self._pages_hold_erased = True
             self._erase(_ERASE_SECONDS)
         return applied
 
@@ -143,12 +152,19 @@ class SQLiteStore(ThreadedStore):
             execute("DELETE FROM streams WHERE stream = ?", (change.drop,))
         return True
 
-    def _erase(self, patience: int) -> None:
-        """Give free pages back, and empty the write-ahead log. If a reader is in the way, the next batch tries."""
+    def _erase(self, patience: int, rewrite_up_to: int = _REWRITE_AT_ONCE_BYTES) -> None:
+        """Leave no trace of what was dropped. If another connection is in the way, a later batch tries again.
+
+        SQLite zeroes what it deletes, but not the stale copies that it left in pages when it moved rows about.
+        Only rewriting the file removes those, and that takes time in proportion to its size.
+        """
         connection = self._connection
         self._log_holds_erased = True
         connection.execute(f"PRAGMA busy_timeout = {patience * 1000}")
         with suppress(sqlite3.OperationalError):
+            if self._pages_hold_erased and connection.execute(_SIZE).fetchone()[0] <= rewrite_up_to:
+                connection.execute("VACUUM")
+                self._pages_hold_erased = False
             connection.executescript("PRAGMA incremental_vacuum")
             self._log_holds_erased = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
         connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
