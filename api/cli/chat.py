@@ -1,0 +1,161 @@
+"""`greenroom chat`: talk to an agent in the terminal."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import pkgutil
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from queue import SimpleQueue
+
+from greenroom.agent import Agent
+from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtime
+from greenroom.cli.terminal import as_line, show_question, standard_streams, user_name
+from greenroom.cli.transcript import Transcript
+from greenroom.protocol.errors import AgentNotFound, Error, UsageError, describe
+from greenroom.protocol.events import Event
+from greenroom.protocol.replies import Question
+from greenroom.runtime import Runtime
+
+_POLL_SECONDS = 0.05
+
+
+def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.add_argument("name", nargs="?", default=DEFAULT_AGENT, help="the conversation (default: %(default)s)")
+    parser.add_argument("--model", help="a model string, such as ollama:qwen3 (default: an offline echo)")
+    parser.add_argument("--system", help="the system prompt")
+    parser.add_argument(
+        "--tools",
+        action="append",
+        default=[],
+        metavar="MODULE:FUNCTION",
+        help="a function, a tool set, or a list of them; may be repeated",
+    )
+    add_store_argument(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    given = {"llm": arguments.model, "system": arguments.system, "tools": _import_tools(arguments.tools) or None}
+    options = {name: value for name, value in given.items() if value is not None}
+    with standard_streams(), open_runtime(arguments.store, create=True) as rt:
+        if arguments.model is None:
+            _refuse_unfinished(rt, arguments.name)
+        return _Chat(rt, arguments.name, options).run()
+    return 0
+
+
+def _import_tools(references: list[str]) -> list[object]:
+    if references:
+        sys.path.insert(0, os.getcwd())
+    tools: list[object] = []
+    for reference in references:
+        if not all(reference.partition(":")):
+            raise UsageError(f"--tools takes MODULE:FUNCTION; got {reference!r}")
+        try:
+            found = pkgutil.resolve_name(reference)
+        except Exception as error:
+            raise UsageError(f"--tools {reference} cannot be imported: {describe(error)}") from error
+        tools += found if isinstance(found, list | tuple) else [found]
+    return tools
+
+
+def _refuse_unfinished(rt: Runtime, name: str) -> None:
+    """The echo model must not finish what a real one began."""
+    with suppress(AgentNotFound):
+        if rt.get(name).status().state in ("thinking", "paused"):
+            raise UsageError(f"{name!r} has an unfinished turn. Give the --model and --tools that it began with")
+
+
+class _Chat:
+    """The main thread reads and prints, so that Ctrl-C always reaches it. Other threads wait for the agent."""
+
+    def __init__(self, rt: Runtime, name: str, options: dict[str, object]) -> None:
+        self._is_interactive = sys.stdin.isatty()
+        self._transcript = Transcript()
+        self._inbox: SimpleQueue[Event | Exception | None] = SimpleQueue()
+        self._agent: Agent = rt.spawn(name, subscribers=[self._receive], **options)
+
+    async def _receive(self, event: Event) -> None:
+        self._inbox.put(event)
+
+    def run(self) -> int:
+        if self._is_interactive:
+            with suppress(ImportError):  # It gives `input` line editing. Windows has its own.
+                import_module("readline")
+            count = self._agent.status().message_count
+            print(f"{as_line(self._agent.name)}: {count} earlier messages. Ctrl-C cancels a turn, and Ctrl-D leaves.")
+        self._follow(self._wait_for_open_turn)
+        with suppress(EOFError):
+            while True:
+                self._settle_questions()
+                if message := input("> " if self._is_interactive else "").strip():
+                    self._follow(self._agent.send(message).result)
+        if self._is_interactive:
+            print()
+        if self._agent.pending():
+            self._transcript.fail("the turn is paused. Chat again, or see: greenroom pending")
+        return int(self._transcript.failures > 0 and not self._is_interactive)
+
+    def _wait_for_open_turn(self) -> None:
+        while self._agent.status().state == "thinking":
+            time.sleep(_POLL_SECONDS)
+
+    def _settle_questions(self) -> None:
+        while questions := self._agent.pending():
+            try:
+                answer = self._ask(questions[0])
+            except KeyboardInterrupt:
+                if not self._is_interactive:
+                    raise
+                print()
+                answer = self._agent.cancel
+            self._follow(answer)
+
+    def _ask(self, question: Question) -> Callable[[], object]:
+        agent, by = self._agent, user_name()
+        self._transcript.note(f"?? {show_question(question)}")
+        if question.kind == "input":
+            return partial(agent.resume, question.id, input("Answer: " if self._is_interactive else ""), by=by)
+        while True:
+            answer = input("Allow it? [y/n] " if self._is_interactive else "").strip().lower()
+            if answer in ("y", "yes", "n", "no"):
+                return partial(agent.approve if answer[0] == "y" else agent.deny, question.id, by=by)
+            if not self._is_interactive:  # The line was written without knowing of the question.
+                raise EOFError
+
+    def _follow(self, wait: Callable[[], object]) -> None:
+        """Show the agent's events until `wait` returns. Ctrl-C cancels the turn, and a second one leaves."""
+        waiter = threading.Thread(target=self._report, args=(wait,), daemon=True)
+        waiter.start()
+        try:
+            self._show_events()
+        except KeyboardInterrupt:
+            self._transcript.interrupt()
+            self._agent.cancel()
+            if waiter.is_alive() or not self._inbox.empty():
+                self._show_events()
+            if not self._is_interactive:
+                raise
+
+    def _report(self, wait: Callable[[], object]) -> None:
+        try:
+            wait()
+        except Exception as error:
+            self._inbox.put(error)
+        else:
+            self._inbox.put(None)
+
+    def _show_events(self) -> None:
+        failures = self._transcript.failures
+        while isinstance(item := self._inbox.get(), Event):
+            self._transcript.show(item)
+        if item is not None and not isinstance(item, Error):
+            raise item
+        if item is not None and failures == self._transcript.failures:
+            self._transcript.fail(str(item))
