@@ -123,6 +123,6 @@ class RedisStore(RemoteStore):
         )
         return [(key, value) for key, value in rows]
 
-    def _run(self, script: str, *arguments: str | bytes | int) -> list[Any]:
+    def _run(self, script: str, *arguments: Any) -> list[Any]:
         result: list[Any] = self._scripts[script](args=[self._prefix, *arguments])
         return result

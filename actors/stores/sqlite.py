@@ -20,7 +20,7 @@ _REWRITE_AT_ONCE_BYTES = 4 * 2**20
 _REWRITE_ON_CLOSE_BYTES = 256 * 2**20
 _SMALLEST_DATABASE = 512
 
-# Entries have row ids because, in a table without them, each one over 1 KB would take a page of its own.
+# Entries have row ids because, in a table without them, each one over a quarter of a page would overflow.
 _SCHEMA = (
     "CREATE TABLE streams (stream INTEGER PRIMARY KEY, length INTEGER)",
     "CREATE TABLE entries (stream INTEGER, position INTEGER, entry BLOB, UNIQUE (stream, position))",
@@ -60,8 +60,8 @@ class SQLiteStore(ThreadedStore):
         )
         if self._layout() is None:
             os.chmod(self._path, 0o600)  # SQLite gives the files beside it the same mode.
-            # A commit changes a few bytes of several pages, so small pages halve what it writes.
-            self._insist("PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL")
+            # A commit changes a few bytes of several pages, and entries are often too big to share one.
+            self._insist("PRAGMA page_size = 1024; PRAGMA auto_vacuum = INCREMENTAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if self._layout() is None:
@@ -106,7 +106,7 @@ class SQLiteStore(ThreadedStore):
 
     def _is_connected(self) -> bool:
         if self._log_holds_erased:
-            self._erase(0)
+            self._erase(0, _REWRITE_AT_ONCE_BYTES)
         return True
 
     def _disconnect(self) -> None:
@@ -124,7 +124,7 @@ class SQLiteStore(ThreadedStore):
             raise Unusable("was replaced while it was open")
         if any(change.drop is not None for change in changes):
             self._pages_hold_erased = True
-            self._erase(_ERASE_SECONDS)
+            self._erase(_ERASE_SECONDS, _REWRITE_AT_ONCE_BYTES)
         return applied
 
     def _apply(self, change: Change) -> bool:
@@ -152,7 +152,7 @@ class SQLiteStore(ThreadedStore):
             execute("DELETE FROM streams WHERE stream = ?", (change.drop,))
         return True
 
-    def _erase(self, patience: int, rewrite_up_to: int = _REWRITE_AT_ONCE_BYTES) -> None:
+    def _erase(self, patience: int, rewrite_up_to: int) -> None:
         """Leave no trace of what was dropped. If another connection is in the way, a later batch tries again.
 
         SQLite zeroes what it deletes, but not the stale copies that it left in pages when it moved rows about.

@@ -31,7 +31,9 @@ class Transcript:
             case events.ToolUpdate():
                 self.note(f".. {as_line(event.name)}: {_shorten(show_value(event.update))}")
             case events.ToolEnd():
-                self.note(f"{'!!' if event.is_error else '<-'} {as_line(event.name)}: {_shorten(as_line(event.content))}")
+                self.note(
+                    f"{'!!' if event.is_error else '<-'} {as_line(event.name)}: {_shorten(as_line(event.content))}"
+                )
             case events.Done(reply=reply):
                 if reply.status == "done" and reply.id != self._streamed:
                     self.end_line()

@@ -6,31 +6,11 @@ import random
 import pytest
 
 import greenroom
-from greenroom.actors.stores import Change, Conflict, MemoryStore, to_store
+from greenroom.actors.stores import Change, MemoryStore, to_store
 from support import said
+from support.storage import KEY, applies, run
 
-KEY = "a key that is long enough"
 ROW, OTHER = ("table", b"row"), ("table", b"other")
-
-
-def run(location, scenario, connections=1, key=None):
-    async def main():
-        stores = [to_store(location, key) for _ in range(connections)]
-        try:
-            await scenario(*stores)
-        finally:
-            for store in stores:
-                await store.close()
-
-    asyncio.run(main())
-
-
-async def applies(store, change):
-    try:
-        await store.commit(change)
-    except Conflict:
-        return False
-    return True
 
 
 def test_a_stream_takes_an_entry_only_at_its_end(store):
