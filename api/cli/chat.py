@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from greenroom.agent import Agent
 from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtime
@@ -78,7 +79,7 @@ class _Chat:
     def __init__(self, rt: Runtime, name: str, options: dict[str, object]) -> None:
         self._is_interactive = sys.stdin.isatty()
         self._transcript = Transcript()
-        self._inbox: SimpleQueue[Event | Exception | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Event | None] = SimpleQueue()
         self._agent: Agent = rt.spawn(name, subscribers=[self._receive], **options)
 
     async def _receive(self, event: Event) -> None:
@@ -94,13 +95,20 @@ class _Chat:
         with suppress(EOFError):
             while True:
                 self._settle_questions()
-                if message := input("> " if self._is_interactive else "").strip():
+                if message := self._read("> "):
                     self._follow(self._agent.send(message).result)
-        if self._is_interactive:
-            print()
         if self._agent.pending():
             self._transcript.fail("the turn is paused. Chat again, or see: greenroom pending")
         return int(self._transcript.failures > 0 and not self._is_interactive)
+
+    def _read(self, prompt: str) -> str:
+        if not self._is_interactive:
+            return input().strip()
+        try:
+            return input(prompt).strip()
+        except (EOFError, KeyboardInterrupt):
+            print()
+            raise
 
     def _wait_for_open_turn(self) -> None:
         while self._agent.status().state == "thinking":
@@ -113,7 +121,6 @@ class _Chat:
             except KeyboardInterrupt:
                 if not self._is_interactive:
                     raise
-                print()
                 answer = self._agent.cancel
             self._follow(answer)
 
@@ -121,9 +128,9 @@ class _Chat:
         agent, by = self._agent, user_name()
         self._transcript.note(f"?? {show_question(question)}")
         if question.kind == "input":
-            return partial(agent.resume, question.id, input("Answer: " if self._is_interactive else ""), by=by)
+            return partial(agent.resume, question.id, self._read("Answer: "), by=by)
         while True:
-            answer = input("Allow it? [y/n] " if self._is_interactive else "").strip().lower()
+            answer = self._read("Allow it? [y/n] ").lower()
             if answer in ("y", "yes", "n", "no"):
                 return partial(agent.approve if answer[0] == "y" else agent.deny, question.id, by=by)
             if not self._is_interactive:  # The line was written without knowing of the question.
@@ -131,31 +138,32 @@ class _Chat:
 
     def _follow(self, wait: Callable[[], object]) -> None:
         """Show the agent's events until `wait` returns. Ctrl-C cancels the turn, and a second one leaves."""
-        waiter = threading.Thread(target=self._report, args=(wait,), daemon=True)
-        waiter.start()
+        failures = self._transcript.failures
+        waiting: Future[object] = Future()
+        threading.Thread(target=self._report, args=(wait, waiting), daemon=True).start()
         try:
-            self._show_events()
+            self._show_events(waiting)
         except KeyboardInterrupt:
             self._transcript.interrupt()
             self._agent.cancel()
-            if waiter.is_alive() or not self._inbox.empty():
-                self._show_events()
+            self._show_events(waiting)
             if not self._is_interactive:
                 raise
-
-    def _report(self, wait: Callable[[], object]) -> None:
         try:
-            wait()
-        except Exception as error:
-            self._inbox.put(error)
-        else:
-            self._inbox.put(None)
+            waiting.result()
+        except Error as error:
+            if failures == self._transcript.failures:  # Otherwise an event has said it.
+                self._transcript.fail(str(error))
 
-    def _show_events(self) -> None:
-        failures = self._transcript.failures
-        while isinstance(item := self._inbox.get(), Event):
-            self._transcript.show(item)
-        if item is not None and not isinstance(item, Error):
-            raise item
-        if item is not None and failures == self._transcript.failures:
-            self._transcript.fail(str(item))
+    def _report(self, wait: Callable[[], object], waiting: Future[object]) -> None:
+        try:
+            waiting.set_result(wait())
+        except Exception as error:
+            waiting.set_exception(error)
+        self._inbox.put(None)
+
+    def _show_events(self, waiting: Future[object]) -> None:
+        while not (waiting.done() and self._inbox.empty()):
+            with suppress(Empty):  # A wait with no end can miss Ctrl-C.
+                if event := self._inbox.get(timeout=_POLL_SECONDS):
+                    self._transcript.show(event)
