@@ -11,17 +11,31 @@ from greenroom.actors.agent import AgentActor
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import HEAD, SEED
+from greenroom.actors.journal.tree import path_to
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.options import Options
+from greenroom.protocol.data import decode
 from greenroom.protocol.errors import AgentStopped
 from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import AgentState, Status
 from greenroom.protocol.usage import Usage
 
 
-def history(actor: AgentActor) -> Any:
+def read(actor: AgentActor, view: Callable[[Conversation], object]) -> Any:
+    return actor.driver.read(view)
+
+
+def history(actor: AgentActor, at: str | None = None) -> Any:
+    if at is not None:
+        return actor.driver.read(lambda conversation: [node.message.to_dict() for node in path_to(conversation, at)])
     return actor.driver.read(lambda conversation: [message.to_dict() for message in conversation.history.messages])
+
+
+def state(actor: AgentActor) -> Any:
+    return actor.driver.read(
+        lambda conversation: {key: decode(text) for key, text in conversation.state.values.items()}
+    )
 
 
 def usage(actor: AgentActor) -> Any:

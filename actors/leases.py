@@ -29,14 +29,20 @@ class Leases:
         """This runtime."""
         self._store = store
         self._beats = 0
+        self._is_listed = False
         self._beat_at = -float("inf")
         self._seen: dict[bytes, tuple[bytes, float]] = {}
 
     def claim(self, journal: Journal) -> bytes:
         """This runtime's name for a record, with a heartbeat in the same write if one is due."""
-        if self._store.durable and (not self._beats or time.monotonic() - self._beat_at > BEAT_SECONDS):
+        if self._store.durable and (not self._is_listed or time.monotonic() - self._beat_at > BEAT_SECONDS):
             journal.put(OWNERS, self.owner, self._heartbeat())
+            if not self._is_listed:  # This write may fail, and an owner with no row counts as dead.
+                journal.after_flush(self._listed)
         return self.owner
+
+    def _listed(self) -> None:
+        self._is_listed = True
 
     async def beat(self) -> None:
         await self._store.commit(Change(rows={(OWNERS, self.owner): self._heartbeat()}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
-from greenroom.actors.journal.questions import due_key, read_due_key
+from greenroom.actors.journal.questions import due_before, read_due_key
 from greenroom.actors.journal.records import DUE, OPEN
 from greenroom.actors.leases import BEAT_SECONDS
 from greenroom.protocol.errors import StoreError
@@ -35,5 +35,5 @@ async def _sweep_once(registry: Registry) -> None:
     for key, owner in rows:
         if not alive[owner] and key.decode() not in busy:
             registry.nudge(key.decode())
-    for key, _ in await store.scan(DUE, stop=due_key(services.clock.now(), "", "")):
+    for key, _ in await store.scan(DUE, stop=due_before(services.clock.now())):
         registry.nudge(*read_due_key(key), key)

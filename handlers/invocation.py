@@ -14,7 +14,7 @@ from greenroom.protocol.errors import OutcomeUnknown, ToolError, UsageError
 from greenroom.protocol.replies import Decision
 
 RUNNING = "running"
-"""The note that says a function has begun and has not been seen to end."""
+"""The note that says a function has begun. Only a question clears it, so a crash never runs the function twice."""
 
 
 class _Interrupted(BaseException):
@@ -45,7 +45,7 @@ async def invoke(
     Raises what the function raised, or `OutcomeUnknown` if it timed out or an earlier run of it was cut off.
     """
     turn = effect.turn
-    if effect.notes.get(RUNNING) and not idempotent:
+    if effect.notes.get(RUNNING) and not (idempotent or effect.ended):
         raise unknown_outcome("was cut off")
     answers: list[Json] = []
     while True:
@@ -57,6 +57,7 @@ async def invoke(
         attempt = _Attempt(effect, answers)
         _attempt.set(attempt)
         try:
+            effect.ended = False
             effect.note(RUNNING, True)
             await turn.commit()
             value = await call(function, None if on_loop else turn.threads, timeout)
@@ -64,12 +65,13 @@ async def invoke(
             raise unknown_outcome(f"did not finish within {timeout} s") from None
         except (Exception, _Interrupted, BaseExceptionGroup):
             if attempt.question is None:
-                effect.note(RUNNING, False)
+                effect.ended = True
                 raise
         finally:
             if leave is not None:
                 leave()
         if attempt.question is None:
+            effect.ended = True
             return value
         effect.note(RUNNING, False)
         turn.working_state.save(turn)
@@ -121,7 +123,11 @@ def once(key: str, function: Callable[[], Any]) -> Any:
         try:
             entry[0] = to_plain(result, f"the result of once({key!r})")
         finally:
-            attempt.effect.turn.loop.soon_if_open(attempt.effect.note, name, entry)
+            loop = attempt.effect.turn.loop
+            if loop.is_current:  # The turn may pause before the loop has another go.
+                attempt.effect.note(name, entry)
+            else:
+                loop.soon_if_open(attempt.effect.note, name, entry)
         return copy(entry[0])
 
     async def record_later(pending: Awaitable[object]) -> Json:

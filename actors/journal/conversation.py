@@ -68,7 +68,12 @@ class Conversation:
     @property
     def has_work(self) -> bool:
         """Whether something can run without an answer from a person."""
-        return bool(self.queue) if self.turn is None else self.turn.questions is None
+        return bool(self.queue) if self.turn is None else self.turn.questions is None or self.has_new_message
+
+    @property
+    def has_new_message(self) -> bool:
+        """Whether a request waits that ends a paused turn, rather than stand behind it."""
+        return any(request.mode is None for request in self.queue.values())
 
     def knows(self, request_id: str) -> bool:
         if request_id in self.queue or request_id in self.ended:
@@ -242,4 +247,5 @@ FOLD: dict[int, Callable[[Conversation, Record], None]] = {
     records.HEAD: Conversation._head,
     records.HOLD: Conversation._hold,
     records.CHECKPOINT: Conversation._checkpoint,
+    records.FORK: lambda _conversation, _record: None,
 }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 from collections.abc import Callable
 from contextvars import Context
 
+from greenroom.actors.journal import forks
 from greenroom.actors.journal.conversation import FOLD, Conversation
-from greenroom.actors.journal.records import AGENTS, OPEN, Record, pack, seal, unpack, unseal
+from greenroom.actors.journal.records import AGENTS, FORK, OPEN, Record, new_stream, pack, seal, unpack, unseal
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.errors import StoreError
 
@@ -55,6 +55,11 @@ class Journal:
     def is_blank(self) -> bool:
         return not self.position and not self._records
 
+    @property
+    def length(self) -> int:
+        """How many entries the stream will have once everything so far is stored."""
+        return self.position + bool(self._records)
+
     async def catch_up(self) -> None:
         """Read what the store has and this journal has not. Raises `Conflict` if the conversation was deleted."""
         row = await self.store.get(AGENTS, self.name.encode())
@@ -65,10 +70,15 @@ class Journal:
             return
         self.stream = stream
         for entry in await self.store.read(stream, self.position):
-            for record in unseal(entry, self.position, self.name):
+            records = unseal(entry, self.position, self.name)
+            if records[0][0] == FORK:
+                records = await forks.inheritance(self.store, stream, self.name) + records
+            for record in records:
                 FOLD[record[0]](self.conversation, record)
             self.position += 1
         if not self.position:
+            if await self.store.get(AGENTS, self.name.encode()) != row:
+                raise Conflict
             raise StoreError(f"the journal of {self.name!r} is missing")
         self._listed = self._listing()
 
@@ -145,8 +155,7 @@ class Journal:
         change = Change()
         if self._records:
             if not self.position:
-                # A stream is not named after its agent, so a writer from before a delete cannot add to a namesake.
-                self.stream = secrets.randbits(63) or 1
+                self.stream = new_stream()
                 self.put(AGENTS, self.name.encode(), pack([self.stream]))
                 change.expect = {(AGENTS, self.name.encode()): None}
             if self.store.durable and (listing := self._listing()) != self._listed:

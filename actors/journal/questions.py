@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import msgspec
 
 from greenroom.actors.journal.journal import Journal
@@ -10,9 +12,17 @@ from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.errors import QuestionNotFound
 from greenroom.protocol.replies import Decision, Question
 
+_NEVER = 2**63
+
 
 def due_key(when: float, agent: str, subject: str) -> bytes:
-    return int(when * 1000).to_bytes(8) + _key(agent, subject)
+    """Rounded up, so that a row is never found before its time."""
+    return math.ceil(min(when * 1000, _NEVER)).to_bytes(8) + _key(agent, subject)
+
+
+def due_before(now: float) -> bytes:
+    """The first key that is not due yet."""
+    return (int(now * 1000) + 1).to_bytes(8)
 
 
 def read_due_key(key: bytes) -> tuple[str, str]:
@@ -31,6 +41,25 @@ async def pending(store: Store, agent: str | None, now: float) -> list[Question]
     rows = await store.scan_prefix(PENDING, b"" if agent is None else _key(agent, ""))
     questions = [Question(*unpack(value)) for _, value in rows]
     return sorted((q for q in questions if not _is_overdue(q, now)), key=lambda question: question.timestamp)
+
+
+async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, Decision]]:
+    """An agent's questions that are no longer open, each with its decision, in the order that they were decided."""
+    for question in await pending(store, agent, 0):
+        if _is_overdue(question, now):
+            await look_up(store, agent, question.id, now)
+    rows = [unpack(value) for _, value in await store.scan_prefix(DECISIONS, _key(agent, ""))]
+    pairs = [(Question(*question), Decision(*decision)) for question, decision in rows]
+    return sorted(pairs, key=lambda pair: (pair[1].timestamp, pair[0].timestamp))
+
+
+def reminders(table: str, value: bytes) -> list[Row]:
+    """The rows of `DUE` that may go with a row of an agent's."""
+    if table not in (PENDING, DECISIONS):
+        return []
+    question = Question(*(unpack(value) if table == PENDING else unpack(value)[0]))
+    when = question.expires if table == PENDING else 0
+    return [] if when is None else [(DUE, due_key(when, question.agent, question.id))]
 
 
 async def look_up(store: Store, agent: str, question_id: str, now: float) -> Question | Decision:
@@ -59,7 +88,7 @@ async def decide(store: Store, question: Question, decision: Decision) -> Decisi
             rows[DUE, due_key(question.expires, question.agent, question.id)] = None
         rows[DUE, due_key(0, question.agent, question.id)] = b""  # Tells the process that has the agent's code.
     try:
-        await store.commit(Change(rows=rows, expect={(DECISIONS, key): None}))
+        await store.commit(Change(rows=rows, expect={(DECISIONS, key): None, (PENDING, key): pack(fields)}))
     except Conflict:
         earlier = await look_up(store, question.agent, question.id, decision.timestamp)
         assert isinstance(earlier, Decision)

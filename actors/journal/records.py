@@ -6,6 +6,7 @@ A record is a list whose first item is one of the numbers below. The records of 
 
 from __future__ import annotations
 
+import secrets
 import zlib
 from typing import Any
 
@@ -36,6 +37,7 @@ SEED = 15  # [[id, timestamp, body, marks], ...]: messages added outside a turn
 HEAD = 16  # message id or None: the conversation goes on from there
 HOLD = 17  # key, at, value, shown: a result of which the script sees only a part
 CHECKPOINT = 18  # scope, effect number, value: the script can start again from here
+FORK = 19  # the first record of a fork: its row in BASES says what comes before
 
 _BIG_INTEGER = 1
 
@@ -47,9 +49,19 @@ OWNERS = "owners"  # owner: [machine, process id, heartbeat]
 DUE = "due"  # time + name + question id: nothing. The agent has something to look at from that time.
 PENDING = "pending"  # name + question id: the question
 DECISIONS = "decisions"  # name + question id: [question, decision]
+BASES = "bases"  # a fork's stream: {stream, length, at} in its parent, or records, once the parent is deleted
+FORKS = "forks"  # stream + a fork's stream: nothing. The stream alone: its latest fork's stream.
+
+AGENT_TABLES = [PENDING, DECISIONS]
+"""The tables whose keys start with an agent's name and the separator. Deleting the agent erases its rows."""
 
 SEPARATOR = b"\xff"
 """Ends a name inside a key. UTF-8 never holds this byte."""
+
+
+def new_stream() -> int:
+    """A stream is not named after its agent, so a writer from before a delete cannot add to a namesake."""
+    return secrets.randbits(63) or 1
 
 
 def pack(value: object) -> bytes:

@@ -9,8 +9,9 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import ACCEPT, DROP
 from greenroom.actors.turns.ending import result_of
 from greenroom.actors.turns.tickets import Chore, Ticket
-from greenroom.protocol.errors import Error, flatten
-from greenroom.protocol.events import Done, Failed
+from greenroom.protocol.errors import AgentStopped, Error, flatten
+from greenroom.protocol.events import Done, Event, Failed
+from greenroom.protocol.replies import Reply
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.driver import Driver
@@ -32,6 +33,8 @@ def _admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
     if request is not None and request.key in conversation.keys:
         ticket.turn_id = conversation.keys[request.key]
     elif request is not None and not conversation.knows(request.id):
+        if ticket.began:
+            return ticket.settle(AgentStopped(f"the agent {driver.name!r} was deleted by another process"))
         if driver.unreported is not None:
             error, driver.unreported = driver.unreported, None
             return ticket.settle(error)
@@ -51,7 +54,7 @@ def _admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
     if ticket.accepted is not None:
         journal.after_flush(ticket.accepted.set)
     if turn_id in conversation.ended:
-        _settle_when_stored(driver, journal, turn_id)
+        journal.after_flush(partial(retell, driver, turn_id, result_of(conversation.ended[turn_id], driver.options)))
     elif turn is not None and (turn_id == turn.id or turn_id in conversation.joining):
         if ticket.cancels:
             turn.cancel()
@@ -66,13 +69,27 @@ def drop(driver: Driver, journal: Journal, request_id: str, error: Error | None)
     driver.seq += 1
     journal.add([DROP, driver.seq, request_id, "failed" if error else "cancelled", error and flatten(error)])
     result = result_of(journal.conversation.ended[request_id], driver.options)
-    place = driver.name, request_id, driver.seq
-    event = Failed(*place, *flatten(result)) if isinstance(result, Error) else Done(*place, result)
     for sink in driver.sinks(request_id):
-        sink.put(event)
-    _settle_when_stored(driver, journal, request_id)
+        sink.put(_final_event(driver, request_id, result))
+    journal.after_flush(partial(driver.callers.settle, request_id, result))
 
 
-def _settle_when_stored(driver: Driver, journal: Journal, turn_id: str) -> None:
-    result = result_of(journal.conversation.ended[turn_id], driver.options)
-    journal.after_flush(partial(driver.callers.settle, turn_id, result))
+def report(driver: Driver, journal: Journal, error: Error) -> None:
+    """Give the error of a turn that nobody waited for to the next message: one that waits already, or one to come."""
+    for request_id in journal.conversation.queue:
+        if driver.callers.of(request_id):
+            return drop(driver, journal, request_id, error)
+    driver.unreported = error
+
+
+def retell(driver: Driver, turn_id: str, result: Reply | Error) -> None:
+    """Answer those who came after a turn had ended or paused. Their streams get its final event."""
+    for ticket in driver.callers.of(turn_id):
+        if ticket.stream is not None and ticket.parent is None:
+            ticket.stream.put(_final_event(driver, turn_id, result))
+    driver.callers.settle(turn_id, result)
+
+
+def _final_event(driver: Driver, turn_id: str, result: Reply | Error) -> Event:
+    place = driver.name, turn_id, driver.seq
+    return Failed(*place, *flatten(result)) if isinstance(result, Error) else Done(*place, result)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from greenroom.actors import delegation
-from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
@@ -19,7 +18,7 @@ from greenroom.actors.journal.turn_log import TurnLog
 from greenroom.actors.services import Services
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.supervisor import Supervisor
-from greenroom.actors.turns import admission, ending
+from greenroom.actors.turns import admission, ending, pauses
 from greenroom.actors.turns.tickets import Callers, Chore, Ticket
 from greenroom.actors.turns.turn import Turn
 from greenroom.handlers.concurrency.outcome import Outcome
@@ -35,6 +34,7 @@ from greenroom.protocol.replies import Decision, Question, Reply
 _OWNER_POLL_SECONDS = 0.02
 _SUBSCRIBER_GRACE_SECONDS = 0.025
 
+T = TypeVar("T")
 View = Callable[[Conversation], Any]
 
 
@@ -52,6 +52,8 @@ class Driver:
     """Why the agent is stopping or has stopped."""
     unreported: Error | None = None
     """Why a turn that nobody waited for could not be recovered. The next message raises it."""
+    last_act: Callable[[], Awaitable[None]] | None = None
+    """Runs once the agent has stopped, while it still has its name."""
     supervisor: Supervisor | None = None
     _task: asyncio.Task[None] | None = None
     _kicked = False
@@ -60,6 +62,7 @@ class Driver:
     _contended = False
     _readers: tuple[tuple[View, Outcome[Any]], ...] = ()
     _due: tuple[bytes, ...] = ()
+    """The rows that woke the agent. They stay until it has acted on them, in case the process dies first."""
 
     def __init__(self, name: str, services: Services, options: Options, on_give_up: Callable[[Error], object]) -> None:
         self.name = name
@@ -82,6 +85,12 @@ class Driver:
         self._readers += ((view, outcome),)
         self.wake()
         return outcome
+
+    async def view(self, view: Callable[[Conversation], T]) -> T:
+        """The same, for a coroutine."""
+        found = self.read(view)
+        seen: T = await found if isinstance(found, Outcome) else found
+        return seen
 
     def wake(self, question_id: str | None = None, due: bytes | None = None) -> None:
         """Look at the store again: there may be an open turn to continue, or a settled question."""
@@ -108,6 +117,8 @@ class Driver:
         self.fail_callers(reason)
         self.journal = None
         self.services.forget(self)
+        if self.last_act is not None:
+            await self.last_act()
 
     def _halt(self) -> None:
         if self.turn is not None and self.stopping is not None:
@@ -173,7 +184,7 @@ class Driver:
 
     async def _advance(self) -> None:
         """Do the next thing, and set `_kicked` if there may be more."""
-        journal = await self._current_journal()
+        due, journal = self._due, await self._current_journal()
         conversation = journal.conversation
         owner, leases = conversation.owner, self.services.leases
         if owner and owner != leases.owner and await leases.is_another_alive(owner):
@@ -186,8 +197,10 @@ class Driver:
         open_turn, chores = conversation.turn, self.callers.chores
         if self.stopping:
             return await self._wind_down(journal, self.stopping)
+        if due and open_turn is None:
+            self._clear_due(journal, due)
         if open_turn is not None:
-            await self._continue(journal, open_turn)
+            await self._continue(journal, open_turn, due)
         elif chores and not (conversation.queue and next(iter(conversation.queue.values())).number <= chores[0].behind):
             await self._do_chore(journal, chores[0])
         elif conversation.queue and self.has_code:
@@ -215,12 +228,13 @@ class Driver:
         return journal
 
     def _admit(self, journal: Journal) -> None:
-        if self._due and self.has_code:
-            for key in self._due:
-                journal.put(DUE, key, None)
-            self._due = ()
         if self.callers.arrivals:
             admission.admit(self, journal)
+
+    def _clear_due(self, journal: Journal, due: tuple[bytes, ...]) -> None:
+        for key in due:
+            journal.put(DUE, key, None)
+        self._due = tuple(key for key in self._due if key not in due)
 
     def _serve_readers(self) -> None:
         if self.journal is not None and not (self._stale and self.turn is None and self.journal.store.durable):
@@ -252,7 +266,7 @@ class Driver:
         )
         await self._run(journal)
 
-    async def _continue(self, journal: Journal, open_turn: TurnLog) -> None:
+    async def _continue(self, journal: Journal, open_turn: TurnLog, due: tuple[bytes, ...]) -> None:
         """Go on with a turn that paused or was cut off, if it can go on."""
         turn_id = open_turn.request.id
         cancelled = any(ticket.cancels for ticket in self.callers.of(turn_id))
@@ -260,13 +274,18 @@ class Driver:
         decisions: list[Decision] = []
         if open_turn.questions is not None:
             await journal.flush()
-            asked, decisions = await self._review(journal, open_turn, cancelled)
+            superseded = self.callers.chores or journal.conversation.has_new_message
+            reason = "cancelled" if cancelled else "a new message came first" if superseded else None
+            asked, decisions = await pauses.review(
+                journal.store, self.name, open_turn, self.services.clock.now(), reason if self.has_code else None
+            )
+        self._clear_due(journal, due)
         # A turn that works for another agent waits for that one to ask again, so that its events reach it.
         unwanted = open_turn.request.root is not None and not self.callers
         if not self.has_code or unwanted or (asked and not decisions):
-            added = journal.conversation.history.messages[open_turn.start_length :]
-            now = self.services.clock.now()
-            self.settle(open_turn, ending.paused_reply(turn_id, added, asked, open_turn.usage, now))
+            reply = pauses.paused_reply(journal.conversation, asked, self.services.clock.now())
+            for request in (open_turn.request, *open_turn.joined):
+                admission.retell(self, request.id, reply)
             delegation.share_pause(self, journal.conversation, asked)
             return
         journal.add([RESUME, self.services.leases.claim(journal)])
@@ -276,26 +295,6 @@ class Driver:
             error = RecoveryError(f"the turn was cut off {open_turn.recoveries} times, so it was given up")
         cancelled |= bool(decisions) and all(decision.verdict == "withdrawn" for decision in decisions)
         await self._run(journal, error, cancelled)
-
-    async def _review(
-        self, journal: Journal, paused: TurnLog, cancelled: bool
-    ) -> tuple[list[Question], list[Decision]]:
-        """The open questions of a paused turn, and the decisions on the rest. A new message withdraws the open ones."""
-        store, now = journal.store, self.services.clock.now()
-        superseded = self.callers.chores or any(request.mode is None for request in journal.conversation.queue.values())
-        withdrawal = Decision(
-            "withdrawn", reason="cancelled" if cancelled else "a new message came first", timestamp=now
-        )
-        asked, decisions = [], []
-        for question_id in paused.questions or ():
-            found = await questions.look_up(store, paused.request.root or self.name, question_id, now)
-            if isinstance(found, Question) and (cancelled or superseded) and self.has_code:
-                found = await questions.decide(store, found, withdrawal)
-            if isinstance(found, Question):
-                asked.append(found)
-            else:
-                decisions.append(found)
-        return asked, decisions
 
     async def _run(self, journal: Journal, error: Error | None = None, cancelled: bool = False) -> None:
         """Run the open turn until it stops. Nothing happens until the claim on it is stored."""
@@ -318,6 +317,10 @@ class Driver:
             if self._readers:
                 self.services.loop.soon(self._serve_readers)
             await self._conclude(turn, await turn.run())
+        except Conflict:
+            for ticket in self.callers.of(turn_id):
+                ticket.began = True
+            raise
         finally:
             turn.stop("suspended")
             self.turn = journal.on_failure = None
@@ -336,7 +339,7 @@ class Driver:
         if isinstance(result, Error):
             log(WARNING, "turn failed", agent=self.name, turn=turn.id, exc_info=result)
             if isinstance(result, RecoveryError) and not self.callers.of(turn.id):
-                self.unreported = result
+                admission.report(self, turn.journal, result)
         else:
             log(DEBUG, "turn stopped", agent=self.name, turn=turn.id, status=result.status)
         if turn.sinks:

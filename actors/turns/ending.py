@@ -5,6 +5,7 @@ from __future__ import annotations
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.records import END, PAUSE, STAGE
 from greenroom.actors.journal.turn_log import Ended
+from greenroom.actors.turns.pauses import paused_reply
 from greenroom.actors.turns.turn import Turn
 from greenroom.handlers.invocation import RUNNING, unknown_outcome
 from greenroom.handlers.options import Options
@@ -15,7 +16,7 @@ from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
 from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
 from greenroom.protocol.messages import Message
-from greenroom.protocol.replies import Decision, Question, Reply
+from greenroom.protocol.replies import Decision, Reply
 from greenroom.protocol.usage import Usage
 
 _FINAL_EVENTS = 2
@@ -25,7 +26,7 @@ async def pause(turn: Turn) -> Reply:
     asked = list({question.id: question for question in turn.open_questions}.values())
     turn.journal.add([PAUSE, turn.driver.seq + _FINAL_EVENTS, [question.id for question in asked]])
     await turn.commit()
-    reply = paused_reply(turn.id, turn.history.messages[turn.log.start_length :], asked, turn.usage, turn.clock.now())
+    reply = paused_reply(turn.journal.conversation, asked, turn.clock.now())
     turn.emit(Done, reply)
     turn.emit(StatusEvent, "paused")
     return reply
@@ -78,12 +79,6 @@ def result_of(ended: Ended, options: Options) -> Reply | Error:
         except Invalid:  # `output` was configured after this turn had its answer.
             output = None
     return Reply(message.id, content, ended.status, message.timestamp, usage, output, stop=message.mark("stop"))
-
-
-def paused_reply(turn_id: str, added: list[Message], asked: list[Question], usage: Json, now: float) -> Reply:
-    said = next((message for message in reversed(added) if message.body["role"] == "assistant"), None)
-    content = whole_text(said) if said else ""
-    return Reply(said.id if said else turn_id, content, "paused", now, Usage.of(usage), pending=tuple(asked))
 
 
 async def _withdraw_questions(turn: Turn) -> None:

@@ -17,6 +17,11 @@ class AsyncQuestions(Handle):
         asked: list[Question] = await self._actor.command(answers.pending)
         return asked
 
+    async def decisions(self) -> list[tuple[Question, Decision]]:
+        """The agent's settled questions, each with how it was settled and by whom, in the order of the decisions."""
+        settled: list[tuple[Question, Decision]] = await self._actor.command(answers.decisions)
+        return settled
+
     async def approve(self, id: str, *, arguments: JsonObject | None = None, by: str | None = None) -> Reply:
         """Let a tool call run, perhaps with other arguments, and return the turn's next reply."""
         if arguments is not None and not isinstance(arguments, dict):
@@ -42,6 +47,7 @@ class AsyncQuestions(Handle):
 
 class Questions(Handle):
     pending = blocking(AsyncQuestions.pending)
+    decisions = blocking(AsyncQuestions.decisions)
     approve = blocking(AsyncQuestions.approve)
     deny = blocking(AsyncQuestions.deny)
     resume = blocking(AsyncQuestions.resume)

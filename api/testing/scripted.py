@@ -32,16 +32,22 @@ class ScriptedModel:
 
     A step is text, a reply dict, an exception to raise, a `Fault`, a function of the prompt that gives a step,
     or a list of steps to stream one after another. When the steps run out it answers with `then`, if that is given.
+
+    With `by_prompt`, the step is chosen by the number of assistant messages in the prompt, not by the number of
+    calls so far. One model then suits many agents, and a call that a crash cut off gets the same answer again.
     """
 
-    def __init__(self, *steps: object, then: object = None) -> None:
+    def __init__(self, *steps: object, then: object = None, by_prompt: bool = False) -> None:
         self._steps = steps
         self._then = then
+        self._by_prompt = by_prompt
         self.prompts: list[JsonObject] = []
         """Every prompt so far."""
 
     async def __call__(self, prompt: JsonObject) -> AsyncIterator[Any]:
         number = len(self.prompts)
+        if self._by_prompt:
+            number = sum(message["role"] == "assistant" for message in prompt["messages"])
         self.prompts.append(copy(prompt))
         check_prompt(prompt)
         step = self._steps[number] if number < len(self._steps) else self._then

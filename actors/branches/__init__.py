@@ -1,0 +1,1 @@
+"""What is done to a whole conversation: fork, rewind, export, import and delete."""
