@@ -8,13 +8,17 @@ from greenroom.actors.journal import forks, tree
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import AGENTS, HEAD, Record
+from greenroom.actors.names import check_own_name, depth_of
 from greenroom.actors.stores.base import Conflict
-from greenroom.protocol.errors import AgentExists, AgentNotFound
+from greenroom.protocol.errors import AgentExists, AgentNotFound, UsageError
 from greenroom.protocol.messages import Message
 
 
 async def fork(actor: AgentActor, name: str, at: str | None) -> AgentActor:
     driver, registry = actor.driver, actor.registry
+    check_own_name(name)
+    if depth_of(actor.name):
+        raise UsageError(f"{actor} is a sub-agent, which is erased with its parent's turn, so it cannot be forked")
 
     def locate(conversation: Conversation) -> tuple[Journal, int]:
         if at is not None:

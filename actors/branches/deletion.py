@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import product
 
+from greenroom.actors.delegation import erase_children
 from greenroom.actors.journal import forks, questions
 from greenroom.actors.journal.records import AGENT_TABLES, AGENTS, OPEN, SEPARATOR, unpack
+from greenroom.actors.names import children_prefix
 from greenroom.actors.registry import Registry
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.handlers.concurrency.outcome import Outcome
@@ -29,7 +32,7 @@ async def delete(registry: Registry, name: str) -> None:
         except Exception as error:
             erased.fail(error)
 
-    actor.driver.stopping, actor.driver.last_act = reason, erase_family
+    actor.driver.stopping, actor.driver.deletion = reason, erase_family
     await actor._stop_because(reason)
     await erased
 
@@ -37,29 +40,28 @@ async def delete(registry: Registry, name: str) -> None:
 async def _erase_family(registry: Registry, name: str) -> None:
     """The children go first, so that a deletion which is cut off can be repeated."""
     store = registry.services.store
-    for key, _ in await store.scan_prefix(AGENTS, f"{name}/~".encode()):
-        await delete(registry, key.decode())
-    await erase(store, name)
+    await erase_children(store, name)
+    await _erase(store, name)
 
 
-async def erase(store: Store, name: str) -> None:
+async def _erase(store: Store, name: str) -> None:
     """Erase an agent's stream and rows in one change. Only its forks need its records, so a damaged one can go too."""
     key = name.encode()
     while (row := await store.get(AGENTS, key)) is not None:
         stream = unpack(row)[0]
         rows, expect = await forks.detachment(store, stream, name)
-        rows |= await _own_rows(store, key) | {(AGENTS, key): None, (OPEN, key): None}
+        rows |= await _own_rows(store, name) | {(AGENTS, key): None, (OPEN, key): None}
         with suppress(Conflict):
             await store.commit(Change(rows=rows, expect=expect | {(AGENTS, key): row}, drop=stream))
             break
-    if late := await _own_rows(store, key):  # Another process may have added some before it lost the stream.
+    if late := await _own_rows(store, name):  # Another process may have added some before it lost the stream.
         with suppress(Conflict):
             await store.commit(Change(rows=late, expect={(AGENTS, key): None}))
 
 
-async def _own_rows(store: Store, key: bytes) -> dict[Row, bytes | None]:
+async def _own_rows(store: Store, name: str) -> dict[Row, bytes | None]:
     rows: list[Row] = []
-    for table in AGENT_TABLES:
-        for found, value in await store.scan_prefix(table, key + SEPARATOR):
-            rows += [(table, found), *questions.reminders(table, value)]
+    for table, prefix in product(AGENT_TABLES, (name.encode() + SEPARATOR, children_prefix(name).encode())):
+        for key, value in await store.scan_prefix(table, prefix):
+            rows += [(table, key), *questions.reminders(table, value)]
     return dict.fromkeys(rows)

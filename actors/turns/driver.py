@@ -52,8 +52,8 @@ class Driver:
     """Why the agent is stopping or has stopped."""
     unreported: Error | None = None
     """Why a turn that nobody waited for could not be recovered. The next message raises it."""
-    last_act: Callable[[], Awaitable[None]] | None = None
-    """Runs once the agent has stopped, while it still has its name."""
+    deletion: Callable[[], Awaitable[None]] | None = None
+    """Erases the agent once it has stopped, while it still has its name."""
     supervisor: Supervisor | None = None
     _task: asyncio.Task[None] | None = None
     _kicked = False
@@ -117,12 +117,13 @@ class Driver:
         self.fail_callers(reason)
         self.journal = None
         self.services.forget(self)
-        if self.last_act is not None:
-            await self.last_act()
+        if self.deletion is not None:
+            await self.deletion()
 
     def _halt(self) -> None:
         if self.turn is not None and self.stopping is not None:
-            self.turn.stop("suspended" if self.services.store.durable else "failed", self.stopping)
+            goes_on_later = self.services.store.durable and self.deletion is None
+            self.turn.stop("suspended" if goes_on_later else "failed", self.stopping)
 
     def fail_callers(self, error: BaseException) -> None:
         self.callers.fail_all(error)

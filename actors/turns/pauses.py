@@ -7,6 +7,7 @@ from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.turn_log import TurnLog
 from greenroom.actors.stores.base import Store
 from greenroom.handlers.tools.clipping import whole_text
+from greenroom.protocol.errors import QuestionNotFound
 from greenroom.protocol.replies import Decision, Question, Reply
 from greenroom.protocol.usage import Usage
 
@@ -17,7 +18,10 @@ async def review(
     """The open questions of a paused turn, and the decisions on the rest. A reason withdraws the open ones."""
     asked, decisions = [], []
     for question_id in paused.questions or ():
-        found = await questions.look_up(store, paused.request.root or agent, question_id, now)
+        try:
+            found = await questions.look_up(store, paused.request.root or agent, question_id, now)
+        except QuestionNotFound:
+            found = Decision("withdrawn", reason="the agent that it was put to was deleted", timestamp=now)
         if isinstance(found, Question) and withdraw_because:
             found = await questions.decide(store, found, Decision("withdrawn", reason=withdraw_because, timestamp=now))
         if isinstance(found, Question):

@@ -69,7 +69,7 @@ class AsyncConversation(Handle):
         from greenroom.actors.branches import changes
         from greenroom.agent import Agent
 
-        return Agent(await self._actor.command(changes.fork, check_name(name), _check_id(at)))
+        return Agent(await self._actor.command(changes.fork, name, _check_id(at)))
 
     async def export_history(self, at: str | None = None) -> str:
         """The finished turns, or the way to the message `at`, as JSON Lines, with `state` and whole tool results."""

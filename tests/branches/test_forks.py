@@ -1,5 +1,6 @@
 """Forking, going back, and deleting."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import greenroom
 from greenroom.actors.stores import MemoryStore
 from greenroom.testing import Fault, ScriptedModel, call
-from support import PATIENCE, said, wait_until
+from support import PATIENCE, said, teams, wait_until
 from support.durable import calling, pause, payer, rows
 
 TABLES = ("agents", "open", "due", "pending", "decisions", "bases", "forks")
@@ -237,3 +238,44 @@ def test_any_series_of_changes_leaves_every_conversation_as_a_list_would(steps):
             rt.get(name).stop()
             agent, texts = rt.spawn(name), [text for text, _ in line]
             assert (asked(agent), agent.state()) == (texts, expected_state(texts))
+
+
+def test_delete_takes_a_paused_child_with_it(durable_store):
+    with greenroom.Runtime(durable_store) as rt:
+        boss = rt.spawn("boss", **teams.boss_of(teams.payer([])))
+        assert boss.chat("bob").status == "paused"
+        _, child = rt.agents()
+        with pytest.raises(greenroom.UsageError, match="sub-agent"):
+            child.fork("copy")
+        with pytest.raises(greenroom.UsageError, match="sub-agent"):
+            boss.fork("boss/~copy")
+        boss.delete()
+    assert rows(durable_store, *TABLES) == []
+
+
+def test_a_peer_that_worked_for_a_deleted_agent_goes_on(store):
+    stall, request = teams.Stall(), [{"agent": "busy", "message": "x"}]
+    with greenroom.Runtime(store) as rt:
+        paused, busy = rt.spawn("paused", **payer([])), rt.spawn("busy", **stall.options)
+        one, two = rt.spawn("one", peers=["paused"]), rt.spawn("two", peers=["busy"])
+        assert one.call("askAll", [{"agent": "paused", "message": "x"}], {}).status == "paused"
+        with ThreadPoolExecutor() as pool:
+            asking = pool.submit(two.call, "askAll", request, {})
+            assert stall.began.wait(PATIENCE)
+            one.delete(), two.delete()
+        assert isinstance(asking.exception(), greenroom.AgentStopped)
+        assert (paused.chat("next").status, paused.status().restarts, busy.status().state) == ("done", 0, "idle")
+
+
+def test_the_async_face_has_the_same_calls(rt):
+    async def main():
+        agent = rt.spawn("a", **OPTIONS).aio
+        reply = await agent.chat("a")
+        copy = await agent.fork("copy")
+        await copy.aio.import_history(await agent.export_history())
+        await copy.aio.rewind(reply.id)
+        await agent.delete()
+        return await copy.aio.state(), [branch.id for branch in await copy.aio.branches()], reply.id
+
+    state, branches, reply_id = asyncio.run(main())
+    assert (state, branches) == ({"odd": "a", "count": 1}, [reply_id])
