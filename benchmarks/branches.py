@@ -19,9 +19,9 @@ async def model(prompt):
 def milliseconds(work, times=5):
     """The least CPU time of several runs."""
     spent = []
-    for number in range(times):
+    for _ in range(times):
         start = time.process_time()
-        work(number)
+        work()
         spent.append(time.process_time() - start)
     return min(spent) * 1000
 
@@ -33,16 +33,17 @@ def measure(rt, length):
         turn.result()
     text, head = agent.export_history(), agent.history()[-1]["id"]
     agent.stop()
+    load = milliseconds(lambda: rt.get("parent").status())
+    agent = rt.spawn("parent", **options)
     return {
-        "load": milliseconds(lambda _: rt.get("parent").status()),
-        "pause, approve": (agent := rt.spawn("parent", **options))
-        and milliseconds(lambda _: agent.approve(agent.chat("pay").pending[0].id)),
-        "fork": milliseconds(lambda number: agent.fork(f"fork {number}").stop(), 1),
-        "load a fork": milliseconds(lambda _: rt.get("fork 0").status()),
-        "rewind": milliseconds(lambda _: agent.rewind(head)),
-        "export": milliseconds(lambda _: agent.export_history()),
-        "import": milliseconds(lambda _: copy.import_history(text)),
-        "delete": milliseconds(lambda _: agent.delete(), 1),
+        "load": load,
+        "pause, approve": milliseconds(lambda: agent.approve(agent.chat("pay").pending[0].id)),
+        "fork and start it": milliseconds(lambda: agent.fork("fork").stop(), 1),
+        "load a fork": milliseconds(lambda: rt.get("fork").status()),
+        "rewind": milliseconds(lambda: agent.rewind(head)),
+        "export": milliseconds(lambda: agent.export_history()),
+        "import": milliseconds(lambda: copy.import_history(text)),
+        "delete": milliseconds(lambda: agent.delete(), 1),
     }
 
 
