@@ -11,6 +11,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from greenroom.actors.journal.tree import Branch
 from greenroom.actors.stores import Store
 from greenroom.agent import Agent, AsyncAgent
 from greenroom.handlers.hooks import MiddlewareError
@@ -85,7 +86,8 @@ _LAZY = {
 
 __all__ = [
     "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided", "AsyncAgent",
-    "AsyncRuntime", "AuthenticationError", "ContextOverflow", "Deadlock", "Decision", "Error", "Event", "EventStream",
+    "AsyncRuntime", "AuthenticationError", "Branch",
+    "ContextOverflow", "Deadlock", "Decision", "Error", "Event", "EventStream",
     "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
     "MiddlewareError", "Model", "ModelError", "ModelRequest",
     "NetworkError", "NodeError",

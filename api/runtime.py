@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, Self
 
 from greenroom.actors.journal import questions
@@ -57,6 +58,10 @@ class AsyncRuntime:
     async def define(self, kind: str, **options: Any) -> Kind:
         """The same as `Runtime.define`, which never waits."""
         return self._runtime.define(kind, **options)
+
+    async def load(self, source: object, **options: Any) -> list[Agent]:
+        """The same as `Runtime.load`, with the files read on a thread."""
+        return await asyncio.to_thread(self._runtime.load, source, **options)
 
     async def get(self, name: str) -> Agent:
         """The agent of this name. If it is only in the store, it can be read and answered, but not run."""
@@ -148,6 +153,11 @@ class Runtime:
         """Give one set of options to many conversations. Call the result with a key to get or start one."""
         self._registry.define(kind, _DEFAULTS.changed(options))
         return Kind(kind, self._registry)
+
+    def load(self, source: object, **options: Any) -> list[Agent]:
+        """Start agents from JSON text, a file, a list of files or a folder. See `docs/definitions.md`."""
+        agents: list[Agent] = import_module("greenroom.definitions").load(self, source, **options)
+        return agents
 
     get = blocking(AsyncRuntime.get)
     agents = blocking(AsyncRuntime.agents)
