@@ -1,0 +1,24 @@
+"""Graphs: the option `graph`, and the names that a user builds one with."""
+
+from __future__ import annotations
+
+from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers.graphs.control import END, START, Command, Send
+from greenroom.handlers.graphs.graph import Graph
+from greenroom.handlers.graphs.messages import add_messages
+from greenroom.handlers.graphs.nodes.function import NodeContext
+from greenroom.handlers.graphs.turns import GraphTurns
+from greenroom.handlers.options import Options, expect
+from greenroom.protocol.errors import UsageError
+
+__all__ = ["END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages", "apply"]
+
+
+def apply(options: Options) -> None:
+    graph = expect("graph", options.given["graph"], Graph, "a greenroom.Graph")
+    if "team" in options.given:
+        raise UsageError("an agent runs a graph or a team, not both; a node can be an agent that has the team")
+    turns = GraphTurns(graph._plan())
+    options.program = Script(options.program.loops + builtin("graph").loops)
+    options.effects = {**options.effects, **turns.handlers()}
+    options.conclude = turns.conclude
