@@ -11,20 +11,21 @@
     position ??= advance({ step: 0, merged: 0, tasks: [], joins: [] }, 0, [await host.request("graph.start")]);
 
     while (position.tasks.length) {
-      host.checkpoint(position);
       const { step, merged, tasks } = position;
       // The nodes of a step run at once, on the same state. Their patches are merged in this order.
+      const running = tasks.map((task) => host.request("graph.node", [step, merged, task]));
       /** @type {GraphExit[]} */
-      const exits = await Promise.all(tasks.map((task) => host.request("graph.node", [step, merged, ...task])));
+      let exits = running.length === 1 ? [await running[0]] : await Promise.all(running);
       const last = exits[exits.length - 1].at;
 
       // A route runs once for its node, however many Sends the node had, and sees the whole step's patches.
-      const routed = new Set(tasks.filter((_, index) => exits[index].routed).map(([node]) => node));
-      if (routed.size) {
-        const chosen = await Promise.all([...routed].map((node) => host.request("graph.route", [step, last, node])));
-        for (const exit of chosen) exits.push(exit);
+      const routed = tasks.filter((_, index) => exits[index].routed).map((task) => task[0]);
+      if (routed.length) {
+        const choosing = distinct(routed).map((node) => host.request("graph.route", [step, last, node]));
+        exits = exits.concat(await Promise.all(choosing));
       }
       position = advance(position, last, exits);
+      host.checkpoint(position);
     }
     return position.merged;
   }
@@ -33,36 +34,51 @@
    * Work out the next step from the exits of this one.
    * @param {GraphPosition} position
    * @param {number} merged
-   * @param {GraphExit[]} exits
+   * @param {GraphExit[]} exits those of the step's tasks, in order, and then those of its routes
    * @returns {GraphPosition}
    */
   function advance(position, merged, exits) {
-    /** @type {Set<string>} */
-    const next = new Set();
+    /** @type {string[]} */
+    const next = [];
     /** @type {GraphTask[]} */
     const sent = [];
-    const joins = new Map(position.joins.map(([join, arrived]) => [join, new Set(arrived)]));
-
-    exits.forEach((exit, index) => {
-      exit.next?.forEach((node) => next.add(node));
+    let joining = false;
+    exits.forEach((exit) => {
+      exit.next?.forEach((node) => next.push(node));
       exit.sends?.forEach((node, place) => sent.push([node, exit.at, place]));
-      for (const [join, size, target] of exit.joins ?? []) {
-        const arrived = (joins.get(join) ?? new Set()).add(position.tasks[index][0]);
-        joins.set(join, arrived);
-        if (arrived.size >= size) next.add(target);
+      if (exit.joins) joining = true;
+    });
+    const joins = joining ? join(position, exits, next) : position.joins;
+    const tasks = distinct(next).map((node) => /** @type {GraphTask} */ ([node]));
+    return { step: position.step + 1, merged, tasks: tasks.concat(sent), joins };
+  }
+
+  /**
+   * Count the step's nodes towards their joins, and add the target of each complete one to `next`.
+   * @param {GraphPosition} position
+   * @param {GraphExit[]} exits
+   * @param {string[]} next
+   * @returns {GraphPosition["joins"]} the joins that still wait
+   */
+  function join(position, exits, next) {
+    const waiting = new Map(position.joins.map(([name, arrived]) => [name, new Set(arrived)]));
+    const complete = new Set();
+    position.tasks.forEach((task, index) => {
+      for (const [name, size, target] of exits[index].joins ?? []) {
+        const arrived = (waiting.get(name) ?? new Set()).add(task[0]);
+        waiting.set(name, arrived);
+        if (arrived.size >= size) {
+          complete.add(name);
+          next.push(target);
+        }
       }
     });
-    // Only now, so that a node with several Sends does not count towards the join's next round.
-    for (const exit of exits) {
-      for (const [join, size] of exit.joins ?? []) if ((joins.get(join)?.size ?? 0) >= size) joins.delete(join);
-    }
+    return [...waiting].filter(([name]) => !complete.has(name)).map(([name, arrived]) => [name, [...arrived]]);
+  }
 
-    return {
-      step: position.step + 1,
-      merged,
-      tasks: [...[...next].map((node) => /** @type {GraphTask} */ ([node])), ...sent],
-      joins: [...joins].map(([join, arrived]) => [join, [...arrived]]),
-    };
+  /** @param {string[]} names */
+  function distinct(names) {
+    return names.length > 1 ? [...new Set(names)] : names;
   }
 
   host.functions.invoke = walk;

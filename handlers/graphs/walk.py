@@ -56,7 +56,7 @@ class Walk:
         return self._exit(effect, self.plan.exits[START], 0, START, [], chosen)
 
     async def node(self, effect: Effect, payload: list[Any]) -> Held:
-        step, merged, name, *send = payload
+        step, merged, (name, *send) = payload
         turn, limits, path = effect.turn, effect.options.limits, self._path + name
         node = self.plan.nodes.get(name)
         if node is None:

@@ -28,7 +28,7 @@ class AgentNode(Node):
         if isinstance(self._agent, str):
             reply = await effect.turn.ask_agent(effect, self._agent, message)
         else:
-            reply = await effect.turn.ask_agent(effect, f"{visit.name}-{effect.id}", message, options=self._agent)
+            reply = await effect.turn.ask_agent(effect, visit.name, message, options=self._agent)
         if reply.status != "done":
             raise NodeError(f"the agent's turn was {reply.status}")
         return to_outcome(self._keys.write(reply.content, reply.output))

@@ -53,7 +53,7 @@ def to_outcome(returned: object) -> Outcome:
     """Check and copy what a node's function returned."""
     goto: Any = ()
     if isinstance(returned, Command):
-        returned, goto = returned.update, returned.goto
+        goto, returned = returned.goto, returned.update
     patch = to_plain(returned, "its patch")
     if patch is not None and type(patch) is not dict:
         raise UsageError(f"a node returns a dict of changes, a Command or None; got {returned!r:.80}")
