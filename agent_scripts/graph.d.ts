@@ -11,8 +11,8 @@ interface GraphExit {
   sends?: string[];
   /** The joins that wait for this node. */
   joins?: [name: string, size: number, target: string][];
-  /** The node has routes, which have not run yet. */
-  routed?: boolean;
+  /** How many routes the node has. They have not run yet. */
+  routes?: number;
 }
 
 /** All that a run needs to go on from between two steps. */

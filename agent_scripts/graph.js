@@ -2,55 +2,85 @@
 // It knows nodes by name and results by number. State and patches stay with the host, which also enforces every limit.
 
 (() => {
+  const START = "__start__";
+
   /**
    * Run step after step, until no node is left to run.
    * @returns {Promise<number>} the number of the last result that the state takes in
    */
   async function walk() {
-    let position = /** @type {GraphPosition | undefined} */ (host.resumed);
-    position ??= advance({ step: 0, merged: 0, tasks: [], joins: [] }, 0, [await host.request("graph.start")]);
+    let position = /** @type {GraphPosition} */ (host.resumed ?? { step: 0, merged: 0, tasks: [[START]], joins: [] });
 
     while (position.tasks.length) {
       const { step, merged, tasks } = position;
       // The nodes of a step run at once, on the same state. Their patches are merged in this order.
-      const running = tasks.map((task) => host.request("graph.node", [step, merged, task]));
       /** @type {GraphExit[]} */
-      let exits = running.length === 1 ? [await running[0]] : await Promise.all(running);
+      let exits =
+        tasks.length === 1
+          ? [await host.request("graph.node", [step, merged, tasks[0]])]
+          : await Promise.all(tasks.map((task) => host.request("graph.node", [step, merged, task])));
       const last = exits[exits.length - 1].at;
 
-      // A route runs once for its node, however many Sends the node had, and sees the whole step's patches.
-      const routed = tasks.filter((_, index) => exits[index].routed).map((task) => task[0]);
-      if (routed.length) {
-        const choosing = distinct(routed).map((node) => host.request("graph.route", [step, last, node]));
-        exits = exits.concat(await Promise.all(choosing));
-      }
-      position = advance(position, last, exits);
+      const routes = exits.some(hasRoutes) ? askRoutes(position, exits, last) : null;
+      if (routes) exits = exits.concat(routes.length === 1 ? await routes[0] : await Promise.all(routes));
+
+      position = advance(position, exits, last);
       host.checkpoint(position);
     }
     return position.merged;
   }
 
+  /** @param {GraphExit} exit */
+  function hasRoutes(exit) {
+    return exit.routes;
+  }
+
   /**
-   * Work out the next step from the exits of this one.
+   * A route runs once for its node, however many Sends the node had, and sees the whole step's patches.
    * @param {GraphPosition} position
+   * @param {GraphExit[]} exits
    * @param {number} merged
+   * @returns {Promise<GraphExit>[]}
+   */
+  function askRoutes({ step, tasks }, exits, merged) {
+    const asked = [];
+    const routed = new Set();
+    for (let i = 0; i < tasks.length; i++) {
+      const node = tasks[i][0];
+      if (routed.has(node)) continue;
+      routed.add(node);
+      for (let route = 0; route < (exits[i].routes ?? 0); route++) {
+        asked.push(host.request("graph.route", [step, merged, node, route]));
+      }
+    }
+    return asked;
+  }
+
+  /**
+   * Work out the next step. It uses indexes, because iterators cost QuickJS more than the rest of a step.
+   * @param {GraphPosition} position
    * @param {GraphExit[]} exits those of the step's tasks, in order, and then those of its routes
+   * @param {number} merged
    * @returns {GraphPosition}
    */
-  function advance(position, merged, exits) {
+  function advance(position, exits, merged) {
     /** @type {string[]} */
-    const next = [];
+    let next = [];
     /** @type {GraphTask[]} */
     const sent = [];
     let joining = false;
-    exits.forEach((exit) => {
-      exit.next?.forEach((node) => next.push(node));
-      exit.sends?.forEach((node, place) => sent.push([node, exit.at, place]));
-      if (exit.joins) joining = true;
-    });
+    for (let i = 0; i < exits.length; i++) {
+      const { at, next: targets, sends, joins } = exits[i];
+      for (let j = 0; targets && j < targets.length; j++) next.push(targets[j]);
+      for (let j = 0; sends && j < sends.length; j++) sent.push([sends[j], at, j]);
+      if (joins) joining = true;
+    }
     const joins = joining ? join(position, exits, next) : position.joins;
-    const tasks = distinct(next).map((node) => /** @type {GraphTask} */ ([node]));
-    return { step: position.step + 1, merged, tasks: tasks.concat(sent), joins };
+    if (next.length > 1) next = [...new Set(next)];
+    /** @type {GraphTask[]} */
+    const tasks = [];
+    for (let i = 0; i < next.length; i++) tasks.push([next[i]]);
+    return { step: position.step + 1, merged, tasks: sent.length ? tasks.concat(sent) : tasks, joins };
   }
 
   /**
@@ -74,11 +104,6 @@
       }
     });
     return [...waiting].filter(([name]) => !complete.has(name)).map(([name, arrived]) => [name, [...arrived]]);
-  }
-
-  /** @param {string[]} names */
-  function distinct(names) {
-    return names.length > 1 ? [...new Set(names)] : names;
   }
 
   host.functions.invoke = walk;

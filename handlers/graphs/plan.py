@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from greenroom.handlers.graphs.control import END, START
+from greenroom.handlers.graphs.control import END, START, Send
 from greenroom.handlers.graphs.messages import MESSAGES, add_messages
 from greenroom.handlers.graphs.state import Reducer
 from greenroom.protocol.data import JsonObject
@@ -28,6 +28,14 @@ class Route(NamedTuple):
     function: Callable[[Any], Any]
     on_loop: bool
     mapping: Mapping[Any, str] | None
+
+    def resolve(self, choice: Any) -> Any:
+        """Where one of the function's choices leads."""
+        if self.mapping is None or isinstance(choice, Send):
+            return choice
+        if choice not in self.mapping and choice != END:
+            raise UsageError(f"it chose {choice!r:.80}, and its mapping has only {list(self.mapping)!r:.200}")
+        return self.mapping.get(choice, END)
 
 
 class Link(NamedTuple):
@@ -56,7 +64,7 @@ class Plan:
         """The part of each node's `GraphExit` (see graph.d.ts) that is the same every time."""
         for route in routes:
             self.routes.setdefault(route.source, []).append(route)
-            self.exits[route.source]["routed"] = True
+            self.exits[route.source]["routes"] = len(self.routes[route.source])
         joins: dict[str, int] = {}
         for sources, target in edges:
             if target == END:

@@ -22,7 +22,6 @@ class GraphTurns:
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "graph.start": lambda effect, payload: self._walk(effect.turn).start(effect, payload),
             "graph.node": lambda effect, payload: self._walk(effect.turn).node(effect, payload),
             "graph.route": lambda effect, payload: self._walk(effect.turn).route(effect, payload),
             "graph.reply": self._reply,
@@ -56,7 +55,9 @@ class GraphTurns:
         known = {message.id for message in turn.history.messages}
         try:
             new = [message for message in values[MESSAGES] if message.get("id") not in known]
-            checked = to_messages(new, 0)
+            # Beside the earlier calls, a call whose id is taken gets another.
+            earlier = turn.history.messages if any(message.get("tool_calls") for message in new) else []
+            checked = to_messages([*(message.body for message in earlier), *new], 0)[len(earlier) :]
         except (UsageError, TypeError, AttributeError) as error:
             raise NodeError(f"the graph's new messages cannot join the conversation: {error}") from None
         if kept := {key: values[key] for key in walk.written if key != MESSAGES}:

@@ -14,7 +14,7 @@ from greenroom.handlers.graphs.control import END, START, Send
 from greenroom.handlers.graphs.events import NodeEnd, NodeStart, StateUpdate
 from greenroom.handlers.graphs.messages import add_messages, identified
 from greenroom.handlers.graphs.nodes.base import Visit
-from greenroom.handlers.graphs.plan import Plan, Route
+from greenroom.handlers.graphs.plan import Plan
 from greenroom.handlers.graphs.state import GraphState, Reducer, StateView, Write
 from greenroom.handlers.invocation import invoke
 from greenroom.protocol.data import Json, JsonObject, copy, encode, to_plain
@@ -49,14 +49,12 @@ class Walk:
         self._failure: NodeError | None = None
 
     def handlers(self) -> dict[str, Handler]:
-        return {"graph.start": self.start, "graph.node": self.node, "graph.route": self.route}
-
-    async def start(self, effect: Effect, _payload: None) -> Held:
-        chosen = await self._choose(effect, START) if START in self.plan.routes else ()
-        return self._exit(effect, self.plan.exits[START], 0, START, [], chosen)
+        return {"graph.node": self.node, "graph.route": self.route}
 
     async def node(self, effect: Effect, payload: list[Any]) -> Held:
         step, merged, (name, *send) = payload
+        if name == START:
+            return self._exit(effect, self.plan.exits[START], step, START, [], ())
         turn, limits, path = effect.turn, effect.options.limits, self._path + name
         node = self.plan.nodes.get(name)
         if node is None:
@@ -70,7 +68,7 @@ class Walk:
             turn.emit(NodeStart, effect.id, path, step)
         try:
             patches, goto = await node.run(Visit(self, effect, path, given))
-            patches = self._identify_messages(patches, effect.id)
+            self._identify_messages(patches, effect.id)
             result = self._exit(effect, self.plan.exits[name], step, name, patches, goto)
         except Exception as error:
             if isinstance(error, node.passes) or not effect.active:
@@ -83,11 +81,21 @@ class Walk:
         return result
 
     async def route(self, effect: Effect, payload: list[Any]) -> Held:
-        step, merged, name = payload
-        if name not in self.plan.routes:
+        step, merged, name, index = payload
+        routes = self.plan.routes.get(name, ())
+        if index >= len(routes):
             raise RecoveryError(f"the route from {self._path + name!r} is gone since this turn reached it")
         await self.merge(effect.turn, merged)
-        return self._exit(effect, {}, step, name, [], await self._choose(effect, name))
+        route, values = routes[index], self.state.values
+        try:
+            returned = await invoke(
+                effect, lambda: route.function(StateView(values)), on_loop=route.on_loop, timeout=None, idempotent=True
+            )
+            return self._exit(effect, {}, step, name, [], [route.resolve(choice) for choice in _listed(returned)])
+        except Exception as error:
+            if not effect.active:
+                raise
+            raise NodeError(f"the route from {self._path + name!r} failed: {_explain(error)}") from error
 
     async def merge(self, turn: TurnView, last: int) -> None:
         """Bring the state up to the result numbered `last`. Of a step's effects, the first does it for all."""
@@ -125,39 +133,12 @@ class Walk:
     def _held(self, turn: TurnView, number: int) -> Any:
         return turn.results[f"{self._scope}{number}"].value
 
-    def _identify_messages(self, patches: list[JsonObject], source: str) -> list[JsonObject]:
+    def _identify_messages(self, patches: list[JsonObject], source: str) -> None:
         """Ids are given before a patch is recorded, so that merging it again gives the same state."""
         for index, patch in enumerate(patches):
             for key, value in patch.items():
                 if self.reducers.get(key) is add_messages:
                     patch[key] = identified(value, f"{source}.{index}" if index else source)
-        return patches
-
-    async def _choose(self, effect: Effect, name: str) -> list[str | Send]:
-        chosen: list[str | Send] = []
-        try:
-            for route in self.plan.routes[name]:
-                chosen += await self._follow(effect, route)
-        except Exception as error:
-            if not effect.active:
-                raise
-            raise NodeError(f"the route from {self._path + name!r} failed: {_explain(error)}") from error
-        return chosen
-
-    async def _follow(self, effect: Effect, route: Route) -> list[str | Send]:
-        values = self.state.values
-        returned = await invoke(
-            effect, lambda: route.function(StateView(values)), on_loop=route.on_loop, timeout=None, idempotent=True
-        )
-        choices = _listed(returned)
-        if route.mapping is not None:
-            for index, choice in enumerate(choices):
-                if isinstance(choice, Send):
-                    continue
-                if choice not in route.mapping and choice != END:
-                    raise UsageError(f"it chose {choice!r:.80}, and its mapping has only {list(route.mapping)!r:.200}")
-                choices[index] = route.mapping.get(choice, END)
-        return [self._checked(choice) for choice in choices]
 
     def _checked(self, choice: Any) -> Any:
         name = choice.node if isinstance(choice, Send) else choice
@@ -168,7 +149,7 @@ class Walk:
     def _exit(self, effect: Effect, edges: JsonObject, step: int, name: str, patches: list[Json], goto: Any) -> Held:
         shown = edges | {"at": int(effect.key.removeprefix(self._scope))}
         arguments = []
-        if goto:
+        if goto is not None and goto != ():
             choices = [self._checked(choice) for choice in _listed(goto)]
             sends = [choice for choice in choices if isinstance(choice, Send)]
             if names := [choice for choice in choices if not isinstance(choice, Send) and choice != END]:
@@ -179,7 +160,7 @@ class Walk:
         value = [step, name, patches, arguments]
         limit = effect.options.limits.message_mb
         if over(len(encode(value)), limit, MB):
-            raise LimitExceeded(f"the result of {self._path + name!r} is over Limits.message_mb={limit}")
+            raise UsageError(f"its result is over Limits.message_mb={limit}")
         return Held(value, shown)
 
 

@@ -226,3 +226,14 @@ def test_messages_that_would_break_the_conversation_are_refused(rt):
     with pytest.raises(NodeError, match="answers no open tool call"):
         agent.chat("Hi")
     assert said(agent) == [("user", "Hi")]
+
+
+def test_a_call_id_that_a_node_uses_in_every_chat_is_renamed(rt):
+    messages = [
+        {"role": "assistant", "tool_calls": [{"id": "c1", "name": "look", "arguments": {}}]},
+        {"role": "tool", "tool_call_id": "c1", "content": "seen"},
+    ]
+    agent = rt.spawn("g", graph=chain(a=lambda state: {"messages": messages}))
+    agent.chat("a")
+    agent.chat("b")
+    assert len({message["tool_call_id"] for message in agent.history() if message["role"] == "tool"}) == 2

@@ -142,3 +142,12 @@ def test_a_node_that_was_cut_off_runs_again_unless_it_says_not_to(restart, idemp
         with pytest.raises(NodeError, match=r"'b' failed.*outcome is unknown"):
             agent.invoke({}, key="job")
     assert ran == (["a", "b"] if idempotent else ["a"])
+
+
+def test_two_routes_of_one_node_do_not_share_an_answer(rt):
+    graph = Graph(LOG).add_node("a", logs("a")).add_node("b", logs("b"))
+    graph.add_conditional_edges(START, lambda state: interrupt("a")).add_conditional_edges(START, lambda state: interrupt("b"))
+    agent = rt.spawn("g", graph=graph)
+    for question in agent.invoke({}).pending:
+        reply = agent.resume(question.id, question.payload)
+    assert reply.output == {"log": ["a", "b"]}

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import greenroom
-from greenroom import END, START, Graph, LimitExceeded, Limits, NodeError, Send, UsageError, add_messages
+from greenroom import END, START, Graph, Limits, NodeError, Send, UsageError, add_messages
 from support.graphs import chain, logs, parallel
 
 JSON = st.recursive(
@@ -152,7 +152,7 @@ def test_the_state_must_be_a_dict(rt):
 
 def test_a_patch_over_the_limit_is_refused(rt):
     agent = rt.spawn("g", graph=chain(a=lambda state: {"big": "x" * 20_000}), limits=Limits(message_mb=0.01))
-    with pytest.raises((LimitExceeded, NodeError), match="message_mb"):
+    with pytest.raises(NodeError, match=r"'a' failed.*message_mb"):
         agent.invoke({})
 
 

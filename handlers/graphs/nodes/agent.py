@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from greenroom.handlers.graphs.messages import MESSAGES
 from greenroom.handlers.graphs.nodes.base import Keys, Node, Outcome, Visit, to_outcome
-from greenroom.protocol.errors import NodeError
 from greenroom.protocol.messages import to_input
 
 if TYPE_CHECKING:
@@ -25,10 +24,6 @@ class AgentNode(Node):
     async def run(self, visit: Visit) -> Outcome:
         effect = visit.effect
         message = to_input(self._keys.read(visit)[-1].get("content"))
-        if isinstance(self._agent, str):
-            reply = await effect.turn.ask_agent(effect, self._agent, message)
-        else:
-            reply = await effect.turn.ask_agent(effect, visit.name, message, options=self._agent)
-        if reply.status != "done":
-            raise NodeError(f"the agent's turn was {reply.status}")
+        name, options = (self._agent, None) if isinstance(self._agent, str) else (visit.name, self._agent)
+        reply = await effect.turn.ask_agent(effect, name, message, options=options)
         return to_outcome(self._keys.write(reply.content, reply.output))
