@@ -16,11 +16,11 @@ interface GraphExit {
 }
 
 /** All that a run needs to go on from between two steps. */
-interface GraphPosition {
+type GraphPosition = {
   step: number;
   /** The number of the last result whose patches this step sees. */
   merged: number;
   tasks: GraphTask[];
   /** The nodes that have reached each join which still waits. */
   joins: [name: string, arrived: string[]][];
-}
+};

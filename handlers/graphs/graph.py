@@ -9,7 +9,7 @@ from typing import Any, Self
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.graphs.control import END, START
 from greenroom.handlers.graphs.drawing import Diagram, draw
-from greenroom.handlers.graphs.nodes.agent import AgentNode
+from greenroom.handlers.graphs.nodes.agent import AgentNode, ScriptNode
 from greenroom.handlers.graphs.nodes.base import Keys, Node
 from greenroom.handlers.graphs.nodes.function import FunctionNode
 from greenroom.handlers.graphs.nodes.model import ModelNode
@@ -49,19 +49,20 @@ class Graph:
         |---|---|
         | A function | `timeout`, `retries`, `retry_seconds`, `cache`, `idempotent`, `goto` |
         | A model, also given as `llm=` | The first five of those, `system`, `reads`, `writes` |
-        | An agent, also named by `agent=` | `reads`, `writes` |
+        | An agent, also named by `agent=` | `reads`, `writes`; or `call`, to run a function of its script |
+        | A script's function, given as `script=` | `call`, if the function is not named like the node |
         """
         if not 0 < len(_text("a node's name", name)) <= _MAX_NAME_CHARS or name in (START, END):
             raise UsageError(f"a node's name has 1 to {_MAX_NAME_CHARS} characters, and is not START or END")
         if name in self._nodes:
             raise UsageError(f"the graph has a node named {name!r} already")
         try:
-            self._nodes[name] = _recipe(action, settings)
+            recipe = _recipe(name, action, settings)
             if settings:
-                del self._nodes[name]
                 raise UsageError(f"this kind of node has no setting {next(iter(settings))!r}")
         except UsageError as error:
             raise UsageError(f"the node {name!r}: {error}") from None
+        self._nodes[name] = recipe
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
@@ -105,23 +106,26 @@ class Graph:
         return Plan(nodes, list(self._edges), self._routes, self._reducers)
 
 
-def _recipe(action: Any, settings: dict[str, Any]) -> Graph | Callable[[], Node]:
+def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callable[[], Node]:
     """How to make the node for each spawn. It takes out of `settings` those that it uses."""
 
-    def take(names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: settings.pop(name) for name in names if name in settings}
+    def take(wanted: tuple[str, ...]) -> dict[str, Any]:
+        return {setting: settings.pop(setting) for setting in wanted if setting in settings}
 
     def keys() -> Keys:
-        return Keys(**{name: _text(name, key) for name, key in take(_KEYS).items()})
+        return Keys(**{setting: _text(setting, key) for setting, key in take(_KEYS).items()})
 
     if isinstance(action, Graph):
         return action
-    if isinstance(action, Mapping):
-        return partial(AgentNode, Options().changed(action), keys())
-    if action is None and "agent" in settings:
-        return partial(AgentNode, _text("agent", settings.pop("agent")), keys())
-    if hasattr(action, "chat_stream"):  # An agent's handle, whose class is in a layer above this one.
-        return partial(AgentNode, action.name, keys())
+    if action is None and "script" in settings:
+        action = {"script": settings.pop("script")}
+        settings.setdefault("call", name)
+    if (agent := _agent(action, settings)) is not None:
+        if "call" not in settings:
+            return partial(AgentNode, agent, keys())
+        if (function := _text("call", settings.pop("call"))) == "chat":
+            raise UsageError("call names a function that takes the state, which chat does not")
+        return partial(ScriptNode, agent, function)
     if isinstance(action, str | Backend) or (action is None and settings.keys() & {"llm", "system"}):
         llm = settings.pop("llm", None) if action is None else action
         system = _text("system", settings.pop("system")) if "system" in settings else None
@@ -130,6 +134,15 @@ def _recipe(action: Any, settings: dict[str, Any]) -> Graph | Callable[[], Node]
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
         return partial(FunctionNode, action, Policy(**take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
+
+
+def _agent(action: Any, settings: dict[str, Any]) -> str | Options | None:
+    if isinstance(action, Mapping):
+        return Options().changed(action)
+    if action is None and "agent" in settings:
+        return _text("agent", settings.pop("agent"))
+    # An agent's handle, whose class is in a layer above this one.
+    return action.name if hasattr(action, "chat_stream") else None
 
 
 def _text(what: str, value: object) -> str:

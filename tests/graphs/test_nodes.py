@@ -208,7 +208,10 @@ def test_a_chats_chunks_carry_the_id_of_its_reply(rt):
     agent = rt.spawn("g", graph=chain(inner=chain(answer=(None, {"llm": ScriptedModel(["He", "llo"])}))))
     events = list(agent.chat_stream("Hi"))
     reply = events[-2].reply
-    assert [(event.id, event.delta) for event in events if event.type == "chunk"] == [(reply.id, "He"), (reply.id, "llo")]
+    assert [(event.id, event.delta) for event in events if event.type == "chunk"] == [
+        (reply.id, "He"),
+        (reply.id, "llo"),
+    ]
     assert said(agent) == [("user", "Hi"), ("assistant", "Hello")]
 
 
@@ -237,3 +240,20 @@ def test_a_call_id_that_a_node_uses_in_every_chat_is_renamed(rt):
     agent.chat("a")
     agent.chat("b")
     assert len({message["tool_call_id"] for message in agent.history() if message["role"] == "tool"}) == 2
+
+
+def test_a_scripts_function_is_a_node_and_leaves_other_keys_unchanged(rt):
+    source = """
+        function double(state) { return {n: state.n * 2}; }
+        async function ask(state) { return {n: await host.call("add", state.n, await host.interrupt("how many?"))}; }
+    """
+    asker = {"script": source, "handlers": {"add": lambda a, b: a + b}}
+    agent = rt.spawn("g", graph=chain(double=(None, {"script": source}), other=(asker, {"call": "ask"})))
+    (question,) = agent.invoke({"n": 2, "big": 2**70 + 1}).pending
+    assert agent.resume(question.id, 3).output == {"n": 7, "big": 2**70 + 1}
+
+
+def test_a_scripts_failure_names_its_node(rt):
+    graph = chain(bad=(None, {"script": "function bad() { throw new Error('no'); }"}))
+    with pytest.raises(NodeError, match=r"'bad' failed: ScriptError.*no"):
+        rt.spawn("g", graph=graph).invoke({})

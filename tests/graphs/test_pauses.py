@@ -146,7 +146,9 @@ def test_a_node_that_was_cut_off_runs_again_unless_it_says_not_to(restart, idemp
 
 def test_two_routes_of_one_node_do_not_share_an_answer(rt):
     graph = Graph(LOG).add_node("a", logs("a")).add_node("b", logs("b"))
-    graph.add_conditional_edges(START, lambda state: interrupt("a")).add_conditional_edges(START, lambda state: interrupt("b"))
+    graph.add_conditional_edges(START, lambda state: interrupt("a")).add_conditional_edges(
+        START, lambda state: interrupt("b")
+    )
     agent = rt.spawn("g", graph=graph)
     for question in agent.invoke({}).pending:
         reply = agent.resume(question.id, question.payload)

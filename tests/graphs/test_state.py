@@ -13,7 +13,11 @@ from greenroom import END, START, Graph, Limits, NodeError, Send, UsageError, ad
 from support.graphs import chain, logs, parallel
 
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers(-(2**80), 2**80) | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**80), 2**80)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["2", "1", "id", "é"]), inner),
     max_leaves=6,
 )
