@@ -23,7 +23,7 @@ def merge_messages(messages: list[JsonObject], changes: list[JsonObject]) -> lis
     """`add_messages`, for two lists whose messages have ids."""
     by_id = {message["id"]: message for message in messages}
     for message in changes:
-        if message.get("remove") is True:
+        if "remove" in message:
             by_id.pop(message["id"], None)
         else:
             by_id[message["id"]] = message
@@ -37,7 +37,7 @@ def identified(given: Any, source: str) -> list[JsonObject]:
     for message in given if isinstance(given, list | tuple) else () if given is None else (given,):
         if isinstance(message, str):
             message = {"role": "user", "content": message}
-        if not isinstance(message, dict) or not ("role" in message or ("id" in message and "remove" in message)):
+        if not isinstance(message, dict) or not _is_message_or_removal(message):
             raise UsageError(f"a message is text, or a dict with a role and content; got {message!r:.80}")
         if message.get("id") is None:
             message = message | {"id": message_id(source, unnamed)}
@@ -46,6 +46,10 @@ def identified(given: Any, source: str) -> list[JsonObject]:
             raise UsageError(f"a message's id is text or a whole number; got {message['id']!r:.80}")
         messages.append(message)
     return messages
+
+
+def _is_message_or_removal(given: JsonObject) -> bool:
+    return given["remove"] is True and "id" in given if "remove" in given else "role" in given
 
 
 def message_id(source: str, place: int = 0) -> str:

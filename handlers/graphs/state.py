@@ -98,6 +98,8 @@ class GraphState:
         self._reducers = reducers
         self._reduced: set[str] = set()
         """The keys whose values came from a user's reducer, which may change them in place."""
+        self._message_ids: dict[str, set[Any]] = {}
+        """Every id that each list of messages has held, so that appending needs no search."""
 
     async def merge(self, writes: Mapping[str, list[Write]], threads: Threads) -> None:
         """Take in one step's writes, by key."""
@@ -117,8 +119,7 @@ class GraphState:
     async def _reduce(self, key: str, written: list[Write], threads: Threads) -> Any:
         reducer = self._reducers[key]
         if reducer is add_messages:
-            changes = [message for _, value in written for message in value]
-            return merge_messages(self.values.get(key, []), changes)
+            return self._add_messages(key, [message for _, value in written for message in value])
         value, written = (self.values[key], written) if key in self.values else (written[0][1], written[1:])
         if not written:
             return value
@@ -133,6 +134,15 @@ class GraphState:
         if is_async(reducer):
             return await call(partial(_fold_async, reducer, key, value, written), None)
         return await call(partial(_fold, reducer, key, value, written), threads)
+
+    def _add_messages(self, key: str, changes: list[JsonObject]) -> list[JsonObject]:
+        messages = self.values.get(key, [])
+        if key not in self._message_ids:
+            self._message_ids[key] = {message["id"] for message in messages}
+        ids = self._message_ids[key]
+        expected = len(ids) + len(changes)
+        ids.update(message["id"] for message in changes if "remove" not in message)
+        return [*messages, *changes] if len(ids) == expected else merge_messages(messages, changes)
 
 
 def _fold(reducer: Reducer, key: str, value: Any, written: list[Write]) -> Any:

@@ -1,4 +1,5 @@
 import copy
+import functools
 import json
 import operator
 import threading
@@ -172,3 +173,18 @@ def test_storage_grows_with_the_patches_and_not_with_the_state(tmp_path):
         return (tmp_path / f"{steps}.db").stat().st_size
 
     assert (size(400) - size(100)) / 300 < 1000
+
+
+CHANGE = st.builds(
+    lambda number, text: {"id": number, "role": "user", "content": text} if text else {"id": number, "remove": True},
+    st.integers(0, 4),
+    st.sampled_from(["", "a", "b"]),
+)
+
+
+@given(st.lists(st.lists(CHANGE, max_size=3), min_size=1, max_size=5))
+def test_in_a_graph_messages_merge_as_add_messages_merges_them(patches):
+    nodes = {str(index): lambda state, patch=patch: {"messages": patch} for index, patch in enumerate(patches)}
+    with greenroom.Runtime() as rt:
+        output = rt.spawn("g", graph=chain({"messages": add_messages}, **nodes)).invoke({}).output
+    assert output == {"messages": functools.reduce(add_messages, patches, [])}
