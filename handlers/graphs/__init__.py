@@ -16,8 +16,10 @@ __all__ = ["END", "START", "Command", "Graph", "NodeContext", "Send", "add_messa
 
 def apply(options: Options) -> None:
     graph = expect("graph", options.given["graph"], Graph, "a greenroom.Graph")
-    if "team" in options.given:
-        raise UsageError("an agent runs a graph or a team, not both; a node can be an agent that has the team")
+    # A user's script could ask for any node in any order, and so go round a gate.
+    for other in ("team", "script"):
+        if other in options.given:
+            raise UsageError(f"an agent has a graph or a {other}, not both; give the {other} to a node instead")
     turns = GraphTurns(graph._plan())
     options.program = Script(options.program.loops + builtin("graph").loops)
     options.effects = {**options.effects, **turns.handlers()}

@@ -225,3 +225,8 @@ def test_mermaid_draws_every_kind_of_edge_and_keeps_names_as_text():
         *("n0 --> n1", "n1 ==> n3", "n2 ==> n3", "n3 --> n4", 'n1 -.->|"#60;yes#62;"| n2'),
     ]
     assert diagram._repr_markdown_() == f"```mermaid\n{diagram}\n```"
+
+
+def test_a_script_cannot_share_an_agent_with_a_graph(rt):
+    with pytest.raises(UsageError, match="a graph or a script, not both"):
+        rt.spawn("g", graph=chain(a=print), script="function other() {}")
