@@ -25,7 +25,7 @@ def name_in_kind(kind: str, key: object) -> str:
 def kind_of(name: str) -> str:
     """The kind that a name would belong to, or an empty string."""
     kind, _, key = name.partition("/")
-    return unquote(kind) if key and name == name_in_kind(unquote(kind), unquote(key)) else ""
+    return unquote(kind) if key and name == "/".join(unquote(part).translate(_ESCAPES) for part in (kind, key)) else ""
 
 
 def children_prefix(parent: str) -> str:

@@ -276,7 +276,7 @@ class Turn:
             effect.note(name, question.id)
             questions.open_question(self.journal, question)
             if expires is not None:
-                self.clock.call_at(expires + 0.001, partial(self.services.registry.nudge, self.root, question.id))
+                self.clock.call_at(expires, partial(self.services.registry.nudge, self.root, question.id))
             await self.commit()
         while True:
             try:

@@ -21,7 +21,7 @@ class Clock:
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
         """Call back on the running loop once `now()` has reached `when`."""
-        return asyncio.get_running_loop().call_later(when - self.now(), callback)
+        return _Alarm(self, when, callback)
 
     async def sleep_until(self, when: float) -> None:
         reached = asyncio.Event()
@@ -30,3 +30,23 @@ class Clock:
             await reached.wait()
         finally:
             timer.cancel()
+
+
+class _Alarm:
+    """The loop's timers follow the monotonic clock, which drifts from the wall clock, so this looks again often."""
+
+    def __init__(self, clock: Clock, when: float, callback: Callable[[], object]) -> None:
+        self._clock, self._when, self._callback = clock, when, callback
+        self._arm()
+
+    def _arm(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(min(self._when - self._clock.now(), 60), self._ring)
+
+    def _ring(self) -> None:
+        if self._clock.now() < self._when:
+            self._arm()
+        else:
+            self._callback()
+
+    def cancel(self) -> None:
+        self._timer.cancel()

@@ -129,7 +129,8 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
     if isinstance(action, str | Backend) or (action is None and settings.keys() & {"llm", "system"}):
         llm = settings.pop("llm", None) if action is None else action
         system = _text("system", settings.pop("system")) if "system" in settings else None
-        return partial(ModelNode, None if llm is None else to_backend(llm), system, keys(), Policy(**take(_POLICY)))
+        policy = Policy(**{"idempotent": True} | take(_POLICY))  # Asking a model twice harms nothing.
+        return partial(ModelNode, None if llm is None else to_backend(llm), system, keys(), policy)
     if callable(action):
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
         return partial(FunctionNode, action, Policy(**take(_POLICY)), goto)

@@ -36,7 +36,7 @@ def wide_graph(ran, **settings):
 
 def test_after_a_crash_anywhere_the_result_is_the_same_and_only_the_step_that_was_cut_off_repeats():
     ran, repeats = [], 0
-    graph = wide_graph(ran)
+    graph = wide_graph(ran, idempotent=True)
     for crash in crash_everywhere(lambda rt: rt.spawn("g", graph=graph).invoke({}, key="job").output):
         assert crash.result == FINAL
         steps = [STEPS[name] for name in ran]
@@ -47,9 +47,9 @@ def test_after_a_crash_anywhere_the_result_is_the_same_and_only_the_step_that_wa
     assert repeats
 
 
-def test_after_a_crash_anywhere_a_node_that_is_not_idempotent_has_run_at_most_once():
+def test_after_a_crash_anywhere_a_node_has_by_default_run_at_most_once():
     ran, results = [], []
-    graph = wide_graph(ran, idempotent=False)
+    graph = wide_graph(ran)
 
     def scenario(rt):
         try:
@@ -68,8 +68,11 @@ def test_after_a_crash_anywhere_a_node_that_is_not_idempotent_has_run_at_most_on
 def test_after_a_crash_anywhere_in_a_chat_with_a_question_messages_and_state_count_once():
     graph = chain(
         {"turns": operator.add},
-        count=lambda state: {"turns": greenroom.interrupt()},
-        answer=lambda state: {"messages": [{"role": "assistant", "content": f"turn {state['turns']}"}]},
+        count=(lambda state: {"turns": greenroom.interrupt()}, {"idempotent": True}),
+        answer=(
+            lambda state: {"messages": [{"role": "assistant", "content": f"turn {state['turns']}"}]},
+            {"idempotent": True},
+        ),
     )
 
     def scenario(rt):

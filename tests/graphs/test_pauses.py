@@ -122,7 +122,7 @@ def test_a_paused_graph_goes_on_in_a_version_with_other_finished_and_later_nodes
 
 
 @pytest.mark.parametrize("idempotent", [True, False])
-def test_a_node_that_was_cut_off_runs_again_unless_it_says_not_to(restart, idempotent):
+def test_a_node_that_was_cut_off_runs_again_only_if_it_is_idempotent(restart, idempotent):
     ran, began, released = [], threading.Event(), threading.Event()
 
     def stuck(state):

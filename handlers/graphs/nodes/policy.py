@@ -27,7 +27,7 @@ class Policy:
     retries: int = 0
     retry_seconds: float = 0.5
     cache: bool | float = False
-    idempotent: bool = True
+    idempotent: bool = False
 
     def __post_init__(self) -> None:
         check_seconds("timeout", self.timeout)
