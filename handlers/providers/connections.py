@@ -1,49 +1,105 @@
-"""The connection pools that models share: httpx's interface on aiohttp's transport."""
+"""Sending a request: through the user's httpx client, or else through a pool that all models share.
+
+The pool is aiohttp's, because a request on httpx's own transport takes four times the CPU.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import os
+import ssl
 import urllib.request
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping
+from functools import cache, cached_property
+from typing import NamedTuple
 
-import httpx
-from httpx_aiohttp import AiohttpTransport
+import aiohttp
+from yarl import URL
 
-Route = tuple[bool, str | None]
-"""Whether TLS is needed, and the proxy to go through."""
-
-_pools: dict[tuple[asyncio.AbstractEventLoop, Route], tuple[AiohttpTransport, AsyncGenerator[None, None]]] = {}
-
-
-def route_to(url: httpx.URL) -> Route:
-    """Reading the proxy variables is slow, so do this once for each model."""
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
-        return url.scheme == "https", None
-    return url.scheme == "https" or proxy.startswith("https:"), proxy if "://" in proxy else f"http://{proxy}"
+from greenroom.protocol.errors import UsageError
 
 
-async def transport(route: Route) -> httpx.AsyncBaseTransport:
-    """The running loop's pool for a route."""
-    key = asyncio.get_running_loop(), route
-    if key not in _pools:
-        uses_tls, proxy = route
-        # Loading certificates takes tens of milliseconds. Redirects are not followed, so plain HTTP never needs them.
-        pool = AiohttpTransport(
-            verify=uses_tls,
-            proxy=httpx.Proxy(proxy) if proxy else None,
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    pieces: AsyncIterable[bytes]
+    close: Callable[[], Awaitable[None]]
+
+
+class OwnClient:
+    def __init__(self, client: object) -> None:
+        import httpx
+
+        if not isinstance(client, httpx.AsyncClient):
+            raise UsageError(f"client is an httpx.AsyncClient; got {type(client).__name__}")
+        self._client = client
+        self.errors: tuple[type[Exception], ...] = (httpx.RequestError, OSError)
+        self.proxy: URL | None = None
+
+    async def post(self, url: URL, headers: dict[str, str], body: bytes) -> Response:
+        # The model's own timeout applies: httpx's default of five seconds is too short for a model.
+        request = self._client.build_request("POST", str(url), headers=headers, content=body, timeout=None)
+        response = await self._client.send(request, stream=True, follow_redirects=False)
+        return Response(response.status_code, response.headers, response.aiter_bytes(), response.aclose)
+
+
+class SharedPool:
+    errors: tuple[type[Exception], ...] = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+    def __init__(self, base: URL) -> None:
+        self._base = base
+
+    @cached_property
+    def proxy(self) -> URL | None:
+        """Reading the proxy variables is slow, so it is done once for each model, and only if it is used."""
+        proxies = urllib.request.getproxies()
+        proxy = proxies.get(self._base.scheme) or proxies.get("all")
+        if not proxy or urllib.request.proxy_bypass(self._base.raw_authority):
+            return None
+        return URL(proxy if "://" in proxy else f"http://{proxy}")
+
+    async def post(self, url: URL, headers: dict[str, str], body: bytes) -> Response:
+        key = asyncio.get_running_loop(), url.scheme
+        session = _sessions[key][0] if key in _sessions else await _open(key)
+        response = await session.post(url, data=body, headers=headers, allow_redirects=False, proxy=self.proxy)
+
+        async def close() -> None:
+            response.release()  # A connection with a body still unread is closed, not reused.
+
+        return Response(response.status, response.headers, response.content.iter_any(), close)
+
+
+_Key = tuple[asyncio.AbstractEventLoop, str]
+_sessions: dict[_Key, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
+
+
+async def _open(key: _Key) -> aiohttp.ClientSession:
+    tls: ssl.SSLContext | bool = True
+    if key[1] == "https":
+        tls = await asyncio.to_thread(_trusting, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    if key not in _sessions:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=30),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None),
         )
         keeper = _close_with_loop(key)
-        _pools[key] = pool, keeper
+        _sessions[key] = session, keeper
         await anext(keeper)
-    return _pools[key][0]
+    return _sessions[key][0]
 
 
-async def _close_with_loop(key: tuple[asyncio.AbstractEventLoop, Route]) -> AsyncGenerator[None, None]:
+@cache
+def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """The same certificates that httpx trusts. Loading them takes tens of milliseconds."""
+    import certifi
+
+    return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder or None)
+
+
+async def _close_with_loop(key: _Key) -> AsyncGenerator[None, None]:
     """A loop finalises its async generators as it ends, which is the one hook that an application's loop offers."""
     try:
         yield
     finally:
-        await _pools.pop(key)[0].aclose()
+        await _sessions.pop(key)[0].close()

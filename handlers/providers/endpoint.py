@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
-import httpx
+from yarl import URL
 
-from greenroom.handlers.providers import connections
+from greenroom.handlers.providers.connections import OwnClient, Response, SharedPool
 from greenroom.handlers.providers.provider import Provider
 from greenroom.handlers.providers.settings import Settings
 from greenroom.protocol.errors import AuthenticationError, ModelError, UsageError
@@ -28,10 +28,8 @@ class Endpoint:
         base_url: str | None,
         api_key: str | None,
         headers: Mapping[str, str] | None,
-        client: httpx.AsyncClient | None,
+        client: object,
     ) -> None:
-        if not isinstance(client, httpx.AsyncClient | None):
-            raise UsageError(f"client is an httpx.AsyncClient; got {type(client).__name__}")
         base = _to_url(kind, base_url or os.environ.get(kind.base_url_variable or "") or kind.base_url)
         variable = None if api_key else next((name for name in kind.key_variables if os.environ.get(name)), None)
         key = _header_value(variable or "api_key", os.environ[variable] if variable else api_key or "")
@@ -41,58 +39,55 @@ class Endpoint:
             _header_value("a header's name", name).lower(): _header_value(f"the header {name}", value)
             for name, value in (headers or {}).items()
         }
-        self.provider = provider = kind(model, settings, base.host)
+        self.provider = provider = kind(model, settings, base.host or "")
         self._urls = [_joined(base, provider.path(stream)) for stream in (False, True)]
         usual = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "greenroom"}
-        self._headers = httpx.Headers(usual | provider.headers(key or None, variable) | added)
-        self._secrets = [text for text in (key, *added.values()) if len(text) >= _SHORTEST_SECRET]
-        self._client = client
-        self._route: connections.Route | None = None
+        self._headers = usual | provider.headers(key or None, variable) | added
+        self._secrets = [key, *added.values()]
+        self.sender = SharedPool(base) if client is None else OwnClient(client)
         self._key_advice = (
             "" if key else ", or ".join([*(f"set {name}" for name in kind.key_variables), "pass api_key"])
         )
-        self._lacks_key = kind.needs_key and not (key or added or client) and base.host == httpx.URL(kind.base_url).host
+        self._lacks_key = kind.needs_key and not (key or added or client) and base.host == URL(kind.base_url).host
 
-    async def send(self, body: bytes, stream: bool) -> httpx.Response:
+    def send(self, body: bytes, stream: bool) -> Awaitable[Response]:
         """The response, with its body still to be read."""
         if self._lacks_key:
             raise AuthenticationError(f"{self.provider.model} needs a key")
-        url = self._urls[stream]
-        if client := self._client:
-            # The model's own timeout applies: httpx's default of five seconds is too short for a model.
-            request = client.build_request("POST", url, headers=self._headers, content=body, timeout=None)
-            return await client.send(request, stream=True, follow_redirects=False)
-        self._route = self._route or connections.route_to(url)
-        transport = await connections.transport(self._route)
-        return await transport.handle_async_request(httpx.Request("POST", url, headers=self._headers, content=body))
+        return self.sender.post(self._urls[stream], self._headers, body)
 
     def censor(self, error: ModelError) -> None:
         """Make an error fit to show and store: servers quote the keys that they refuse."""
         message = str(error)
-        for secret in self._secrets:
-            message = message.replace(secret, "[key]")
+        proxy = self.sender.proxy
+        for secret in (*self._secrets, (proxy and proxy.raw_password) or ""):
+            if len(secret) >= _SHORTEST_SECRET and secret in message:
+                message, error.__cause__ = message.replace(secret, "[key]"), None
         advice = f" ({self._key_advice})" if self._key_advice and isinstance(error, AuthenticationError) else ""
         error.args = (message[:2000] + advice,)
 
 
-def _to_url(kind: type[Provider], base_url: object) -> httpx.URL:
+def _to_url(kind: type[Provider], base_url: object) -> URL:
     try:
-        url = httpx.URL(kind.expand_url(base_url.strip()) if isinstance(base_url, str) else "")
-    except (httpx.InvalidURL, ValueError):
-        url = httpx.URL()
+        url = URL(kind.expand_url(base_url.strip()) if isinstance(base_url, str) else "")
+    except ValueError:
+        url = URL()
+    name = " or ".join(filter(None, ("base_url", kind.base_url_variable)))
     if url.scheme not in ("http", "https") or not url.host:  # It may hold a password, so it is not quoted.
-        raise UsageError(f"base_url (or {kind.base_url_variable}) must be text that starts with http:// or https://")
+        raise UsageError(f"{name} must be text that starts with http:// or https://")
+    if url.user or url.password:
+        raise UsageError(f"{name} must not hold a user or a password; pass api_key or headers")
     return url
 
 
-def _joined(base: httpx.URL, path: str) -> httpx.URL:
+def _joined(base: URL, path: str) -> URL:
     """The base may end with the version that the path starts with, and both may have a query."""
     path, _, query = path.partition("?")
-    start = base.raw_path.decode().partition("?")[0].rstrip("/")
+    start = base.raw_path.rstrip("/")
     if version := re.match(r"/v\d\w*", path):
         start = start.removesuffix(version[0])
-    query = "&".join(filter(None, (base.query.decode(), query)))
-    return base.copy_with(raw_path=f"{start}{path}?{query}".removesuffix("?").encode())
+    query = "&".join(filter(None, (base.raw_query_string, query)))
+    return URL(f"{base.origin()}{start}{path}?{query}".removesuffix("?"), encoded=True)
 
 
 def _header_value(name: str, value: object) -> str:

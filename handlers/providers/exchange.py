@@ -8,12 +8,9 @@ import random
 from collections.abc import AsyncIterable
 from itertools import count
 from time import monotonic
-from typing import cast
-
-import aiohttp
-import httpx
 
 from greenroom.handlers.models.draft import PACE_EVERY, Draft
+from greenroom.handlers.providers.connections import Response
 from greenroom.handlers.providers.endpoint import Endpoint
 from greenroom.handlers.providers.failures import Transient, http_failure
 from greenroom.handlers.providers.provider import Reader, follows_results
@@ -24,13 +21,14 @@ from greenroom.protocol.errors import ModelError, NetworkError, describe
 _LONGEST_DELAY = 120
 _SECONDS_TO_CLOSE = 1  # After the last event, reading on to the end only saves the connection for reuse.
 _ERROR_BYTES = 64 * 1024
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, stream: bool) -> str:
     """Fill the draft. Returns the words of a refusal, if the provider gave them apart from the text."""
     provider = endpoint.provider
     settings = provider.settings
-    fields = provider.body(prompt, stream)
+    fields = provider.body({"system": "", "tools": [], **prompt}, stream)
     body = encode(overlaid(fields, settings.extra_body) if settings.extra_body else fields)
     for attempt in count():
         draft.model, draft.host = name, provider.host
@@ -64,7 +62,7 @@ async def _attempt(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool
                 await _read(await endpoint.send(body, stream), reader, stream, watch)
             finally:
                 watch.stop()
-    except (httpx.RequestError, aiohttp.ClientError, OSError) as error:
+    except endpoint.sender.errors as error:
         if not reader.ended:
             cause = f"nothing came for {provider.settings.timeout:g} s" if timeout.expired() else describe(error)
             failure = NetworkError(f"the request to {provider.host} failed: {cause}")
@@ -72,25 +70,30 @@ async def _attempt(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool
             raise Transient(failure) from None
     if not reader.complete:
         raise Transient(NetworkError(f"the reply from {provider.host} was cut short"))
-    reader.finish()
-
-
-async def _read(response: httpx.Response, reader: Reader, stream: bool, watch: _Watch) -> None:
-    # httpx's decoding layers cost more than all else that is done with a chunk, so only use them when needed.
-    is_raw = not response.is_stream_consumed and "content-encoding" not in response.headers
-    pieces = cast("AsyncIterable[bytes]", response.stream) if is_raw else response.aiter_bytes()
     try:
-        if response.status_code != 200:
-            raise http_failure(response.status_code, response.headers, await _start_of(pieces))
+        reader.finish()
+    except _MALFORMED as error:
+        raise _malformed(reader, error) from None
+
+
+async def _read(response: Response, reader: Reader, stream: bool, watch: _Watch) -> None:
+    pieces = response.pieces
+    try:
+        if response.status != 200:
+            raise http_failure(response.status, response.headers, await _start_of(pieces))
         if stream:
             await _read_events(pieces, reader, watch)
         else:
             await _read_body(pieces, reader)
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        message = f"the reply from {reader.provider.host} was cut short or malformed: {describe(error)}"
-        raise Transient(NetworkError(message)) from None
+    except _MALFORMED as error:
+        raise _malformed(reader, error) from None
     finally:
-        await response.aclose()
+        await response.close()
+
+
+def _malformed(reader: Reader, error: Exception) -> Transient:
+    host = reader.provider.host
+    return Transient(NetworkError(f"the reply from {host} was cut short or malformed: {describe(error)}"))
 
 
 async def _start_of(pieces: AsyncIterable[bytes]) -> bytes:

@@ -6,9 +6,7 @@ import asyncio
 import re
 from collections.abc import Coroutine, Mapping
 from importlib import import_module
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.models.backend import Backend
@@ -22,6 +20,9 @@ from greenroom.handlers.providers.settings import to_settings
 from greenroom.protocol import prices
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
+
+if TYPE_CHECKING:
+    import httpx
 
 _FORMATS = {
     "openai": "openai_chat.OpenAIChat",

@@ -1,11 +1,14 @@
 """Errors, retries, stalls and cancelling."""
 
 import asyncio
+import json
 import threading
 import traceback
 
 import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import greenroom
 from support import PATIENCE, said
@@ -196,3 +199,24 @@ def test_a_bad_setting_does_not_cost_the_user_their_message(rt):
         agent.chat("first")
     agent.chat("second")
     assert [message["content"] for message in mock.bodies[1]["messages"]] == ["first", "second"]
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places(value[key], (*path, key))
+
+
+@given(st.sampled_from(FORMATS), st.sampled_from([None, 1, "x", [], [1], {}, {"x": 1}]), st.data())
+def test_a_reply_with_any_field_wrong_gives_a_reply_or_a_model_error(form, wrong, data):
+    holder = body = json.loads(reply(form, False, ["a"], "hm", [("look", {"at": "sky"})])[0])
+    *path, last = data.draw(st.sampled_from(list(places(body))[1:]))
+    for key in path:
+        holder = holder[key]
+    holder[last] = wrong
+    try:
+        got = Mock(form, [json.dumps(body).encode()]).model.complete("hi")
+    except greenroom.ModelError:
+        return
+    assert got["content"] or got["tool_calls"]

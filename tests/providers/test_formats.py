@@ -291,3 +291,8 @@ def test_an_agents_reply_holds_the_words_of_a_refusal(rt):
 def test_a_prompt_that_an_old_ollama_cut_to_its_window_is_an_overflow():
     with pytest.raises(greenroom.ContextOverflow, match="100 tokens"):
         Mock("ollama", context_window=100).model.complete("hi")
+
+
+def test_claude_running_out_of_tokens_before_any_content_is_a_length_stop():
+    mock = Mock("anthropic", httpx.Response(200, json={"content": None, "stop_reason": "max_tokens"}))
+    assert mock.model.complete("hi")["stop"] == "length"

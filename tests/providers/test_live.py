@@ -42,7 +42,7 @@ def test_a_tool_is_called_and_its_result_accepted(form, stream):
     call = reply["tool_calls"][0]
     assert (reply["stop"], call["name"], type(call["arguments"])) == ("tool_calls", "get_weather", dict)
     messages += [{"role": "assistant", **reply}, {"role": "tool", "tool_call_id": call["id"], "content": "Sunny"}]
-    after = live(form, max_tokens=4, stream=stream).complete({"messages": messages, "tools": tools})
+    after = live(form, max_tokens=80, stream=stream).complete({"messages": messages, "tools": tools})
     assert after["usage"]["input_tokens"] > reply["usage"]["input_tokens"]
 
 

@@ -72,6 +72,7 @@ def test_a_base_url_comes_from_the_vendors_variable(monkeypatch, form, variable,
         ("gpt-5", {"thinking": "lots"}, "thinking"),
         ("gpt-5", {"max_retries": -1}, "max_retries"),
         ("gpt-5", {"base_url": "a.test"}, "http://"),
+        ("gpt-5", {"base_url": "http://me:word@a.test"}, "password"),
         ("gpt-5", {"api_key": "a\r\nx: y"}, "api_key"),
         ("gpt-5", {"client": object()}, "AsyncClient"),
         ("claude-haiku-4-5", {"thinking": True, "max_tokens": 100}, "max_tokens"),
@@ -212,6 +213,20 @@ def test_a_format_of_ones_own_gets_the_shared_retries(rt):
     mock = Mock("plain", busy, [b'{"said": "ho"}'], name="plain:one", max_retries=1)
     assert rt.spawn("a", llm=mock.model).chat("hi").content == "ho"
     assert mock.bodies == [{"heard": "hi"}] * 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_requests_share_a_connection(stream):
+    ports = set()
+
+    def answer(handler):
+        ports.add(handler.client_address[1])
+        return reply("gemini", stream, ["ok"])
+
+    with serving(answer) as url:
+        for _ in range(3):
+            greenroom.model("gemini-x", base_url=url, stream=stream).complete("hi")
+    assert len(ports) == 1
 
 
 def test_proxy_variables_are_honoured(monkeypatch):

@@ -114,7 +114,9 @@ class Anthropic(Provider):
         last_role = None
         for message in messages:
             role, content = message["role"], message["content"]
-            if role != last_role and len(message) == 2 and type(content) is str and content.strip():
+            if role == "system":  # Middleware can put one among the messages, where Anthropic takes none.
+                role = "user"
+            elif role != last_role and len(message) == 2 and type(content) is str and content and not content.isspace():
                 sent.append(message)
                 last_role = role
                 continue
@@ -254,7 +256,7 @@ class _Reader(Reader):
         for index, block in enumerate(message.content or ()):
             self._start(index, block)
         self._stop(message.stop_reason)
-        self.complete = message.content is not None
+        self.complete = message.content is not None or message.stop_reason is not None
 
     def finish(self) -> None:
         layout: list[JsonObject] = []

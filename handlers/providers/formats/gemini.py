@@ -31,6 +31,17 @@ _IMAGE_TYPES = {"png": "image/png", "gif": "image/gif", "webp": "image/webp", "h
 _is_refusal = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE").search
 
 
+class _Text(Struct, gc=False):
+    text: str
+
+
+class _Turn(Struct, gc=False):
+    """One is made for every message of every request, and a struct is cheaper to make and encode than a dict."""
+
+    role: str
+    parts: list[Any]
+
+
 class Gemini(Provider):
     base_url = "https://generativelanguage.googleapis.com"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"
@@ -74,16 +85,16 @@ class Gemini(Provider):
     def reader(self, draft: Draft) -> Reader:
         return _Reader(self, draft)
 
-    def _contents(self, messages: list[JsonObject]) -> list[JsonObject]:
+    def _contents(self, messages: list[JsonObject]) -> list[_Turn]:
         """Messages of one role share a turn, but results keep a turn to themselves."""
-        contents: list[JsonObject] = []
+        contents: list[_Turn] = []
         calls: dict[str, JsonObject] = {}
         last_role = None
         for message in with_images_after_results(messages):
             role, content = message["role"], message["content"]
-            parts: list[JsonObject]
+            parts: list[Any]
             if len(message) == 2 and type(content) is str:
-                parts = [{"text": content}]
+                parts = [_Text(content)]
             elif role == "assistant":
                 calls = {call["id"]: call for call in message.get("tool_calls", ())}
                 parts = self._reply(message)
@@ -92,12 +103,12 @@ class Gemini(Provider):
             else:
                 parts = [{"text": content}] if type(content) is str else [_part(part) for part in content]
             if role == last_role:
-                contents[-1]["parts"] += parts
+                contents[-1].parts += parts
             elif parts:
-                contents.append({"role": "model" if role == "assistant" else "user", "parts": parts})
+                contents.append(_Turn("model" if role == "assistant" else "user", parts))
                 last_role = role
-        if contents and contents[0]["role"] != "user":
-            contents.insert(0, {"role": "user", "parts": [{"text": OPENING}]})
+        if contents and contents[0].role != "user":
+            contents.insert(0, _Turn("user", [_Text(OPENING)]))
         return contents
 
     def _reply(self, message: JsonObject) -> list[JsonObject]:
