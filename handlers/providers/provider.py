@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.providers.framing import Framing, ServerSentEvents
@@ -44,7 +44,7 @@ _Reader = Reader  # Inside `Provider`, the name is its attribute.
 class Provider(ABC):
     """One wire format, for one model. Subclass it, and give the class to `register_provider`."""
 
-    Reader: ClassVar[type[_Reader]] = Reader
+    Reader: TypeAlias = _Reader
 
     base_url: ClassVar[str]
     base_url_variable: ClassVar[str | None] = None
@@ -82,7 +82,7 @@ class Provider(ABC):
         """The request. It may share parts of the prompt, but must not change them."""
 
     @abstractmethod
-    def reader(self, draft: Draft) -> _Reader:
+    def reader(self, draft: Draft) -> Reader:
         """A reader for one response."""
 
     def seal(self, fields: Any) -> JsonObject | None:
