@@ -155,11 +155,14 @@ class Delegation:
         return self._abandoned
 
     async def release(self) -> None:
-        """Let go of the actor. A child stops, which with a durable store leaves its turn open."""
+        await self._let_go()
+        self._turn.delegations.pop(self.key, None)
+
+    async def _let_go(self) -> None:
+        """A child stops, which with a durable store leaves its turn open."""
         if self._actor is not None and self.is_child:
             await self._actor._stop_because(AgentStopped(f"{self._actor} was stopped with its parent"))
         self._actor = None
-        self._turn.delegations.pop(self.key, None)
 
     async def wind_up(self, for_good: bool) -> None:
         if for_good or self._abandoned is not None:
@@ -169,6 +172,8 @@ class Delegation:
 
     async def _cancel(self) -> None:
         try:
+            if self._actor is not None and self._actor._stop_reason is not None:
+                await self._let_go()  # Somebody stopped it, which left its turn open, and its own children.
             if not self.has_ended:
                 with suppress(AgentNotFound, AgentStopped, Timeout):
                     await self._cancel_turn(self._hold())

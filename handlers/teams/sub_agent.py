@@ -132,8 +132,8 @@ class SubAgent(Tool):
         name, options = self._whom(effect)
         try:
             return await effect.turn.ask_agent(effect, name, task, options=options, timeout=min(limits, default=None))
-        except Timeout:
-            raise unknown_outcome(f"to {self.role} did not finish within {min(limits)} s") from None
+        except Timeout as error:
+            raise unknown_outcome(f"to {self.role} ran out of time: {error}") from None
         except (RecoveryError, StoreError, TooDeep):
             raise
         except Error as error:

@@ -51,6 +51,9 @@ class Swarm:
             name: read_role(f"the member {name!r}", given, _MEMBER_OPTIONS, ("description", "handoffs"))
             for name, given in check_team("a swarm", members, _PREFIX).items()
         }
+        for name, member in self.members.items():
+            if member.middleware.turn:
+                raise UsageError(f"{name!r} has middleware that wraps whole turns, so give that to spawn instead")
         self._transfers = {
             name: [_Transfer(self, name, target, members[target]) for target in _targets(name, members)]
             for name in members

@@ -133,6 +133,15 @@ def test_children_stop_with_their_parent(any_rt):
             waiting()
 
 
+def test_a_child_that_is_stopped_on_its_own_gives_an_error_result_and_leaves_no_descendant(any_rt):
+    stall = Stall()
+    turn = any_rt.spawn("boss", **boss_of(boss_of(stall.options))).send("go")
+    assert stall.began.wait(PATIENCE)
+    any_rt.agents()[1].stop()
+    assert "AgentStopped" in turn.result(PATIENCE).content
+    assert names(any_rt) == ["boss"]
+
+
 def test_a_child_that_was_stopped_with_its_runtime_goes_on_at_the_next_start(path):
     stall = Stall()
     options = boss_of(stall.options)
@@ -155,7 +164,7 @@ def test_a_closing_runtime_lets_a_turn_start_children_while_it_drains():
 
 def test_a_child_past_its_timeout_is_cancelled_and_its_outcome_unknown(any_rt):
     boss = any_rt.spawn("boss", **boss_of(Stall().options, timeout=0.01))
-    assert "did not finish within 0.01 s. Its outcome is unknown" in boss.chat("go").content
+    assert "no answer within 0.01 s. Its outcome is unknown" in boss.chat("go").content
     assert names(any_rt) == ["boss"]
 
 

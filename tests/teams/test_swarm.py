@@ -164,6 +164,11 @@ def test_the_conversation_follows_each_replys_first_possible_transfer(turns):
             assert agent.chat(" ".join(["to", *wanted])).content == active
 
 
+class AroundTurns:
+    async def turn(self, turn, proceed):
+        return await proceed(turn)
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [
@@ -172,6 +177,7 @@ def test_the_conversation_follows_each_replys_first_possible_transfer(turns):
         ({"a": {}, "b": "gpt-5"}, "'b' is a dict of options"),
         ({"a": {"sytem": ""}}, "the member 'a'.*did you mean 'system'"),
         ({"a": {"window": 3}}, "give it to spawn"),
+        ({"a": {"middleware": [AroundTurns()]}}, "wraps whole turns"),
         ({"a": {"handoffs": ["z"]}, "b": {}}, "cannot hand off to 'z'"),
         ({"a": {"tools": {"transfer_to_b": lambda: None}}, "b": {}}, "two tools"),
     ],
