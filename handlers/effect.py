@@ -165,7 +165,8 @@ class Effect:
         """1 for the script's first effect of this kind."""
         self.notes = notes
         """What the handler has recorded so far, in this process or an earlier one."""
-        self.options = turn.options
+        options = turn.options
+        self.options = options if options.for_effect is None else options.for_effect(turn)
         self.gate: Callable[[], Awaitable[Callable[[], None]]] | None = None
         """Awaited before each run of a user's function. What it returns is called when the function stops."""
         self.ended = False

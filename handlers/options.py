@@ -47,6 +47,8 @@ class Options:
     """Whether the program may run in this process."""
     effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool, "compact": compact}
     """The handler for each kind of effect that the program may ask for."""
+    for_effect: Callable[[TurnView], Options] | None = None
+    """Gives the options that a new effect runs with, if they vary within a turn."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         self.given: Mapping[str, Any] = given or {}
