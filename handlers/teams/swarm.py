@@ -61,13 +61,14 @@ class Swarm:
         self._played: WeakKeyDictionary[Options, dict[str, Options]] = WeakKeyDictionary()
 
     def equip(self, options: Options) -> None:
-        """Make an agent's handlers serve each call as a member."""
+        """Make an agent serve each effect as a member."""
         if "graph" in options.given:
             raise UsageError("an agent has a graph or a swarm, not both; make the swarm an agent, and that a node")
         for name in self.members:  # Tools that share a name are reported now.
             self._play(options, name)
-        effects = {kind: partial(self._serve, handler) for kind, handler in options.effects.items()}
-        options.effects = {**effects, "transfers": self._find_transfers}
+        options.for_effect = self._speakers_options
+        llm = partial(self._sign, options.effects["llm"])
+        options.effects = {**options.effects, "llm": llm, "transfers": self._find_transfers}
 
     def active(self, turn: TurnView) -> str:
         """The member who has the conversation. If the code no longer has that one, it is the first."""
@@ -85,18 +86,20 @@ class Swarm:
     def _play(self, options: Options, name: str) -> Options:
         played = copy.copy(options)
         take_role(played, self.members[name], self._transfers[name])
+        played.middleware.member = name
         return played
 
-    async def _serve(self, handler: Handler, effect: Effect, payload: Any) -> Any:
-        name, options = self._speaker(effect.turn), effect.options
-        played = self._played.setdefault(options, {})
+    def _speakers_options(self, turn: TurnView) -> Options:
+        name, played = self._speaker(turn), self._played.setdefault(turn.options, {})
         if name not in played:
-            played[name] = self._play(options, name)
-        effect.options = played[name]
-        result = await handler(effect, payload)
-        if isinstance(result, Message) and result.body["role"] == "assistant":
-            result.marks = {**(result.marks or {}), _AUTHOR: name}
-        return result
+            played[name] = self._play(turn.options, name)
+        return played[name]
+
+    async def _sign(self, call_model: Handler, effect: Effect, payload: Any) -> Message:
+        author = effect.options.middleware.member
+        reply: Message = await call_model(effect, payload)
+        reply.marks = {**(reply.marks or {}), _AUTHOR: author}
+        return reply
 
     async def _find_transfers(self, effect: Effect, call_ids: Any) -> list[str]:
         """Which of a reply's calls are transfers."""
