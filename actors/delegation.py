@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 
-from greenroom.actors.journal.records import AGENTS, NOTE, OPEN, USAGE, unpack
-from greenroom.actors.names import child_name, children_prefix, depth_of
-from greenroom.actors.stores.base import Change, Store
+from greenroom.actors.branches.deletion import erase
+from greenroom.actors.journal.records import NOTE, USAGE
+from greenroom.actors.journal.turn_log import CANCELLED
+from greenroom.actors.names import child_name, depth_of
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json, JsonObject, new_id
@@ -237,10 +238,14 @@ async def wind_up(turn: Turn, *, for_good: bool) -> None:
     noted = [Delegation(turn, key) for key, notes in turn.log.notes.items() if _ASKED in notes] if for_good else []
     unfinished = {delegation.key: delegation for delegation in noted if not delegation.has_ended} | turn.delegations
     if unfinished:
+        if for_good and turn.ending == "cancelled":
+            turn.journal.add([NOTE, CANCELLED, CANCELLED, True])
+            with suppress(StoreError):  # The children must stop all the same, and the next write raises it again.
+                await turn.commit()
         await asyncio.gather(*(delegation.wind_up(for_good) for delegation in unfinished.values()))
     if children := [delegation.name for delegation in noted if delegation.is_child]:
         await turn.commit()  # If the process dies now, the notes keep an erased child from being started afresh.
-        await asyncio.gather(*(_erase(turn.journal.store, name) for name in children))
+        await asyncio.gather(*(erase(turn.journal.store, name) for name in children))
 
 
 def share_pause(driver: Driver, conversation: Conversation, asked: list[Question]) -> None:
@@ -253,23 +258,11 @@ def share_pause(driver: Driver, conversation: Conversation, asked: list[Question
             driver.callers.settle(request.id, Reply(request.id, "", "paused", 0, Usage(), pending=tuple(asked)))
 
 
-async def erase_children(store: Store, name: str) -> None:
-    """Erase the descendants of an agent that is being deleted."""
-    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
-        await _erase(store, key.decode())
-
-
-async def _erase(store: Store, name: str) -> None:
-    key = name.encode()
-    if (row := await store.get(AGENTS, key)) is not None:
-        await store.commit(Change(rows={(AGENTS, key): None, (OPEN, key): None}, drop=unpack(row)[0]))
-
-
 def _with_inherited_middleware(parent: Options, child: Options) -> Options:
     inherited = [item for item in parent.middleware.items if getattr(item, "inherited", False)]
     if inherited:
         child = copy.copy(child)
-        child.middleware = Hooks({id(item): item for item in (*inherited, *child.middleware.items)}.values())
+        child.middleware = Hooks([*inherited, *child.middleware.items])
     return child
 
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from contextlib import suppress
 from itertools import product
+from typing import TYPE_CHECKING
 
-from greenroom.actors.delegation import erase_children
 from greenroom.actors.journal import forks, questions
 from greenroom.actors.journal.records import AGENT_TABLES, AGENTS, OPEN, SEPARATOR, unpack
 from greenroom.actors.names import children_prefix
-from greenroom.actors.registry import Registry
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped
+
+if TYPE_CHECKING:
+    from greenroom.actors.registry import Registry
 
 
 async def delete(registry: Registry, name: str) -> None:
@@ -40,11 +42,12 @@ async def delete(registry: Registry, name: str) -> None:
 async def _erase_family(registry: Registry, name: str) -> None:
     """The children go first, so that a deletion which is cut off can be repeated."""
     store = registry.services.store
-    await erase_children(store, name)
-    await _erase(store, name)
+    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
+        await erase(store, key.decode())
+    await erase(store, name)
 
 
-async def _erase(store: Store, name: str) -> None:
+async def erase(store: Store, name: str) -> None:
     """Erase an agent's stream and rows in one change. Only its forks need its records, so a damaged one can go too."""
     key = name.encode()
     while (row := await store.get(AGENTS, key)) is not None:

@@ -15,6 +15,9 @@ from greenroom.protocol.usage import ModelCall
 Mode = Literal["steer", "follow_up", "wait"]
 Status = Literal["done", "failed", "cancelled"]
 
+CANCELLED = "cancelled"
+"""The key of a note on the whole turn. A cancel that takes several writes leaves it, so that a crash cannot undo it."""
+
 
 class Request(msgspec.Struct):
     """Something for an agent to do. Its id is also its turn's, and its message's."""

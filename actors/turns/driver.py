@@ -13,8 +13,8 @@ import msgspec
 from greenroom.actors import delegation
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
-from greenroom.actors.journal.turn_log import TurnLog
+from greenroom.actors.journal.records import BEGIN, DUE, NOTE, RELEASE, RESUME, SEED
+from greenroom.actors.journal.turn_log import CANCELLED, TurnLog
 from greenroom.actors.services import Services
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.supervisor import Supervisor
@@ -270,7 +270,7 @@ class Driver:
     async def _continue(self, journal: Journal, open_turn: TurnLog, due: tuple[bytes, ...]) -> None:
         """Go on with a turn that paused or was cut off, if it can go on."""
         turn_id = open_turn.request.id
-        cancelled = any(ticket.cancels for ticket in self.callers.of(turn_id))
+        cancelled = CANCELLED in open_turn.notes or any(ticket.cancels for ticket in self.callers.of(turn_id))
         asked: list[Question] = []
         decisions: list[Decision] = []
         if open_turn.questions is not None:
@@ -295,6 +295,8 @@ class Driver:
         if error is None and over(open_turn.recoveries, self.options.limits.recoveries):
             error = RecoveryError(f"the turn was cut off {open_turn.recoveries} times, so it was given up")
         cancelled |= bool(decisions) and all(decision.verdict == "withdrawn" for decision in decisions)
+        if cancelled:
+            journal.add([NOTE, CANCELLED, CANCELLED, True])
         await self._run(journal, error, cancelled)
 
     async def _run(self, journal: Journal, error: Error | None = None, cancelled: bool = False) -> None:
@@ -331,7 +333,8 @@ class Driver:
     async def _conclude(self, turn: Turn, value: Any) -> None:
         failure = turn.journal.failure or (turn.error if isinstance(turn.error, StoreError) else None)
         if turn.log.notes:
-            await delegation.wind_up(turn, for_good=not failure and turn.ending not in ("paused", "suspended"))
+            may_go_on = turn.ending in ("paused", "suspended") and self.deletion is None
+            await delegation.wind_up(turn, for_good=not (failure or may_go_on))
         if failure:
             raise failure
         if turn.ending == "suspended":

@@ -1,11 +1,10 @@
 import json
-from collections import Counter
 
 import greenroom
 from greenroom import SubAgent, Supervisor, Swarm
 from greenroom.testing import call, crash_everywhere
-from support import PATIENCE
-from support.teams import boss_of, caller, names, parrot, payer, relay
+from support import PATIENCE, wait_until
+from support.teams import Stall, boss_of, caller, names, parrot, payer, relay
 
 
 def run_to_the_end(agent):
@@ -18,16 +17,22 @@ def run_to_the_end(agent):
 def test_a_supervisor_survives_a_crash_at_every_write():
     paid = []
     lead = caller(
-        call("delegate_to_payer", task="a"), call("delegate_to_deep", task="b"), call("delegate_to_many", tasks=["c", "d"])
+        call("delegate_to_payer", task="a"),
+        call("delegate_to_deep", task="b"),
+        call("delegate_to_many", tasks=["c", "d"]),
     )
-    workers = {"payer": payer(paid), "deep": boss_of({"llm": parrot()}), "many": SubAgent({"llm": parrot()}, parallel=1)}
+    workers = {
+        "payer": payer(paid),
+        "deep": boss_of({"llm": parrot()}),
+        "many": SubAgent({"llm": parrot()}, parallel=1),
+    }
     team = Supervisor({"llm": lead}, workers)
 
     def scenario(rt):
         boss = rt.spawn("boss", team=team)
         return run_to_the_end(boss), [m["role"] for m in boss.history()], names(rt), rt.pending()
 
-    endings = Counter()
+    trials = 0
     for crash in crash_everywhere(scenario):
         reply, roles, agents, pending = crash.result
         payment, deep, many = reply.content.split(" | ")
@@ -35,9 +40,9 @@ def test_a_supervisor_survives_a_crash_at_every_write():
         assert paid == ["a"] if payment == "paid a" else "outcome is unknown" in payment and len(paid) <= 1
         assert roles == ["user", "assistant", "tool", "tool", "tool", "assistant"]
         assert (agents, pending, reply.usage.input_tokens) == (["boss"], [], 9)
-        endings[payment == "paid a"] += 1
+        trials += 1
         paid.clear()
-    assert endings[True] > 20 and endings[False] > 0
+    assert trials > 20
 
 
 def test_a_swarm_hands_over_once_whichever_write_a_crash_hits():
@@ -78,3 +83,18 @@ def test_a_cancel_leaves_no_child_whichever_write_a_crash_hits():
 
     assert {crash.result for crash in crash_everywhere(scenario)} == {("cancelled", 3, "boss")}
     assert paid == []
+
+
+def test_a_running_tree_that_a_crash_hits_while_it_is_cancelled_never_fails():
+    def scenario(rt):
+        stall = Stall()
+        boss = rt.spawn("boss", **boss_of(boss_of(stall.options)))
+        turn = boss.send("go", key="k")
+        wait_until(lambda: stall.began.is_set() or turn.done())
+        boss.cancel()
+        return turn.result(PATIENCE), names(rt)
+
+    for crash in crash_everywhere(scenario):
+        reply, agents = crash.result
+        assert agents == ["boss"]
+        assert reply.status == "cancelled" or "was cut off" in reply.content

@@ -4,7 +4,6 @@ import pytest
 
 import greenroom
 from greenroom import SubAgent
-from greenroom.actors.delegation import erase_children
 from greenroom.testing import ScriptedModel, call
 from support import PATIENCE, wait_until
 from support.teams import boss_of, caller, names, payer, relay
@@ -94,8 +93,7 @@ def test_a_paused_child_that_is_missing_is_an_error_and_never_an_answer(path):
     options = boss_of(payer(paid))
     with greenroom.Runtime(path) as rt:
         (question,) = rt.spawn("boss", **options).chat("go").pending
-        services = rt._registry.services
-        services.loop.start(erase_children(services.store, "boss")).result(PATIENCE)
+        rt.get(question.asker).delete()
     with greenroom.Runtime(path) as rt, pytest.raises(greenroom.RecoveryError, match="its conversation is gone"):
         rt.spawn("boss", **options).approve(question.id)
     assert paid == []
@@ -146,3 +144,10 @@ def test_a_sub_agent_can_itself_need_approval(rt):
     assert worker.prompts == []
     assert boss.approve(question.id, arguments={"task": "edited"}).content == "done"
     assert worker.prompts[0]["messages"][0]["content"] == "edited"
+
+
+def test_deleting_a_parent_erases_its_paused_descendants(any_rt):
+    boss = any_rt.spawn("boss", **boss_of(boss_of(payer([]))))
+    assert boss.chat("go").status == "paused"
+    boss.delete()
+    assert (names(any_rt), any_rt.pending()) == ([], [])

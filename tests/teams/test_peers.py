@@ -131,3 +131,23 @@ def test_cancel_drops_a_waiting_request_and_leaves_the_peers_own_turn(any_rt):
     wait_until(lambda: peer.status().queued)
     assert boss.cancel()
     assert (peer.status().queued, stall.cancelled.is_set(), said(peer)[0]) == (0, False, ("user", "mine"))
+
+
+def test_deleting_the_asker_cancels_a_peers_running_turn(any_rt):
+    stall = Stall()
+    peer = any_rt.spawn("peer", **stall.options)
+    boss = any_rt.spawn("boss", llm=relay("peer"), tools=[peer.as_tool(shared=True)])
+    boss.send("go")
+    assert stall.began.wait(PATIENCE)
+    boss.delete()
+    assert stall.cancelled.is_set() and peer.status().state == "idle"
+
+
+def test_a_peer_that_was_paused_for_a_deleted_agent_takes_its_next_message(any_rt):
+    paid = []
+    bank = any_rt.spawn("bank", **payer(paid))
+    boss = any_rt.spawn("boss", llm=relay("bank"), tools=[bank.as_tool(shared=True)])
+    assert boss.chat("x").status == "paused"
+    boss.delete()
+    assert bank.approve(bank.chat("y", timeout=PATIENCE).pending[0].id).content == "paid y"
+    assert paid == ["y"]

@@ -133,6 +133,15 @@ def test_children_stop_with_their_parent(any_rt):
             waiting()
 
 
+def test_deleting_a_parent_ends_and_erases_its_running_descendants(any_rt):
+    stall = Stall()
+    boss = any_rt.spawn("boss", **boss_of(boss_of(stall.options)))
+    boss.send("go")
+    assert stall.began.wait(PATIENCE)
+    boss.delete()
+    assert stall.cancelled.is_set() and names(any_rt) == []
+
+
 def test_a_child_that_is_stopped_on_its_own_gives_an_error_result_and_leaves_no_descendant(any_rt):
     stall = Stall()
     turn = any_rt.spawn("boss", **boss_of(boss_of(stall.options))).send("go")

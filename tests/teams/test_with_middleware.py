@@ -1,0 +1,31 @@
+import pytest
+
+import greenroom
+from greenroom.testing import ScriptedModel, call
+from support.teams import boss_of, caller, parrot, relay
+
+
+def test_a_parents_approval_rule_covers_its_childrens_tools(rt):
+    sent = []
+    worker = {"llm": relay("send"), "tools": {"send": lambda task: sent.append(task)}}
+    boss = rt.spawn("boss", **boss_of(worker), middleware=[greenroom.ToolApproval(["send"])])
+    (question,) = boss.chat("x").pending
+    assert sent == []
+    boss.approve(question.id)
+    assert sent == ["x"]
+
+
+def test_a_parents_budget_stops_a_runaway_child(rt):
+    model = ScriptedModel(then=call("nothing"))
+    boss = rt.spawn("boss", **boss_of({"llm": model}), middleware=[greenroom.CallBudget(model_calls=4)])
+    with pytest.raises(greenroom.LimitExceeded):
+        boss.chat("x")
+    assert len(model.prompts) == 3
+
+
+def test_members_budgets_are_counted_apart(rt):
+    members = {
+        "a": {"llm": caller(call("transfer_to_b")), "middleware": [greenroom.CallBudget(model_calls=1)]},
+        "b": {"llm": parrot("b:"), "middleware": [greenroom.CallBudget(model_calls=1)]},
+    }
+    assert rt.spawn("desk", team=greenroom.Swarm(members)).chat("x").content == "b:x"
