@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any, Literal
 
 from greenroom.agent_scripts import builtin
-from greenroom.handlers.effect import Effect
+from greenroom.handlers.effect import Effect, Held
 from greenroom.handlers.invocation import RUNNING, check_seconds, unknown_outcome
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Schema
@@ -112,20 +112,21 @@ class SubAgent(Tool):
         if RUNNING not in effect.notes:
             effect.note(RUNNING, True)
         if self.parallel is None:
-            return await self._answer(effect, arguments["task"])
-        # The script is given the tasks' positions, so their text stays here.
-        requests = [{"message": index} for index in range(len(arguments["tasks"]))]
+            return answer_of(await self._ask(effect, arguments["task"]))
+        return await self._fan_out(effect, arguments["tasks"])
+
+    async def _fan_out(self, effect: Effect, tasks: list[str]) -> list[JsonObject]:
+        """The script sees only the tasks' positions and the answers' keys, so it cannot round a number."""
+
+        async def ask(inner: Effect, request: JsonObject) -> Held:
+            inner.options = effect.options
+            reply = await self._ask(inner, tasks[request["message"]])
+            return Held({"answer": to_plain(answer_of(reply), "the answer")}, shown=inner.key)
+
+        requests = [{"message": index} for index in range(len(tasks))]
         start = {"function": "askAll", "args": [requests, {"parallel": self.parallel}], "length": 0, "window": None}
-        handlers = {"ask": partial(self._answer_one_of, effect.options, arguments["tasks"])}
-        return await effect.turn.run_script(effect, builtin("teams"), handlers, start, trusted=True)
-
-    async def _answer_one_of(self, options: Options, tasks: list[str], effect: Effect, request: Any) -> JsonObject:
-        effect.options = options
-        reply = await self._ask(effect, tasks[request["message"]])
-        return {"answer": to_plain(answer_of(reply), "the answer")}
-
-    async def _answer(self, effect: Effect, task: str) -> object:
-        return answer_of(await self._ask(effect, task))
+        outcomes = await effect.turn.run_script(effect, builtin("teams"), {"ask": ask}, start, trusted=True)
+        return [effect.turn.results[outcome].value if isinstance(outcome, str) else outcome for outcome in outcomes]
 
     async def _ask(self, effect: Effect, task: str) -> Reply:
         limits = [seconds for seconds in (self.policy.timeout, effect.notes.get(TIMEOUT)) if seconds is not None]

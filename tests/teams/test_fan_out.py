@@ -44,6 +44,12 @@ def test_a_failure_and_a_timeout_leave_the_other_answers(rt):
     assert "ZeroDivisionError" in failed["error"] and fine == {"answer": "1"}
 
 
+def test_typed_answers_keep_every_digit(rt):
+    worker = {"llm": parrot(), "output": int}
+    boss = rt.spawn("boss", **fan_out(worker, [str(2**64 + 1)], parallel=1, ends_turn=True))
+    assert boss.chat("go").output == [{"answer": 2**64 + 1}]
+
+
 def test_paused_tasks_keep_their_places_across_restarts(path):
     paid = []
     options = fan_out(payer(paid), list("abc"), parallel=2)
