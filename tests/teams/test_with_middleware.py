@@ -1,8 +1,11 @@
+import asyncio
+
 import pytest
 
 import greenroom
 from greenroom.testing import ScriptedModel, call
-from support.teams import boss_of, caller, parrot, relay
+from support import PATIENCE
+from support.teams import Stall, boss_of, caller, parrot, relay
 
 
 def test_a_parents_approval_rule_covers_its_childrens_tools(rt):
@@ -29,3 +32,18 @@ def test_members_budgets_are_counted_apart(rt):
         "b": {"llm": parrot("b:"), "middleware": [greenroom.CallBudget(model_calls=1)]},
     }
     assert rt.spawn("desk", team=greenroom.Swarm(members)).chat("x").content == "b:x"
+
+
+def test_middleware_that_gives_up_on_a_call_cancels_its_child_while_the_turn_goes_on(any_rt):
+    stall = Stall()
+
+    class GiveUp:
+        async def tool(self, call, proceed):
+            working = asyncio.ensure_future(proceed(call))
+            await asyncio.to_thread(stall.began.wait, PATIENCE)
+            working.cancel()
+            await asyncio.wait([working])
+            return f"cancelled: {stall.cancelled.is_set()}"
+
+    reply = any_rt.spawn("boss", **boss_of(stall.options), middleware=[GiveUp()]).chat("go", timeout=PATIENCE)
+    assert (reply.content, reply.usage.input_tokens) == ("cancelled: True", 3)

@@ -35,12 +35,13 @@ def test_a_script_goes_on_from_a_workers_question_after_a_restart(path):
     assert paid == ["x"]
 
 
-def test_the_loser_of_a_race_is_cancelled(rt):
+def test_a_script_that_fails_takes_its_children_with_it(rt):
     stall = Stall()
-    script = "const race = () => Promise.race([host.ask('slow', 'go'), host.call('wait')]);"
+    script = "async function run() { host.ask('slow', 'go'); await host.call('wait'); throw new Error('oops'); }"
     handlers = {"wait": lambda: stall.began.wait(PATIENCE)}
     boss = rt.spawn("boss", script=script, handlers=handlers, team=Supervisor({}, {"slow": stall.options}))
-    assert boss.call("race").output is True
+    with pytest.raises(greenroom.ScriptError, match="oops"):
+        boss.call("run", timeout=PATIENCE)
     assert stall.cancelled.is_set() and names(rt) == ["boss"]
 
 
