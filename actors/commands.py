@@ -11,7 +11,6 @@ from greenroom.actors.agent import AgentActor
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import HEAD, SEED
-from greenroom.actors.journal.tree import path_to
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.options import Options
@@ -28,6 +27,8 @@ def read(actor: AgentActor, view: Callable[[Conversation], object]) -> Any:
 
 def history(actor: AgentActor, at: str | None = None) -> Any:
     if at is not None:
+        from greenroom.actors.branches.tree import path_to
+
         return actor.driver.read(lambda conversation: [node.message.to_dict() for node in path_to(conversation, at)])
     return actor.driver.read(lambda conversation: [message.to_dict() for message in conversation.history.messages])
 

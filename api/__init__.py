@@ -11,7 +11,6 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from greenroom.actors.journal.tree import Branch
 from greenroom.actors.stores import Store
 from greenroom.agent import Agent, AsyncAgent
 from greenroom.handlers.hooks import MiddlewareError
@@ -60,6 +59,7 @@ from greenroom.turn import EventStream, Turn
 
 if TYPE_CHECKING:
     from greenroom import testing
+    from greenroom.actors.branches.tree import Branch
     from greenroom.handlers.providers.model import Model, model
 
 # Imported on first use, so that a program pays only for what it needs.
@@ -69,6 +69,7 @@ _LAZY = {
     "Provider": "handlers.providers.provider",
     "register_provider": "handlers.providers.model",
     "testing": "testing",
+    "Branch": "actors.branches.tree",
     "Compaction": "handlers.compaction",
     "CodeMode": "handlers.scripts.code_mode",
     **dict.fromkeys(("Graph", "START", "END", "Send", "Command", "NodeContext", "add_messages"), "handlers.graphs"),

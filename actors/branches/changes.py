@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.branches import lines
-from greenroom.actors.journal import forks, tree
+from greenroom.actors.branches import forks, lines, tree
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import AGENTS, HEAD, Record

@@ -6,7 +6,8 @@ from contextlib import suppress
 from itertools import product
 from typing import TYPE_CHECKING
 
-from greenroom.actors.journal import forks, questions
+from greenroom.actors.branches import forks
+from greenroom.actors.journal import questions
 from greenroom.actors.journal.records import AGENT_TABLES, AGENTS, OPEN, SEPARATOR, unpack
 from greenroom.actors.names import children_prefix
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
@@ -17,8 +18,15 @@ if TYPE_CHECKING:
     from greenroom.actors.registry import Registry
 
 
-async def delete(registry: Registry, name: str) -> None:
-    """Stop an agent and erase it. It keeps its name meanwhile, so that nothing starts it again half erased."""
+async def delete(actor: AgentActor) -> None:
+    """Delete the conversation of this actor's name, once, so that an old handle cannot delete a later namesake."""
+    if not actor.driver.is_deleted:
+        await _stop_and_erase(actor.registry, actor.name)
+        actor.driver.is_deleted = True
+
+
+async def _stop_and_erase(registry: Registry, name: str) -> None:
+    """The agent keeps its name meanwhile, so that nothing starts it again half erased."""
     actor = registry.running(name)
     reason = AgentStopped(f"the agent {name!r} was deleted")
     if actor is None or actor.driver.stopping is not None:

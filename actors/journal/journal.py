@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Callable
 from contextvars import Context
 
-from greenroom.actors.journal import forks
 from greenroom.actors.journal.conversation import FOLD, Conversation
 from greenroom.actors.journal.records import AGENTS, FORK, OPEN, Record, new_stream, pack, seal, unpack, unseal
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
@@ -72,7 +71,9 @@ class Journal:
         for entry in await self.store.read(stream, self.position):
             records = unseal(entry, self.position, self.name)
             if records[0][0] == FORK:
-                records = await forks.inheritance(self.store, stream, self.name) + records
+                from greenroom.actors.branches.forks import inheritance
+
+                records = await inheritance(self.store, stream, self.name) + records
             for record in records:
                 FOLD[record[0]](self.conversation, record)
             self.position += 1

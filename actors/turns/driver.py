@@ -54,6 +54,7 @@ class Driver:
     """Why a turn that nobody waited for could not be recovered. The next message raises it."""
     deletion: Callable[[], Awaitable[None]] | None = None
     """Erases the agent once it has stopped, while it still has its name."""
+    is_deleted = False
     supervisor: Supervisor | None = None
     _task: asyncio.Task[None] | None = None
     _kicked = False

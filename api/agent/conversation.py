@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from greenroom.actors import commands
-from greenroom.actors.journal import tree
-from greenroom.actors.journal.tree import Branch
 from greenroom.actors.names import check_name
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
@@ -17,6 +15,7 @@ from greenroom.protocol.data import JsonObject
 from greenroom.protocol.messages import to_messages
 
 if TYPE_CHECKING:
+    from greenroom.actors.branches.tree import Branch
     from greenroom.actors.journal.records import Record
     from greenroom.agent import Agent
 
@@ -47,12 +46,14 @@ class AsyncConversation(Handle):
 
     async def branches(self) -> list[Branch]:
         """Every way through the conversation, oldest first. Give a branch's `id` to `history`, `rewind` or `fork`."""
+        from greenroom.actors.branches import tree
+
         found: list[Branch] = await self._actor.command(commands.read, tree.branches)
         return found
 
     async def rewind(self, message_id: str) -> None:
         """Go on from a message of any branch, with the `state` that it had, once earlier turns have ended."""
-        from greenroom.actors.branches import changes
+        from greenroom.actors.branches import changes, tree
 
         # Checked first, so that a wrong id does not cost a paused turn its questions.
         check_name(message_id, "a message's id")
@@ -73,7 +74,7 @@ class AsyncConversation(Handle):
 
     async def export_history(self, at: str | None = None) -> str:
         """The finished turns, or the way to the message `at`, as JSON Lines, with `state` and whole tool results."""
-        from greenroom.actors.branches import lines
+        from greenroom.actors.branches import lines, tree
 
         records: list[Record] = await self._actor.command(commands.read, partial(tree.snapshot, at=_check_id(at)))
         return lines.write(records)
@@ -91,7 +92,7 @@ class AsyncConversation(Handle):
 
         actor = self._actor
         actor.check_wait()
-        await actor.driver.services.loop.start(deletion.delete(actor.registry, actor.name))
+        await actor.driver.services.loop.start(deletion.delete(actor))
 
 
 class Conversation(Handle):

@@ -32,6 +32,20 @@ def test_a_conversation_comes_back_the_same_with_its_state_and_clipped_results(r
     assert other.chat("read on").content == "the end"
 
 
+def test_a_summary_goes_with_an_export_and_a_fork_and_not_with_a_rewind(rt):
+    model = ScriptedModel(then="ok")
+    options = {"llm": model, "compaction": greenroom.Compaction(llm=ScriptedModel(then="the gist"))}
+    agent, imported = rt.spawn("a", **options), rt.spawn("imported", **options)
+    first, *_ = [agent.chat(f"day {number}") for number in range(6)]
+    agent.compact()
+    imported.import_history(agent.export_history())
+    forked = agent.fork("forked")
+    agent.rewind(first.id)
+    for each in (imported, forked, agent):
+        each.chat("and now?")
+    assert ["the gist" in prompt["messages"][0]["content"] for prompt in model.prompts[-3:]] == [True, True, False]
+
+
 def test_importing_an_edited_export_leaves_the_original_branch_alone(rt):
     agent = rt.spawn("a", llm=ScriptedModel(then="ok"))
     agent.chat("one")

@@ -169,8 +169,11 @@ def test_deleting_ends_a_running_turn_and_frees_the_name(store):
         for use in (*(turn.result for turn in turns), agent.history):
             with pytest.raises(greenroom.AgentStopped, match="deleted"):
                 use()
+        namesake = kind("1")
+        assert (namesake.history(), namesake.status().state) == ([], "idle")
+        namesake.set_history([{"role": "user", "content": "new"}])
         agent.delete()
-        assert (kind("1").history(), kind("1").status().state) == ([], "idle")
+        assert asked(namesake) == ["new"]
 
 
 def test_a_turn_whose_conversation_another_process_deletes_fails_and_does_not_start_again(durable_store):
@@ -265,6 +268,16 @@ def test_a_peer_that_worked_for_a_deleted_agent_goes_on(store):
             one.delete(), two.delete()
         assert isinstance(asking.exception(), greenroom.AgentStopped)
         assert (paused.chat("next").status, paused.status().restarts, busy.status().state) == ("done", 0, "idle")
+
+
+def test_an_encrypted_store_keeps_forks_and_decisions(tmp_path):
+    pytest.importorskip("cryptography")
+    with greenroom.Runtime(tmp_path / "store.db", key="a key for this test alone") as rt:
+        parent = rt.spawn("parent", **payer([]))
+        parent.approve(parent.chat("go").pending[0].id)
+        parent.fork("copy").stop()
+        parent.delete()
+        assert said(rt.get("copy"))[-1] == ("assistant", "paid 5")
 
 
 def test_the_async_face_has_the_same_calls(rt):

@@ -82,7 +82,8 @@ def test_any_mix_of_calls_from_two_runtimes_runs_only_what_was_approved_and_only
                 case "steer" | "follow_up" as name:
                     getattr(agent, name)(text)
                 case "cancel":
-                    return agent.cancel() and None
+                    agent.cancel()
+                    return None
                 case name:
                     for question in agent.pending()[:1]:
                         assert getattr(agent, name)(question.id).status in ("done", "paused", "cancelled")
@@ -94,7 +95,8 @@ def test_any_mix_of_calls_from_two_runtimes_runs_only_what_was_approved_and_only
         agents = [rt.spawn("a", llm=ScriptedModel(then=step), tools=[pay]) for rt in runtimes]
         sent = set(stack.enter_context(ThreadPoolExecutor(4)).map(act, range(60)))
         agent = agents[0]
-        wait_until(lambda: agent.cancel() is None or agent.status().state == "idle")
+        while agent.status().state != "idle":
+            agent.cancel()
         heard = [message["content"] for message in agent.history() if message["role"] == "user"]
         approved = {
             q.payload["arguments"]["order"] for q, decision in agent.decisions() if decision.verdict == "approved"

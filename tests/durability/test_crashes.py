@@ -109,6 +109,29 @@ def test_a_tool_that_raised_is_not_run_again_when_middleware_was_still_at_work()
         runs.clear()
 
 
+@pytest.mark.slow
+def test_a_scripts_handlers_and_state_survive_every_crash():
+    script = """
+        async function order() {
+          state.runs = (state.runs ?? 0) + 1;
+          const charged = await host.call("charge").catch((error) => error.message);
+          return [charged, await host.interrupt("ship?"), state.runs];
+        }
+    """
+    charges = []
+
+    def scenario(rt):
+        agent = rt.spawn("a", script=script, handlers={"charge": lambda: charges.append(1) or "charged"})
+        reply = agent.call("order", key="order")
+        return (agent.resume(reply.pending[0].id, "yes") if reply.pending else reply).output, agent.state()
+
+    for crash in crash_everywhere(scenario):
+        (charged, *rest), state = crash.result
+        assert len(charges) == 1 if charged == "charged" else len(charges) <= 1 and UNKNOWN in charged, crash
+        assert (rest, state) == (["yes", 1], {"runs": 1}), crash
+        charges.clear()
+
+
 def test_accepted_messages_are_answered_in_order_without_being_sent_again():
     accepted = []
 

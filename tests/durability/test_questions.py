@@ -253,6 +253,16 @@ def test_steering_and_follow_ups_wait_behind_a_paused_turn(store):
         assert [text for _, text in said(agent)] == ["go", "", "paid 5", "and this", "seen 4", "then this", "seen 6"]
 
 
+def test_a_call_waits_behind_a_paused_turn(rt):
+    agent = rt.spawn("a", **payer([]), script="function count() { return host.history().length; }")
+    (question,) = agent.chat("go").pending
+    with ThreadPoolExecutor() as pool:
+        counting = pool.submit(agent.call, "count")
+        wait_until(lambda: agent.status().queued)
+        assert agent.approve(question.id).content == "paid 5"
+        assert counting.result().output == 4
+
+
 def test_a_stream_ends_at_a_pause_and_one_with_the_same_key_gets_the_turns_last_word(store):
     def endings(stream):
         return [event.reply.status for event in stream if event.type == "done"]

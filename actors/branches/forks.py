@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import msgspec
 
+from greenroom.actors.branches.tree import snapshot
 from greenroom.actors.journal.conversation import FOLD, Conversation
 from greenroom.actors.journal.records import AGENTS, BASES, FORK, FORKS, Record, new_stream, pack, seal, unpack, unseal
-from greenroom.actors.journal.tree import snapshot
 from greenroom.actors.stores.base import Change, Row, Store
 from greenroom.protocol.errors import StoreError
 
