@@ -38,7 +38,7 @@ async def end(turn: Turn, value: Json) -> Reply | Error:
     message = None
     if turn.ending == "done":
         if isinstance(value, dict) and isinstance(value.get("id"), str) and (message := log.staged.get(value["id"])):
-            value = None
+            value = value if "role" in value else None  # A script that returns a whole message has it as its output.
     else:
         value = error and flatten(error)
     if turn.ending != "done" or turn.open_questions:

@@ -28,7 +28,8 @@ WORKER = """
             return "ok"
         return {"tool_calls": [{"name": "pay", "arguments": {"order": last["content"] + half}} for half in "ab"]}
 
-    shop = greenroom.Runtime(sys.argv[1]).define("shop", llm=model, tools=[pay], limits=greenroom.Limits(recoveries=None))
+    limits = greenroom.Limits(recoveries=None)
+    shop = greenroom.Runtime(sys.argv[1]).define("shop", llm=model, tools=[pay], limits=limits)
     for turn in [shop(str(number)).send(str(number), key="order") for number in range(30)]:
         turn.accepted.result()
     print("accepted")

@@ -230,9 +230,9 @@ def test_a_deadline_may_be_as_far_off_as_one_likes(path):
     ],
     ids=["chat", "cancel", "clear_history", "rewind"],
 )
-def test_changing_the_subject_withdraws_the_questions(store, change):
+def test_changing_the_subject_withdraws_the_questions(path, change):
     paid = []
-    with greenroom.Runtime(store) as rt:
+    with greenroom.Runtime(path) as rt:
         agent = rt.spawn("a", **payer(paid))
         (question,) = agent.chat("go", key="go").pending
         change(agent)
@@ -243,14 +243,19 @@ def test_changing_the_subject_withdraws_the_questions(store, change):
     assert paid == []
 
 
-def test_steering_and_follow_ups_wait_behind_a_paused_turn(store):
-    with greenroom.Runtime(store) as rt:
+def test_steering_and_follow_ups_wait_behind_a_paused_turn(path):
+    with greenroom.Runtime(path) as rt:
         agent = rt.spawn("a", **payer([]))
         (question,) = agent.chat("go").pending
         later, sooner = agent.follow_up("then this"), agent.steer("and this")
         assert (agent.pending(), agent.status().state, sooner.done()) == ([question], "paused", False)
         assert agent.approve(question.id) == later.result() == sooner.result()
         assert [text for _, text in said(agent)] == ["go", "", "paid 5", "and this", "seen 4", "then this", "seen 6"]
+
+
+def test_a_function_that_returns_a_models_reply_has_it_as_its_output(rt):
+    agent = rt.spawn("a", llm=ScriptedModel("hello"), script='function ask() { host.append("hi"); return host.llm(); }')
+    assert agent.call("ask").output["content"] == "hello"
 
 
 def test_a_call_waits_behind_a_paused_turn(rt):
@@ -263,11 +268,11 @@ def test_a_call_waits_behind_a_paused_turn(rt):
         assert counting.result().output == 4
 
 
-def test_a_stream_ends_at_a_pause_and_one_with_the_same_key_gets_the_turns_last_word(store):
+def test_a_stream_ends_at_a_pause_and_one_with_the_same_key_gets_the_turns_last_word(path):
     def endings(stream):
         return [event.reply.status for event in stream if event.type == "done"]
 
-    with greenroom.Runtime(store) as rt:
+    with greenroom.Runtime(path) as rt:
         agent = rt.spawn("a", **payer([]))
         assert endings(agent.chat_stream("go", key="go")) == ["paused"]
         assert endings(agent.chat_stream("go", key="go")) == ["paused"]
