@@ -7,6 +7,9 @@ SOURCES := api actors agent_scripts handlers jsruntime protocol
 FILES := $(shell (cat pyproject.toml; find $(SOURCES) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings editable_mode=strict -e
 
+# Many tests start a Python of their own, which would otherwise compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint format install
 
 run: $(VENV)/run-$(FILES)

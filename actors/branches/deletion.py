@@ -15,6 +15,7 @@ from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped
 
 if TYPE_CHECKING:
+    from greenroom.actors.agent import AgentActor
     from greenroom.actors.registry import Registry
 
 

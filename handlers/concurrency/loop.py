@@ -24,6 +24,7 @@ class Loop:
         self._tasks: set[asyncio.Task[None]] = set()
         # The runtime's own work must not see, or keep alive, the context variables of whoever caused it.
         self._context = Context()
+        self._stopping = asyncio.Event()
         if loop is None:
             self.thread = threading.Thread(target=self._serve, name="greenroom-loop", daemon=True)
             self.thread.start()
@@ -60,8 +61,7 @@ class Loop:
 
     def stop(self) -> None:
         """End the loop, if it is our own."""
-        if self.thread is not None:
-            self.soon_if_open(self.asyncio.stop)
+        self.soon_if_open(self._stopping.set)
 
     def _start(self, coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:
         task = self.asyncio.create_task(_settle(coroutine, outcome))
@@ -70,7 +70,7 @@ class Loop:
 
     def _serve(self) -> None:
         loop = self.asyncio
-        loop.run_forever()
+        loop.run_until_complete(self._stopping.wait())
         if left := asyncio.all_tasks(loop):
             for task in left:
                 task.cancel()
