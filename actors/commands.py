@@ -63,14 +63,14 @@ def configure(actor: AgentActor, change: Callable[[Options], Mapping[str, Any]])
     actor.require_code()
     driver = actor.driver
     driver.options = driver.options.changed(change(driver.options))
-    _audience_changed(actor)
+    _take_effect(actor)
 
 
 def subscribe(actor: AgentActor, outlet: Outlet) -> None:
     driver = actor.driver
     if all(other.target != outlet.target for other in driver.options.subscribers + driver.subscribers):
         driver.subscribers = (*(other for other in driver.subscribers if not other.dead), outlet)
-        _audience_changed(actor)
+        _take_effect(actor)
 
 
 def unsubscribe(actor: AgentActor, target: object) -> None:
@@ -80,13 +80,13 @@ def unsubscribe(actor: AgentActor, target: object) -> None:
         driver.options.subscribers
     ):
         driver.options = Options({**driver.options.given, "subscribers": kept})
-    _audience_changed(actor)
+    _take_effect(actor)
 
 
-def _audience_changed(actor: AgentActor) -> None:
+def _take_effect(actor: AgentActor) -> None:
     actor.registry.pin(actor)
     if turn := actor.driver.turn:
-        turn.sinks = actor.driver.sinks(turn.id)
+        turn.options, turn.sinks = actor.driver.options, actor.driver.sinks(turn.id)
 
 
 def wake(actor: AgentActor, question_id: str | None = None, due: bytes | None = None) -> None:

@@ -52,6 +52,8 @@ class TurnView(Protocol):
     agent: str
     """The agent's name."""
     context: Json
+    options: Options
+    """The agent's options as they are now."""
     history: History
     state: State
     working_state: WorkingState
@@ -68,10 +70,6 @@ class TurnView(Protocol):
     loop: Loop
     threads: Threads
     clock: Clock
-
-    @property
-    def options(self) -> Options:
-        """The agent's options as they are now."""
 
     @property
     def function(self) -> str:
@@ -117,7 +115,7 @@ class TurnView(Protocol):
     def append(self, message: Message, *, announce: bool = True) -> None:
         """Add a staged message to the history."""
 
-    async def commit(self) -> None:
+    def commit(self) -> Awaitable[None]:
         """Wait until everything recorded so far is in the store."""
 
     async def ask(

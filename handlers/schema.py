@@ -40,7 +40,7 @@ class Schema:
         text = encode(data)
         if self._adapter is not None:
             try:
-                return self._adapter.validate_json(text)
+                return self._adapter.validator.validate_json(text)
             except ValueError as error:
                 details = error.errors(include_url=False) if hasattr(error, "errors") else []
                 problems = [_problem(detail["loc"], detail["msg"]) for detail in details[:_MAX_PROBLEMS]]

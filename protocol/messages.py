@@ -18,7 +18,7 @@ is_identifier = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 """Whether every provider takes this as a tool's name or a call's id."""
 
 
-class Message(msgspec.Struct):
+class Message(msgspec.Struct, gc=False):
     """One message of a conversation."""
 
     id: str

@@ -20,7 +20,7 @@ _SEQ_JUMP = 10**9
 """Chunks are not journaled, so after a crash `seq` skips more numbers than the lost process could have used."""
 
 
-class Node(msgspec.Struct):
+class Node(msgspec.Struct, gc=False):
     """A message's place in the tree of branches."""
 
     message: Message
@@ -30,6 +30,7 @@ class Node(msgspec.Struct):
 
 class Conversation:
     __slots__ = (
+        "_open",
         "accepted",
         "ended",
         "history",
@@ -55,6 +56,8 @@ class Conversation:
         """The queued requests that may join a turn."""
         self.accepted = 0
         self.turn: TurnLog | None = None
+        self._open: TurnLog
+        """The same as `turn`, for the records that only occur within one."""
         self.ended: dict[str, Ended] = {}
         """By request id."""
         self.last: Ended | None = None
@@ -87,11 +90,6 @@ class Conversation:
             message_id = node.parent
         return path[::-1]
 
-    @property
-    def _open(self) -> TurnLog:
-        assert self.turn is not None
-        return self.turn
-
     def _accept(self, record: Record) -> None:
         _, request_id, time, given, settings = record
         self.accepted += 1
@@ -109,7 +107,7 @@ class Conversation:
         _, owner, script, window = record
         request = self._dequeue(next(iter(self.queue)))
         self.owner, self.script = owner, script or self.script
-        self.turn = TurnLog(request, self.script, window, len(self.history.messages), self.state.version)
+        self.turn = self._open = TurnLog(request, self.script, window, len(self.history.messages), self.state.version)
         if request.function == "chat":
             self.turn.staged[request.id] = request.message()
 
@@ -127,7 +125,7 @@ class Conversation:
     def _step(self, record: Record) -> None:
         _, scope, at, inputs = record
         self._open.steps.setdefault(scope, []).append((at, inputs))
-        for given in inputs:
+        for given in inputs if self.joining else ():
             if type(given) is str and given in self.joining:
                 self._open.staged[given] = self.joining[given].message()
 
@@ -203,6 +201,7 @@ class Conversation:
             for added in messages[turn.start_length :]:
                 added.marks = {"excluded": True}
             self.history = History(messages)
+        del self._open
         self.turn, self.seq = None, max(self.seq, seq)
         if not self.queue:
             self.owner = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -40,24 +41,18 @@ class Request(msgspec.Struct):
 
     def settings(self) -> JsonObject | None:
         """The optional fields that are set."""
-        values = (
-            None if self.function == "chat" else self.function,
-            self.mode,
-            self.key,
-            self.context,
-            self.window,
-            self.root,
-        )
+        values = _optional_fields(self)
         if values == _UNSET:
             return None
-        return {name: value for name, value in zip(_OPTIONAL, values, strict=True) if value is not None}
+        return {name: value for name, value, unset in zip(_OPTIONAL, values, _UNSET, strict=True) if value != unset}
 
     def message(self) -> Message:
         return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
 
 
 _OPTIONAL = ("function", "mode", "key", "context", "window", "root")
-_UNSET = (None,) * len(_OPTIONAL)
+_optional_fields = attrgetter(*_OPTIONAL)
+_UNSET = _optional_fields(Request("", 0, None))
 
 
 class Failure(msgspec.Struct):
@@ -99,7 +94,7 @@ class TurnLog(msgspec.Struct):
         return message_id.removeprefix(self.request.id).removeprefix(".")
 
 
-class Ended(msgspec.Struct):
+class Ended(msgspec.Struct, gc=False):
     """How a turn ended, kept so that a repeated key, or a caller in another process, gets the same answer."""
 
     turn: str

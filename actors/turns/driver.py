@@ -41,30 +41,6 @@ View = Callable[[Conversation], Any]
 class Driver:
     """Use it on the runtime's loop only."""
 
-    # Most agents never change these, so they cost an idle one nothing.
-    journal: Journal | None = None
-    turn: Turn | None = None
-    seq = 0
-    has_code = True
-    """False for an agent that this process only found in the store. It never runs a turn."""
-    subscribers: tuple[Outlet, ...] = ()
-    stopping: Error | None = None
-    """Why the agent is stopping or has stopped."""
-    unreported: Error | None = None
-    """Why a turn that nobody waited for could not be recovered. The next message raises it."""
-    deletion: Callable[[], Awaitable[None]] | None = None
-    """Erases the agent once it has stopped, while it still has its name."""
-    is_deleted = False
-    supervisor: Supervisor | None = None
-    _task: asyncio.Task[None] | None = None
-    _kicked = False
-    _stale = False
-    """Whether another process may have written since the journal was last read."""
-    _contended = False
-    _readers: tuple[tuple[View, Outcome[Any]], ...] = ()
-    _due: tuple[bytes, ...] = ()
-    """The rows that woke the agent. They stay until it has acted on them, in case the process dies first."""
-
     def __init__(self, name: str, services: Services, options: Options, on_give_up: Callable[[Error], object]) -> None:
         self.name = name
         self.services = services
@@ -72,6 +48,28 @@ class Driver:
         self.on_give_up = on_give_up
         """Stops the actor, when restarting it does not help."""
         self.callers = Callers()
+        self.journal: Journal | None = None
+        self.turn: Turn | None = None
+        self.seq = 0
+        self.has_code = True
+        """False for an agent that this process only found in the store. It never runs a turn."""
+        self.subscribers: tuple[Outlet, ...] = ()
+        self.stopping: Error | None = None
+        """Why the agent is stopping or has stopped."""
+        self.unreported: Error | None = None
+        """Why a turn that nobody waited for could not be recovered. The next message raises it."""
+        self.deletion: Callable[[], Awaitable[None]] | None = None
+        """Erases the agent once it has stopped, while it still has its name."""
+        self.is_deleted = False
+        self.supervisor: Supervisor | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._kicked = False
+        self._stale = False
+        """Whether another process may have written since the journal was last read."""
+        self._contended = False
+        self._readers: tuple[tuple[View, Outcome[Any]], ...] = ()
+        self._due: tuple[bytes, ...] = ()
+        """The rows that woke the agent. They stay until it has acted on them, in case the process dies first."""
 
     def submit(self, caller: Ticket | Chore) -> None:
         self.callers.arrivals.append(caller)
@@ -354,7 +352,8 @@ class Driver:
 
     def settle(self, turn: TurnLog, result: Reply | Error) -> None:
         """Answer those who wait for a turn, or for a message that has joined it."""
-        for request in (turn.request, *turn.joined):
+        self.callers.settle(turn.request.id, result)
+        for request in turn.joined:
             self.callers.settle(request.id, result)
 
     async def _wind_down(self, journal: Journal, reason: Error) -> None:

@@ -12,6 +12,7 @@ from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.call import CALL
 from greenroom.handlers.tools.clipping import whole_text
+from greenroom.protocol.content import text_of
 from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
 from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
@@ -64,8 +65,10 @@ async def end(turn: Turn, value: Json) -> Reply | Error:
 def result_of(ended: Ended, options: Options) -> Reply | Error:
     if ended.status == "failed":
         return rebuild(*ended.output)
-    message, output = ended.message, copy(ended.output)
-    usage = Usage.of(ended.usage)
+    message, usage = ended.message, Usage.of(ended.usage)
+    output = None if ended.output is None else copy(ended.output)
+    if message is not None and message.marks is None and options.output is None:
+        return Reply(message.id, text_of(message.body["content"]), ended.status, message.timestamp, usage, output)
     if message is None:
         return Reply(
             ended.turn, output if isinstance(output, str) else "", ended.status, ended.timestamp, usage, output

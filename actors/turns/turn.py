@@ -53,6 +53,7 @@ class Turn:
         self.calls, self.usage, self.results = log.calls, log.usage, log.results
         self.parent = parent
         self.loop, self.threads, self.clock = services.loop, services.threads, services.clock
+        self.options = driver.options
         self.limits = driver.options.limits
         self.working_state = WorkingState()
         self.drafts: dict[str, Draft] = {}
@@ -143,10 +144,6 @@ class Turn:
     # What handlers see
 
     @property
-    def options(self) -> Options:
-        return self.driver.options
-
-    @property
     def function(self) -> str:
         return self.log.request.function
 
@@ -209,8 +206,8 @@ class Turn:
         if announce and self.sinks:
             self.emit(MessageEvent, message.to_dict())
 
-    async def commit(self) -> None:
-        await self.journal.flush()
+    def commit(self) -> Awaitable[None]:
+        return self.journal.flush()
 
     async def run_script(
         self, effect: Effect, script: Script, handlers: Mapping[str, Handler], start: JsonObject, *, trusted: bool

@@ -35,17 +35,16 @@ def refuse_to_block(loop: asyncio.AbstractEventLoop | None) -> None:
 class Outcome(pykka.Future[T]):
     """A Pykka future that any thread can wait for, and any loop can await without being blocked."""
 
-    # Class-level defaults keep the cost of making one low.
     _get_hook = None
-    _value: Any = None
-    done = False
-    error: BaseException | None = None
-    guard: Callable[[], AbstractContextManager[None]] = nullcontext
-    """Entered around each wait. It may refuse the wait, by raising."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.loop = loop
         """The loop that will settle it."""
+        self.done = False
+        self.error: BaseException | None = None
+        self.guard: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered around each wait. It may refuse the wait, by raising."""
+        self._value: Any = None
         self._callbacks: list[Callable[[Outcome[T]], object]] = []
 
     def set(self, value: T | None = None) -> None:

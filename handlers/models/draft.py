@@ -16,6 +16,7 @@ PACE_EVERY = 64
 """Pieces that a back end may add before it awaits `Draft.pace`."""
 
 _KEYS = {"content", "thinking", "tool_calls", "stop", "usage", "native", "retry", "refusal", "role"}
+_MAPPINGS = (dict, Mapping)  # The first is the usual case, and much the quicker test.
 
 
 class Audience(Protocol):
@@ -88,7 +89,7 @@ class Draft:
         if isinstance(piece, str):
             self.add_text(str.__str__(piece))
             return
-        if not isinstance(piece, Mapping) or (piece and _KEYS.isdisjoint(piece)):
+        if not isinstance(piece, _MAPPINGS) or (piece and _KEYS.isdisjoint(piece)):
             raise ModelError(f"a model gives text, or a dict with content or tool_calls; got {piece!r:.80}")
         if reason := piece.get("retry"):
             self.restart(str(reason))
@@ -99,7 +100,9 @@ class Draft:
         if refusal := piece.get("refusal"):
             self.add_text(_expect("refusal", refusal, str))
         if calls := piece.get("tool_calls"):
-            self.calls += [_expect("tool call", call, Mapping) for call in _expect("tool_calls", calls, list | tuple)]
+            self.calls += [
+                _expect("tool call", call, _MAPPINGS) for call in _expect("tool_calls", calls, (list, tuple))
+            ]
             self._size += 256 * len(calls)
         if usage := piece.get("usage"):
             _expect("usage", usage, Mapping)
@@ -142,7 +145,10 @@ class Draft:
             self.add_text("\ufffd")
         self.check_size()
         self.bill()
-        calls = [_read_call(call) for call in self.calls if call.get("name")]
+        calls = []
+        for call in self.calls:
+            if call.get("name"):
+                calls.append(_read_call(call))
         if len(calls) < len(self.calls) and any("function" in call for call in self.calls):
             raise ModelError('a tool call is {"name", "arguments"}, not nested under "function"')
         if self.stop == "length" and calls and not self.calls[-1].get("arguments"):

@@ -43,10 +43,12 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
     """
     messages = prompt["messages"]
     copies, history.lent = history.lent or [], None
-    if copies != messages[: len(copies)]:
-        copies = []
-    for message in messages[len(copies) :]:
-        copies.append(copy(message))
+    new = messages[len(copies) :]
+    copies += new  # These compare equal at once, and spare a slice of all the rest.
+    if copies != messages:
+        copies, new = messages[:], messages
+    for index, message in enumerate(new, len(messages) - len(new)):
+        copies[index] = message.copy() if len(message) == 2 and type(message["content"]) is str else copy(message)
     lent = {"system": prompt["system"], "messages": copies[:], "tools": decode(tools.specs_json) if tools.specs else []}
     if "output" in prompt:
         lent["output"] = copy(prompt["output"])

@@ -9,7 +9,7 @@ from greenroom.protocol.content import Content, Image, to_content
 from greenroom.protocol.data import decode, to_json
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolResult:
     """Return this from a tool to say more than its value."""
 
@@ -25,7 +25,7 @@ class ToolResult:
 
 def render(value: object) -> tuple[Content, bool]:
     """The value as the model sees it, and whether that is JSON text."""
-    if isinstance(value, str | Image):
+    if isinstance(value, (str, Image)):
         return to_content(value), False
     if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
         return to_content([item if isinstance(item, Image) else render(item)[0] for item in value]), False
