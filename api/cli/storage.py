@@ -25,11 +25,11 @@ def add_store_argument(parser: argparse.ArgumentParser) -> None:
 def open_runtime(location: str | None, *, create: bool) -> Runtime:
     """Passwords and keys can come from the environment, where other users' `ps` does not show them."""
     if location is None:
-        location = os.environ.get("GREENROOM_STORE") or _default_file(create)
+        location = os.environ.get("GREENROOM_STORE") or default_file(create)
     return Runtime(to_store(location, os.environ.get("GREENROOM_KEY"), create=create))
 
 
-def _default_file(create: bool) -> str:
+def default_file(create: bool) -> str:
     folder = platformdirs.user_data_path("greenroom", appauthor=False)
     if create:
         try:

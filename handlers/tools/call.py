@@ -80,6 +80,13 @@ async def perform(
     turn, options = effect.turn, effect.options
     tools = options.tools.fixed(turn) or await options.tools.gather(turn)
     tool = tools.by_name.get(name)
+    if CALL in effect.notes and effect.notes[CALL][2] != (tool and tool.fingerprint):
+        try:
+            tools = await _wait_for_tools(effect)
+        except ToolError as error:
+            cause = unknown_outcome("was cut off") if effect.notes.get(RUNNING) else f"{error} The tool did not run."
+            return Rendered(str(cause), is_error=True)
+        tool = tools.by_name.get(name)
     if CALL not in effect.notes:
         effect.note(CALL, [name, call_id, tool and tool.fingerprint])
         if turn.listening:
@@ -104,6 +111,27 @@ async def perform(
         return _prepare(result if isinstance(result, ToolResult) else ToolResult(result), tool, effect)
     except UsageError as error:
         return Rendered(f"The tool ran, but {error}.", is_error=True)
+
+
+async def _wait_for_tools(effect: Effect) -> Tools:
+    """A recovered call's tool may be missing only because its server is down. Its question stays open meanwhile."""
+    turn, toolbox = effect.turn, effect.options.tools
+    down = [tool_set for tool_set in toolbox.sets if tool_set.is_down(turn)]
+    if down and _APPROVAL in effect.notes:
+        decision = await turn.ask(effect, _APPROVAL, "approval", None)
+        if decision.verdict != "approved":
+            raise refusal(decision)
+    failure = None
+    for tool_set in down:
+        try:
+            await tool_set.wait_until_up(turn)
+        except ToolError as error:
+            failure = error
+    tools = await toolbox.gather(turn)
+    name, _, fingerprint = effect.notes[CALL]
+    if failure and fingerprint != getattr(tools.by_name.get(name), "fingerprint", None):
+        raise failure
+    return tools
 
 
 async def _execute(call: ToolCall) -> ToolResult:

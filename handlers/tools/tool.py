@@ -57,6 +57,9 @@ class Tool(ABC):
     only_calls_tools = False
     """True for a tool such as `run_js`, whose work is other tool calls. Budgets count those, and not it."""
 
+    yields_name = False
+    """True if the user did not choose its name, so that a clash renames it and is no error."""
+
     def __init__(self, name: str, description: str, schema: Schema, policy: Policy) -> None:
         if not isinstance(name, str) or not is_identifier(name):
             raise UsageError(

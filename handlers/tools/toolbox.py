@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
+from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -25,6 +27,13 @@ class ToolSet(ABC):
     def instructions(self, turn: TurnView) -> str:
         """Text to add to the system prompt."""
         return ""
+
+    def is_down(self, turn: TurnView) -> bool:
+        """Whether its tools are unknown for now, because their source cannot be reached."""
+        return False
+
+    async def wait_until_up(self, turn: TurnView) -> None:  # noqa: B027
+        """Give a source that is down a while to come back, or raise `ToolError`."""
 
 
 class Tools:
@@ -63,6 +72,7 @@ class Toolbox:
             tools += await tool_set.tools(turn)
         if turn.history.clipped and all(tool.name != read_result.__name__ for tool in tools):
             tools.append(FunctionTool(read_result))
+        tools = _without_clashes(tools)
         return Tools(tools, "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets))))
 
     def plus(self, other: Toolbox) -> Toolbox:
@@ -77,6 +87,24 @@ class Toolbox:
             if len(kept) == before:
                 raise UsageError(f"the agent has no tool {target!r:.80}")
         return Toolbox([entry for entry, _ in kept])
+
+
+def _without_clashes(tools: list[Tool]) -> list[Tool]:
+    """A tool that yields its name to another becomes `name_2`, or the next such name that is free."""
+    names = {tool.name for tool in tools}
+    if len(names) == len(tools):
+        return tools
+    taken = {tool.name for tool in tools if not tool.yields_name}
+    unique = []
+    for tool in dict.fromkeys(tools):
+        if tool.yields_name and tool.name in taken:
+            name = next(name for number in count(2) if (name := f"{tool.name[:58]}_{number}") not in names)
+            names.add(name)
+            tool = copy(tool)
+            tool.name, tool.spec = name, tool.spec | {"name": name}
+        taken.add(tool.name)
+        unique.append(tool)
+    return unique
 
 
 def _to_item(given: Any, name: str | None) -> Tool | ToolSet:
