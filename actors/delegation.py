@@ -212,7 +212,7 @@ class Delegation:
         """These records are stored together, so each model call counts once however often the agent is asked."""
         journal, counted = self._turn.journal, self._notes.get(_SEEN, [0])[0]
         for call in usage.calls[counted:]:
-            journal.add([USAGE, *msgspec.structs.astuple(call)])
+            journal.add([USAGE, *msgspec.structs.astuple(call), self.key])
         journal.add([NOTE, self.key, _SEEN, [max(counted, len(usage.calls)), ended]])
 
 

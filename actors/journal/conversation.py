@@ -179,7 +179,7 @@ class Conversation:
         self.state.apply(private, patch)
 
     def _usage(self, record: Record) -> None:
-        self.usage.append(call := ModelCall(*record[1:]))
+        self.usage.append(call := ModelCall(*record[1:7]))
         self._open.usage.append(call)
 
     def _pause(self, record: Record) -> None:

@@ -18,7 +18,7 @@ from greenroom.actors.turns import script_io
 from greenroom.actors.turns.run import Run
 from greenroom.agent_scripts import Script
 from greenroom.handlers.delivery.outlet import Sink
-from greenroom.handlers.effect import Effect, Ending, Handler
+from greenroom.handlers.effect import Effect, Ending, Handler, current_effect
 from greenroom.handlers.hooks import Hook, wrap
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.options import Options
@@ -187,7 +187,9 @@ class Turn:
 
     def spend(self, call: ModelCall) -> None:
         if self.ending is None:
-            self.journal.add([USAGE, *msgspec.structs.astuple(call)])
+            effect = current_effect.get()
+            key = effect.key if effect is not None and effect.turn is self else None
+            self.journal.add([USAGE, *msgspec.structs.astuple(call), key])
 
     def patch(self, private: bool, patch: Patch) -> None:
         if self.ending is None:
