@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.effect import Effect
 
 # An effect's notes
-_ASKED = "asked"  # the agent's name, the request's id, and whether the agent is a child
+ASKED = "asked"  # the agent's name, the request's id, and whether the agent is a child
 _SEEN = "seen"  # how many of its model calls have been counted, and whether its turn has ended
 
 _PEER_CANCEL_SECONDS = 5
@@ -70,7 +70,7 @@ async def ask_agent(
     if not effect.active:
         raise asyncio.CancelledError
     given = to_input(given) if function == "chat" else given
-    if _ASKED not in effect.notes:
+    if ASKED not in effect.notes:
         request_id, depth = new_id(), effect.options.limits.depth
         if options is None:
             _find_peer(turn, name).check_wait()
@@ -78,7 +78,7 @@ async def ask_agent(
             raise TooDeep(f"starting {name!r} would nest sub-agents deeper than Limits.depth={depth}")
         else:
             name = child_name(turn.agent, name, request_id)
-        effect.note(_ASKED, [name, request_id, options is not None])
+        effect.note(ASKED, [name, request_id, options is not None])
     await turn.commit()
     delegation = Delegation(turn, effect.key, options and _with_inherited_middleware(effect.options, options))
     try:
@@ -101,7 +101,7 @@ class Delegation:
         self._turn = turn
         self.key = key
         self._options = options
-        self.name, self._request_id, self.is_child = turn.log.notes[key][_ASKED]
+        self.name, self._request_id, self.is_child = turn.log.notes[key][ASKED]
         self._actor: AgentActor | None = None
         self._abandoned: Outcome[None] | None = None
 
@@ -235,7 +235,7 @@ class _Relay:
 
 async def wind_up(turn: Turn, *, for_good: bool) -> None:
     """A turn has stopped running. Stop its children too, and if it will not go on, cancel and erase them."""
-    noted = [Delegation(turn, key) for key, notes in turn.log.notes.items() if _ASKED in notes] if for_good else []
+    noted = [Delegation(turn, key) for key, notes in turn.log.notes.items() if ASKED in notes] if for_good else []
     unfinished = {delegation.key: delegation for delegation in noted if not delegation.has_ended} | turn.delegations
     if unfinished:
         if for_good and turn.ending == "cancelled":
