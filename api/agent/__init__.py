@@ -7,6 +7,7 @@ from functools import cached_property
 from greenroom.agent.commands import AsyncCommands, Commands
 from greenroom.agent.conversation import AsyncConversation, Conversation
 from greenroom.agent.functions import AsyncFunctions, Functions
+from greenroom.agent.insight import AsyncInsight, Insight
 from greenroom.agent.questions import AsyncQuestions, Questions
 from greenroom.agent.settings import AsyncSettings, Settings
 from greenroom.agent.triggers import AsyncTriggers, Triggers
@@ -14,12 +15,19 @@ from greenroom.agent.turns import AsyncTurns, Turns
 
 
 class AsyncAgent(
-    AsyncTurns, AsyncSettings, AsyncConversation, AsyncQuestions, AsyncFunctions, AsyncTriggers, AsyncCommands
+    AsyncTurns,
+    AsyncSettings,
+    AsyncConversation,
+    AsyncQuestions,
+    AsyncFunctions,
+    AsyncTriggers,
+    AsyncCommands,
+    AsyncInsight,
 ):
     """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
 
 
-class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands):
+class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Insight):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
 
     @cached_property
