@@ -36,8 +36,22 @@ class Services:
         """Those who receive every agent's events."""
         self.closers: dict[object, Callable[[], Awaitable[None]]] = {}
         """What to await when the runtime closes, by owner."""
+        self.restarts = 0
         self.busy: set[Driver] = set()
         self._awake: OrderedDict[Driver, None] = OrderedDict()
+
+    async def subscribe(self, outlet: Outlet) -> None:
+        if all(other.target != outlet.target for other in self.subscribers):
+            self._set_subscribers(*self.subscribers, outlet)
+
+    async def unsubscribe(self, target: object) -> None:
+        self._set_subscribers(*(outlet for outlet in self.subscribers if outlet.target != target))
+
+    def _set_subscribers(self, *outlets: Outlet) -> None:
+        self.subscribers = tuple(outlet for outlet in outlets if not outlet.dead)
+        for driver in self.busy:
+            if turn := driver.turn:
+                turn.sinks = driver.sinks(turn.id)
 
     def rest(self, driver: Driver) -> None:
         """An agent has become idle. Past a fixed number of those, the least recently used goes to sleep."""

@@ -6,20 +6,23 @@ import asyncio
 import atexit
 import os
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, Self
 
 from greenroom.actors.journal import questions
-from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.names import check_name, name_in_kind
+from greenroom.actors.overview import listing
+from greenroom.actors.overview.stats import Stats, measure
 from greenroom.actors.registry import Registry
 from greenroom.actors.stores import Store, to_store
 from greenroom.agent import Agent
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.options import Options, expect
 from greenroom.protocol.errors import AgentStopped, Error, UsageError
 from greenroom.protocol.replies import Question
@@ -72,16 +75,46 @@ class AsyncRuntime:
             actor = await (registry.services.loop.start(loading) if registry.services.store.durable else loading)
         return Agent(actor)
 
-    async def agents(self) -> list[Agent]:
-        """Every agent that is running, and every conversation in a durable store, by name."""
+    async def agents(self, prefix: str = "", after: str | None = None, limit: int | None = None) -> list[Agent]:
+        """Every agent that is running, and every conversation in a durable store, by name. It pages as `summaries`."""
         registry = self._runtime._registry
-        services = registry.services
-        actors = {actor.name: actor for actor in registry.actors()}
-        if services.store.durable:
-            for key, _ in await services.loop.start(services.store.scan(AGENTS)):
-                name = key.decode()
-                actors[name] = actors.get(name) or registry.find(name) or registry.without_code(name)
-        return [Agent(actors[name]) for name in sorted(actors)]
+        names = await listing.names(registry, prefix, after, limit)
+        if registry.services.store.durable:
+            return [Agent(registry.find(name) or registry.without_code(name)) for name in names]
+        return [Agent(actor) for name in names if (actor := registry.running(name))]
+
+    async def summaries(
+        self, prefix: str = "", after: str | None = None, limit: int | None = 100
+    ) -> list[listing.Summary]:
+        """The name, kind and state of running and stored agents, by name. No conversation is read.
+
+        Args:
+            prefix: Only names that start with this.
+            after: Only names past this one. Give the last name of a page to get the next.
+            limit: The size of a page, or `None` for all.
+        """
+        registry = self._runtime._registry
+        names = await listing.names(registry, prefix, after, limit)
+        return await registry.services.loop.start(listing.summarise(registry, names))
+
+    async def kinds(self) -> dict[str, Kind]:
+        """The same as `Runtime.kinds`, which never waits."""
+        return self._runtime.kinds()
+
+    async def stats(self) -> Stats:
+        """Live agents, running turns, mailbox depth, restarts and the event loop's lag, as they are now."""
+        registry = self._runtime._registry
+        return await registry.services.loop.start(measure(registry, time.perf_counter()))
+
+    async def subscribe(self, target: Subscriber) -> None:
+        """Send every event of every agent from now on to a `pykka.ActorRef` or a callable."""
+        services = self._runtime._registry.services
+        await services.loop.start(services.subscribe(to_outlet(target)))
+
+    async def unsubscribe(self, target: Subscriber) -> None:
+        """Undo `subscribe`."""
+        services = self._runtime._registry.services
+        await services.loop.start(services.unsubscribe(to_outlet(target).target))
 
     async def pending(self) -> list[Question]:
         """Every open question in the store, oldest first. Give each answer to `get(question.agent)`."""
@@ -126,6 +159,7 @@ class Runtime:
         self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
         self._settings = to_store(store, key), clock or Clock(), threads
         self._started: Registry | None = None
+        self._kinds: dict[str, Kind] = {}
         self.aio = AsyncRuntime(self)
         """The same methods as coroutines."""
 
@@ -152,7 +186,12 @@ class Runtime:
     def define(self, kind: str, **options: Any) -> Kind:
         """Give one set of options to many conversations. Call the result with a key to get or start one."""
         self._registry.define(kind, _DEFAULTS.changed(options))
-        return Kind(kind, self._registry)
+        self._kinds[kind] = Kind(kind, self._registry)
+        return self._kinds[kind]
+
+    def kinds(self) -> dict[str, Kind]:
+        """What `define` has returned, by name."""
+        return dict(self._kinds)
 
     def load(self, source: object, **options: Any) -> list[Agent]:
         """Start agents from JSON text, a file, a list of files or a folder. See `docs/definitions.md`."""
@@ -161,6 +200,10 @@ class Runtime:
 
     get = blocking(AsyncRuntime.get)
     agents = blocking(AsyncRuntime.agents)
+    summaries = blocking(AsyncRuntime.summaries)
+    stats = blocking(AsyncRuntime.stats)
+    subscribe = blocking(AsyncRuntime.subscribe)
+    unsubscribe = blocking(AsyncRuntime.unsubscribe)
     pending = blocking(AsyncRuntime.pending)
     close = blocking(AsyncRuntime.close)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtime
 from greenroom.cli.terminal import as_line, as_text, show_call, show_question, standard_streams, user_name
 from greenroom.protocol.data import Json, JsonObject, parse
-from greenroom.protocol.errors import QuestionNotFound, StoreError, UsageError
+from greenroom.protocol.errors import QuestionNotFound, UsageError
 from greenroom.runtime import Runtime
 
 
@@ -19,7 +19,6 @@ class _Result(NamedTuple):
 
     data: Json
     lines: Iterable[str]
-    status: int = 0
 
 
 def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
@@ -45,19 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
     with standard_streams():
         for line in [json.dumps(result.data)] if arguments.json else result.lines:
             print(line)
-    return result.status
+    return 0
 
 
 def _agents(rt: Runtime, arguments: argparse.Namespace) -> _Result:
-    rows: list[JsonObject] = []
-    for agent in rt.agents():
-        try:
-            status = agent.status()
-            rows.append({"name": agent.name, "state": status.state, "message_count": status.message_count})
-        except StoreError as error:  # One damaged conversation does not hide the others.
-            rows.append({"name": agent.name, "state": "unreadable", "message_count": None, "error": str(error)})
-    table = [(as_line(row["name"]), row["state"], as_line(str(row.get("error", row["message_count"])))) for row in rows]
-    return _Result(rows, _table(("NAME", "STATE", "MESSAGES"), table), int(any("error" in row for row in rows)))
+    summaries = rt.summaries(limit=None)
+    table = [(as_line(summary.name), summary.state) for summary in summaries]
+    return _Result([summary.to_dict() for summary in summaries], _table(("NAME", "STATE"), table))
 
 
 def _history(rt: Runtime, arguments: argparse.Namespace) -> _Result:

@@ -40,7 +40,7 @@ def test_a_question_is_listed_and_approved_without_the_agents_code(cli, durable_
         return json.loads(out)
 
     asked = pause(durable_store)
-    assert ask("agents") == [{"name": "clerk", "state": "paused", "message_count": 2}]
+    assert ask("agents") == [{"name": "clerk", "kind": None, "state": "paused"}]
     assert [message["role"] for message in ask("history", "clerk")] == ["user", "assistant"]
     assert [(q["id"], q["payload"]["arguments"]) for q in ask("pending")] == [(asked, {"amount": 5})]
     decided = ask("approve", asked, "--arguments", '{"amount": 3}', "--by", "ops")
@@ -93,7 +93,7 @@ def test_no_store_is_made_by_mistake(cli, tmp_path, words):
 def test_stored_text_cannot_command_the_terminal_or_forge_a_line(cli, file):
     with greenroom.Runtime(file) as rt:
         rt.spawn("a\n\x1b[2J", llm=lambda prompt: "ok\r\nuser: forged").chat("hi")
-    assert cli("agents")[1].splitlines() == ["NAME        STATE  MESSAGES", "a\\n\\x1b[2J  idle   2"]
+    assert cli("agents")[1].splitlines() == ["NAME        STATE", "a\\n\\x1b[2J  idle"]
     assert cli("history", "a\n\x1b[2J")[1] == "user: hi\nassistant: ok\\r\n  user: forged\n"
 
 
@@ -103,7 +103,10 @@ def test_a_damaged_conversation_does_not_hide_the_others(cli, file):
         connection.execute("DELETE FROM entries WHERE position = 0")
     cli("chat", "whole", stdin="hi\n")
     status, out, _ = cli("agents", "--json")
-    assert (status, [row["state"] for row in json.loads(out)]) == (1, ["unreadable", "idle"])
+    assert (status, [row["state"] for row in json.loads(out)]) == (0, ["paused", "idle"])
+    status, _, err = cli("history", "clerk")
+    assert status == 1
+    assert "the journal of 'clerk'" in err
 
 
 def test_the_key_comes_from_the_environment(cli, file, monkeypatch):

@@ -1,0 +1,1 @@
+"""A runtime as a whole: who is in it, and how busy it is."""

@@ -1,0 +1,73 @@
+"""Pages of agents, running and stored, found without reading any conversation."""
+
+from __future__ import annotations
+
+import heapq
+from typing import TYPE_CHECKING
+
+from greenroom.actors.commands import _state as state_of
+from greenroom.actors.journal.records import AGENTS, OPEN, PENDING, SEPARATOR
+from greenroom.actors.names import kind_of
+from greenroom.actors.stores.base import Store, after_prefix
+from greenroom.protocol.data import Record, clean_text
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.replies import AgentState
+
+if TYPE_CHECKING:
+    from greenroom.actors.registry import Registry
+
+
+class Summary(Record, frozen=True):
+    """One line of a list of agents."""
+
+    name: str
+    kind: str | None
+    """The `kind` of a name of the form `kind/key`."""
+    state: AgentState
+
+
+async def names(registry: Registry, prefix: str, after: str | None, limit: int | None) -> list[str]:
+    """The first `limit` names past `after` that start with `prefix`. Call it from anywhere."""
+    after = "" if after is None else after
+    for what, text in (("prefix", prefix), ("after", after)):
+        if not isinstance(text, str) or text != clean_text(text):
+            raise UsageError(f"{what} is text; got {text!r:.80}")
+    if limit is not None and (type(limit) is not int or not 0 < limit < 2**31):
+        raise UsageError(f"limit is a whole number, 1 or more, or None for all; got {limit!r:.40}")
+    services = registry.services
+    found = {name for actor in registry.actors() if (name := actor.name) > after and name.startswith(prefix)}
+    if services.store.durable:
+        start = max(prefix.encode(), after.encode() + b"\0" if after else b"")
+        rows = await services.loop.start(services.store.scan(AGENTS, start, after_prefix(prefix.encode()), limit))
+        found.update(key.decode() for key, _ in rows)
+    return sorted(found) if limit is None else heapq.nsmallest(limit, found)
+
+
+async def summarise(registry: Registry, page: list[str]) -> list[Summary]:
+    """A summary for each of some names, which are in order. It runs on the loop."""
+    store = registry.services.store
+    stored = await _unfinished(store, page) if page and store.durable else {}
+    return [Summary(name, kind_of(name) or None, _state(registry, name, stored.get(name))) for name in page]
+
+
+def _state(registry: Registry, name: str, stored: AgentState | None) -> AgentState:
+    actor = registry.running(name)
+    if actor is None or actor.driver.journal is None:
+        return stored or "idle"
+    seen = state_of(actor.driver.journal.conversation)
+    if actor.driver.turn is not None or not registry.services.store.durable:
+        return seen
+    return stored or ("error" if seen == "error" else "idle")  # Another process may have moved it on.
+
+
+async def _unfinished(store: Store, page: list[str]) -> dict[str, AgentState]:
+    first, last = page[0].encode(), page[-1].encode()
+    questions = await store.scan(PENDING, first, last)
+    # The separator sorts last, so the rows of a name come after those of every longer name that starts with it.
+    for name in page:
+        if page[-1].startswith(name):
+            questions += await store.scan_prefix(PENDING, name.encode() + SEPARATOR)
+    states: dict[str, AgentState] = {key.partition(SEPARATOR)[0].decode(): "paused" for key, _ in questions}
+    for key, _ in await store.scan(OPEN, first, last + b"\0"):
+        states[key.decode()] = "thinking"
+    return states
