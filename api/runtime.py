@@ -12,6 +12,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, Self
 
+from greenroom.actors.guests.syntax import check_syntax
 from greenroom.actors.journal import questions
 from greenroom.actors.names import check_name, name_in_kind
 from greenroom.actors.overview import listing
@@ -23,6 +24,7 @@ from greenroom.faces import blocking
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
+from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.options import Options, expect
 from greenroom.protocol.errors import AgentStopped, Error, UsageError
 from greenroom.protocol.replies import Question
@@ -55,11 +57,13 @@ class AsyncRuntime:
         self._runtime = runtime
 
     async def spawn(self, name: str, **options: Any) -> Agent:
-        """The same as `Runtime.spawn`, which never waits."""
+        """The same as `Runtime.spawn`."""
+        await check_syntax(self._runtime._registry.services, options)
         return self._runtime.spawn(name, **options)
 
     async def define(self, kind: str, **options: Any) -> Kind:
-        """The same as `Runtime.define`, which never waits."""
+        """The same as `Runtime.define`."""
+        await check_syntax(self._runtime._registry.services, options)
         return self._runtime.define(kind, **options)
 
     async def load(self, source: object, **options: Any) -> list[Agent]:
@@ -175,17 +179,17 @@ class Runtime:
         return self._started
 
     def spawn(self, name: str, **options: Any) -> Agent:
-        """Start an agent. It does not block. A name that is in the store continues its conversation.
+        """Start an agent. A name that is in the store continues its conversation. It waits only to parse a script.
 
         Args:
             name: Any text. A name that is already running is an error.
             **options: `llm`, `system`, `tools`, `subscribers`, `limits` and the rest; `docs/agents.md` lists them.
         """
-        return Agent(self._registry.spawn(name, _DEFAULTS.changed(options)))
+        return Agent(self._registry.spawn(name, self._read(options)))
 
     def define(self, kind: str, **options: Any) -> Kind:
         """Give one set of options to many conversations. Call the result with a key to get or start one."""
-        self._registry.define(kind, _DEFAULTS.changed(options))
+        self._registry.define(kind, self._read(options))
         self._kinds[kind] = Kind(kind, self._registry)
         return self._kinds[kind]
 
@@ -197,6 +201,15 @@ class Runtime:
         """Start agents from JSON text, a file, a list of files or a folder. See `docs/definitions.md`."""
         agents: list[Agent] = import_module("greenroom.definitions").load(self, source, **options)
         return agents
+
+    def _read(self, given: dict[str, Any]) -> Options:
+        options = _DEFAULTS.changed(given)
+        if options.program.source is not None:
+            services = self._registry.services
+            # Where nothing may wait for the loop, the first turn reports a syntax error instead.
+            if not services.loop.is_current and (services.loop.thread or services.loop.asyncio.is_running()):
+                run_blocking(check_syntax(services, options.given))
+        return options
 
     get = blocking(AsyncRuntime.get)
     agents = blocking(AsyncRuntime.agents)

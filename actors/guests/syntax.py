@@ -18,6 +18,8 @@ _sound: set[bytes] = set()
 
 async def check_syntax(services: Services, given: Mapping[str, Any]) -> None:
     """Raise `ScriptError` if the `script` among these options does not parse. None of it runs."""
+    if given.get("script") is None:
+        return
     options = Options().changed({name: given.get(name) for name in ("script", "trusted")})
     if options.program.digest not in _sound:
         await services.loop.start(_parse(services, options))

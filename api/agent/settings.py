@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from greenroom.actors import commands
+from greenroom.actors.guests.syntax import check_syntax
 from greenroom.agent.conversation import AsyncConversation
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
@@ -16,6 +17,7 @@ class AsyncSettings(AsyncConversation):
     async def configure(self, /, **options: Any) -> None:
         """Change any of the options of `spawn`, from the next model or tool call on. `None` restores a default."""
         history = options.pop("history", None)
+        await check_syntax(self._actor.driver.services, options)
         await self._actor.command(commands.configure, lambda _: options)
         if history is not None:
             await self.set_history(history)
