@@ -68,7 +68,6 @@
 
   /** @param {string} code */
   function returningLastExpression(code) {
-    if (!compiles(code)) return code;
     const starts = [0, ...Array.from(code.matchAll(/[;}\n]\s*/g), (match) => match.index + match[0].length)];
     // A semicolon may close the last statement, with only comments after it.
     const closing = [...code.matchAll(/;(?=[ \t;]*(?:\/[/*]|\r?\n|$))/g)].find(

@@ -176,7 +176,9 @@ host.sandbox = (guest) => {
     if (typeof callback !== "function") throw new TypeError("setTimeout takes a function");
     const number = driver.lastNumber() + 1;
     timers.add(number);
-    request("sleep", Math.max(0, Number(delay) || 0)).then(() => timers.delete(number) && callback(...args));
+    request("sleep", Math.max(0, Number(delay) || 0))
+      .then(() => timers.delete(number) && callback(...args))
+      .catch(fail);
     return number;
   };
   global.clearTimeout = (/** @type {number} */ number) => {

@@ -8,7 +8,7 @@ from greenroom.actors.journal.records import NOTE
 from greenroom.protocol.data import Json, parse, to_json
 from greenroom.protocol.errors import LimitExceeded, ScriptError
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.state import Patch, State
+from greenroom.protocol.state import Patch, State, Version
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn
@@ -27,6 +27,7 @@ class GuestState:
         self._patches: list[Patch] = []
         self._version = turn.log.start_state
         self._last_shown: Patch = {}
+        self._sized: tuple[Version, int] | None = None
         self.shown = 0
         """How many of this turn's patches the script has seen."""
         if notes := turn.log.notes.get(_DRAFT):
@@ -55,6 +56,7 @@ class GuestState:
         turn = self._turn
         for key in self._last_shown.keys() & turn.working_state.draft.keys():
             turn.working_state.write(key, turn.state.values.get(key))
+            self._sized = None
 
     def write(self, changes: Json, finishing: bool) -> None:
         """Take the keys that the script has changed, each as JSON text, or `None` if it is gone."""
@@ -62,8 +64,7 @@ class GuestState:
         if type(changes) is not dict or not all(text is None or type(text) is str for text in changes.values()):
             raise ScriptError("the script sent a malformed change of state")
         patch = {key: None if text is None else _normalise(key, text) for key, text in changes.items()}
-        merged = turn.working_state.texts(turn) | patch
-        size = sum(len(key) + len(text) for key, text in merged.items() if text is not None)
+        size = self._size_with(patch)
         if over(size, turn.limits.state_mb, MB):
             raise LimitExceeded(f"state would take {size} bytes, over Limits.state_mb={turn.limits.state_mb}")
         for key, text in patch.items():
@@ -80,6 +81,15 @@ class GuestState:
         if draft:
             turn.patch(False, draft)
 
+    def _size_with(self, patch: Patch) -> int:
+        """Counted afresh only after a tool's change, so that a small write costs little however large the state."""
+        turn = self._turn
+        if self._sized is None or self._sized[0] is not turn.state.version:
+            self._sized = turn.state.version, _size(turn.working_state.texts(turn))
+        replaced = {key: turn.working_state.draft.get(key, turn.state.values.get(key)) for key in patch}
+        self._sized = turn.state.version, self._sized[1] + _size(patch) - _size(replaced)
+        return self._sized[1]
+
     def _catch_up(self) -> None:
         version, newer = self._turn.state.version, []
         while version is not None and version is not self._version:
@@ -88,6 +98,10 @@ class GuestState:
                 newer.append(patch)
         self._patches += reversed(newer)
         self._version = self._turn.state.version
+
+
+def _size(texts: Patch) -> int:
+    return sum(len(key) + len(text) for key, text in texts.items() if text is not None)
 
 
 def _to_texts(patch: Patch) -> Texts:
