@@ -30,7 +30,6 @@ from greenroom.protocol.errors import AgentStopped, Error, UsageError
 from greenroom.protocol.replies import Question
 
 _EXIT_SECONDS = 2
-_DEFAULTS = Options()
 
 _lock = threading.RLock()
 _on_own_threads: set[Registry] = set()
@@ -146,6 +145,7 @@ class Runtime:
             the runtime has a thread of its own, and blocking calls work anywhere.
         key: Encrypt the store with this key. To change keys, give a list with the new one first.
         threads: How many plain tools and models may run at once.
+        middleware: Middleware for every agent and sub-agent, outside its own.
         clock: A replacement for the wall clock, in tests.
     """
 
@@ -156,11 +156,14 @@ class Runtime:
         loop: asyncio.AbstractEventLoop | None = None,
         key: str | bytes | Sequence[str | bytes] | None = None,
         threads: int = 64,
+        middleware: Sequence[object] | None = None,
         clock: Clock | None = None,
     ) -> None:
         if type(threads) is not int or threads < 1:
             raise UsageError(f"threads is a whole number, 1 or more; got {threads!r}")
         self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
+        outer = Options().changed({"middleware": middleware}).middleware
+        self._defaults = Options({"runtime_middleware": outer} if outer.items else None)
         self._settings = to_store(store, key), clock or Clock(), threads
         self._started: Registry | None = None
         self._kinds: dict[str, Kind] = {}
@@ -203,7 +206,7 @@ class Runtime:
         return agents
 
     def _read(self, given: dict[str, Any]) -> Options:
-        options = _DEFAULTS.changed(given)
+        options = self._defaults.changed(given)
         if options.program.source is not None:
             services = self._registry.services
             # Where nothing may wait for the loop, the first turn reports a syntax error instead.

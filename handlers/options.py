@@ -32,6 +32,8 @@ class Options:
     tools: Toolbox = to_toolbox(())
     subscribers: tuple[Outlet, ...] = ()
     middleware = NO_HOOKS
+    runtime_middleware = NO_HOOKS
+    """The runtime's own, which `middleware` starts with. `changed` keeps it, and no option sets it."""
     limits = Limits()
     window: int | None = None
     history: tuple[Message, ...] = ()
@@ -57,6 +59,9 @@ class Options:
             if name in _READERS:
                 setattr(self, name, value)
         if not self.given.keys() <= _READERS.keys():
+            if outer := self.given.get("runtime_middleware"):
+                self.runtime_middleware, own = outer, self.middleware.items
+                self.middleware = Hooks([*outer.items, *own]) if own else outer
             for module in dict.fromkeys(module for name, module in _FEATURES.items() if name in self.given):
                 import_module(f"greenroom.handlers.{module}").apply(self)
 

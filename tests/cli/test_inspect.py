@@ -106,7 +106,7 @@ def test_a_damaged_conversation_does_not_hide_the_others(cli, file):
     assert (status, [row["state"] for row in json.loads(out)]) == (0, ["paused", "idle"])
     status, _, err = cli("history", "clerk")
     assert status == 1
-    assert "the journal of 'clerk'" in err
+    assert "is damaged" in err
 
 
 def test_the_key_comes_from_the_environment(cli, file, monkeypatch):
