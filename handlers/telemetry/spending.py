@@ -1,0 +1,52 @@
+"""Models, tokens and cost, as attributes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from greenroom.protocol.usage import ModelCall, Usage
+
+_PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
+_looked_up: set[tuple[str | None, str | None]] = set()
+"""The models and hosts whose prices are at hand, so that working out a cost is only arithmetic."""
+
+
+def labels_of(model: object) -> dict[str, str]:
+    """The provider and the model of a model string. Anything else is a user's own function."""
+    prefix, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
+    if not name:
+        return {"gen_ai.provider.name": "custom"}
+    return {"gen_ai.provider.name": _PROVIDERS.get(prefix, prefix), "gen_ai.request.model": name}
+
+
+def origin_of(call: ModelCall) -> dict[str, str]:
+    found = {"gen_ai.response.model": labels_of(call.model).get("gen_ai.request.model"), "server.address": call.host}
+    return {name: value for name, value in found.items() if value}
+
+
+async def load_prices(calls: Sequence[ModelCall]) -> None:
+    """A model's first look-up may load the whole table, so it is made on a thread. A cancel never waits for it."""
+    task = asyncio.current_task()
+    for call in calls:
+        if call.model and (call.model, call.host) not in _looked_up and not (task and task.cancelling()):
+            await asyncio.to_thread(partial(getattr, call, "cost"))
+            _looked_up.add((call.model, call.host))
+
+
+def cost_of(call: ModelCall) -> float | None:
+    return call.cost if (call.model, call.host) in _looked_up else None
+
+
+def totals(usage: Usage, costs: Sequence[float | None]) -> dict[str, float]:
+    """A sum of costs that leaves a call out would mislead, so then there is none."""
+    found: dict[str, float] = {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    }
+    if None not in costs:
+        found["greenroom.cost"] = sum(filter(None, costs), 0.0)
+    return found
