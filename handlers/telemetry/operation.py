@@ -45,7 +45,7 @@ class Instruments:
 
 
 class Operation:
-    """Inside `with`, its span is the current one. `labels` go on the span and on metrics; `details` on the span only."""
+    """Inside `with`, its span is the current one. Both `labels` and `details` go on it, and `labels` on metrics."""
 
     def __init__(
         self,
@@ -97,10 +97,10 @@ class Operation:
         if not calls:
             return
         self._ended = time.time_ns()  # Loading prices is not the model's time.
+        costs: list[float | None] = [None] * len(calls)
         try:
-            await spending.load_prices(calls)
+            costs = await spending.costs_of(calls)
         finally:
-            costs = [spending.cost_of(call) for call in calls]
             self.span.set_attributes(spending.totals(Usage.of(calls), costs))
             if own:
                 self.span.set_attributes(spending.origin_of(calls[-1]))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from functools import partial
 
 from greenroom.protocol.usage import ModelCall, Usage
 
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
+_FEW = 8
 _looked_up: set[tuple[str | None, str | None]] = set()
 """The models and hosts whose prices are at hand, so that working out a cost is only arithmetic."""
 
@@ -26,17 +26,21 @@ def origin_of(call: ModelCall) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-async def load_prices(calls: Sequence[ModelCall]) -> None:
-    """A model's first look-up may load the whole table, so it is made on a thread. A cancel never waits for it."""
-    task = asyncio.current_task()
-    for call in calls:
-        if call.model and (call.model, call.host) not in _looked_up and not (task and task.cancelling()):
-            await asyncio.to_thread(partial(getattr, call, "cost"))
-            _looked_up.add((call.model, call.host))
+async def costs_of(calls: Sequence[ModelCall]) -> list[float | None]:
+    """Many calls are priced on a thread, and so is a model's first, which may load the whole table."""
+    models = {(call.model, call.host) for call in calls if call.model}
+    if models <= _looked_up:
+        if len(calls) <= _FEW:
+            return _costs(calls)
+    elif (task := asyncio.current_task()) and task.cancelling():  # A cancel does not wait for the table.
+        return [None] * len(calls)
+    costs = await asyncio.to_thread(_costs, calls)
+    _looked_up.update(models)
+    return costs
 
 
-def cost_of(call: ModelCall) -> float | None:
-    return call.cost if (call.model, call.host) in _looked_up else None
+def _costs(calls: Sequence[ModelCall]) -> list[float | None]:
+    return [call.cost for call in calls]
 
 
 def totals(usage: Usage, costs: Sequence[float | None]) -> dict[str, float]:
