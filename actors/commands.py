@@ -46,12 +46,12 @@ def usage(actor: AgentActor) -> Any:
 def status(actor: AgentActor) -> Any:
     def view(conversation: Conversation) -> Status:
         supervisor, count = actor.driver.supervisor, len(conversation.history.messages)
-        return Status(_state(conversation), count, len(conversation.queue), supervisor.restarts if supervisor else 0)
+        return Status(state_of(conversation), count, len(conversation.queue), supervisor.restarts if supervisor else 0)
 
     return actor.driver.read(view)
 
 
-def _state(conversation: Conversation) -> AgentState:
+def state_of(conversation: Conversation) -> AgentState:
     if conversation.has_work:
         return "thinking"
     if conversation.turn is not None:

@@ -260,8 +260,9 @@ def share_pause(driver: Driver, conversation: Conversation, asked: list[Question
 
 def _with_inherited_middleware(parent: Options, child: Options) -> Options:
     inherited = [item for item in parent.middleware.items if getattr(item, "inherited", False)]
-    if inherited:
+    if inherited := [*parent.runtime_middleware.items, *inherited]:
         child = copy.copy(child)
+        child.runtime_middleware = parent.runtime_middleware
         child.middleware = Hooks([*inherited, *child.middleware.items])
     return child
 

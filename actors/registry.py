@@ -35,6 +35,7 @@ class Registry:
         self._pinned: dict[str, AgentActor] = {}
         # An agent of a kind can be made again from its name and the store, so it goes once nothing refers to it.
         self._loose: WeakValueDictionary[str, AgentActor] = WeakValueDictionary()
+        self._in_both: set[str] = set()
         self._kinds: dict[str, Options] = {}
         self._sweeper: asyncio.Task[None] | None = None
         self._closed: Outcome[None] | None = None
@@ -79,18 +80,30 @@ class Registry:
         """Keep an agent that now has something that is not in the store, such as a subscriber."""
         if self._loose.get(actor.name) is actor:
             self._pinned[actor.name] = actor
+            self._in_both.add(actor.name)
 
     def remove(self, actor: AgentActor) -> None:
         with self._lock:
             if self.running(actor.name) is actor:
                 self._pinned.pop(actor.name, None)
                 self._loose.pop(actor.name, None)
+                self._in_both.discard(actor.name)
         if self._closed is None:
             unregister([actor])
 
     def actors(self) -> list[AgentActor]:
         with self._lock:
             return list({**self._loose, **self._pinned}.values())
+
+    def names(self) -> list[str]:
+        """The name of each agent that has an actor. Some come twice."""
+        with self._lock:
+            return [*self._pinned, *self._loose]
+
+    def count(self) -> int:
+        """How many agents have an actor."""
+        with self._lock:
+            return len(self._pinned) + len(self._loose) - len(self._in_both)
 
     def nudge(self, name: str, question_id: str | None = None, due: bytes | None = None) -> None:
         with suppress(AgentStopped):
@@ -147,7 +160,7 @@ class Registry:
             await stopped
         unregister(actors)
         outlets = {outlet: None for actor in actors for outlet in actor.driver.outlets()}
-        await catch_up(list(outlets), _SUBSCRIBER_SECONDS, insist=True)
+        await catch_up([*outlets | dict.fromkeys(services.subscribers)], _SUBSCRIBER_SECONDS, insist=True)
         for result in await asyncio.gather(*(close() for close in services.closers.values()), return_exceptions=True):
             if isinstance(result, BaseException):
                 log(WARNING, "closing failed", exc_info=result)

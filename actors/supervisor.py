@@ -37,6 +37,7 @@ class Supervisor:
             driver.on_give_up(stopped)
             return False
         self.restarts += 1
+        driver.services.restarts += 1
         crashed = AgentCrashed(f"{driver.name!r} crashed and was restarted: {describe(cause)}")
         crashed.__cause__ = cause
         turn = driver.journal and driver.journal.conversation.turn

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from greenroom.agent_scripts import Script
 from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.errors import Error
 from greenroom.protocol.events import Event
 from greenroom.protocol.history import History
 from greenroom.protocol.messages import Message
@@ -67,6 +68,8 @@ class TurnView(Protocol):
     drafts: dict[str, Draft]
     """Model replies on their way, so that a cancel can keep what the user has seen."""
     ending: Ending | None
+    error: Error | None
+    """Why it failed, once `ending` says that it has."""
     loop: Loop
     threads: Threads
     clock: Clock

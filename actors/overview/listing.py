@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from typing import TYPE_CHECKING
 
-from greenroom.actors.commands import _state as state_of
+from greenroom.actors.commands import state_of
 from greenroom.actors.journal.records import AGENTS, OPEN, PENDING, SEPARATOR
 from greenroom.actors.names import kind_of
 from greenroom.actors.stores.base import Store, after_prefix
@@ -35,12 +35,13 @@ async def names(registry: Registry, prefix: str, after: str | None, limit: int |
     if limit is not None and (type(limit) is not int or not 0 < limit < 2**31):
         raise UsageError(f"limit is a whole number, 1 or more, or None for all; got {limit!r:.40}")
     services = registry.services
-    found = {name for actor in registry.actors() if (name := actor.name) > after and name.startswith(prefix)}
+    found = [name for name in registry.names() if name > after and name.startswith(prefix)]
     if services.store.durable:
         start = max(prefix.encode(), after.encode() + b"\0" if after else b"")
         rows = await services.loop.start(services.store.scan(AGENTS, start, after_prefix(prefix.encode()), limit))
-        found.update(key.decode() for key, _ in rows)
-    return sorted(found) if limit is None else heapq.nsmallest(limit, found)
+        found += [key.decode() for key, _ in rows]
+    # A name is there three times at most, and picking the first few costs far less than a set of them all.
+    return sorted(set(found if limit is None else heapq.nsmallest(3 * limit, found)))[:limit]
 
 
 async def summarise(registry: Registry, page: list[str]) -> list[Summary]:

@@ -33,4 +33,4 @@ async def measure(registry: Registry, asked_at: float) -> Stats:
     for driver in services.busy:
         running += driver.turn is not None
         waiting += len(driver.callers.arrivals) + (len(driver.journal.conversation.queue) if driver.journal else 0)
-    return Stats(len(registry.actors()), running, waiting, services.restarts, lag)
+    return Stats(registry.count(), running, waiting, services.restarts, lag)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from greenroom.actors.journal.records import CHECKPOINT, ERROR, HOLD, RESULT, STAGE, STEP
@@ -57,6 +58,7 @@ class Run:
         self._trusted = trusted
         self._worker: object = within or turn
         self._scope = f"{within.key}." if within else ""
+        self._variables = copy_context() if within else turn.variables  # Nested calls see their handler's, as a span.
         self._ready: list[int | str] = []
         """Inputs that the script has not seen: effect numbers, and the ids of joining requests."""
         self._running: dict[int, tuple[Effect, asyncio.Task[None] | None]] = {}
@@ -214,7 +216,7 @@ class Run:
     def _spawn(self, asked: list[_Asked]) -> None:
         turn = self._turn
         for item in asked:
-            task = asyncio.Task(self._serve(item), loop=turn.loop.asyncio, context=turn.variables.copy())
+            task = asyncio.Task(self._serve(item), loop=turn.loop.asyncio, context=self._variables.copy())
             self._running[item[0]] = item[1], task
         if turn.journal.store.durable:
             turn.journal.flush_soon()
