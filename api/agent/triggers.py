@@ -1,13 +1,56 @@
-"""Signals and schedules."""
+"""Signals and schedules. Their code is imported on use."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from greenroom.actors.names import check_name
 from greenroom.agent.handle import Handle
+from greenroom.faces import blocking
+from greenroom.handlers.concurrency.outcome import refuse_to_block
+from greenroom.handlers.options import expect
+from greenroom.protocol.data import to_plain
+from greenroom.turn import Turn
+
+if TYPE_CHECKING:
+    from greenroom.handlers.triggers import Schedule
 
 
 class AsyncTriggers(Handle):
-    pass
+    async def signal(self, name: str, data: object = None, *, key: str | None = None, context: object = None) -> Turn:
+        """Send one of the agent's `signals`, and return once it is stored. The `Turn` gives its handler's result.
+
+        Data that does not match the signal's schema is refused. `key` and `context` are as for `chat`.
+        """
+        from greenroom.actors.triggers.signals import signal_ticket
+
+        refuse_to_block(self._actor.driver.services.loop.asyncio)
+        key = None if key is None else check_name(key, "a key")
+        turn = self._send(Turn, signal_ticket(self._actor, name, data, key, to_plain(context, "context")))
+        await turn.accepted
+        return turn
+
+    async def schedule(self, schedule: Schedule) -> None:
+        """Store a schedule, in place of any that has its name. With the same timing, it keeps its next run."""
+        from greenroom.handlers.triggers import Schedule
+
+        expect("schedule", schedule, Schedule, "a greenroom.Schedule")
+        self._actor.require_code()
+        await self._actor.command(self._actor.registry.scheduler.add, schedule)
+
+    async def unschedule(self, name: str) -> bool:
+        """Remove a schedule, and say whether there was one. A run that has begun goes on."""
+        removed: bool = await self._actor.command(self._actor.registry.scheduler.remove, check_name(name))
+        return removed
+
+    async def schedules(self) -> list[tuple[Schedule, float | None]]:
+        """Each schedule, by name, with the time of its next run in seconds since 1970, or `None` if it has none."""
+        slots = await self._actor.command(self._actor.registry.scheduler.slots)
+        return [(slot.schedule, slot.due) for slot in slots]
 
 
 class Triggers(Handle):
-    pass
+    signal = blocking(AsyncTriggers.signal)
+    schedule = blocking(AsyncTriggers.schedule)
+    unschedule = blocking(AsyncTriggers.unschedule)
+    schedules = blocking(AsyncTriggers.schedules)

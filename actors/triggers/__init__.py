@@ -1,0 +1,1 @@
+"""Starting turns for signals and schedules."""
