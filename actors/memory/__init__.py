@@ -1,0 +1,1 @@
+"""Memory that outlives a conversation: rows in the store, and an index of them in this process."""
