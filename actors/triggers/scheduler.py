@@ -36,12 +36,14 @@ class Scheduler:
         self._running: set[_Name] = set()
         self._declaring: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._closed = False
+
+    @property
+    def _closed(self) -> bool:
+        return self._registry._closed is not None
 
     def declare(self, agent: str, options: Options, now: float) -> None:
         """Make the store agree with the option `schedules`."""
-        if not self._closed:
-            self._declaring[agent] = self._start(self._declare(agent, options, now, self._declaring.get(agent)))
+        self._declaring[agent] = self._start(self._declare(agent, options, now, self._declaring.get(agent)))
 
     async def add(self, actor: AgentActor, schedule: Schedule) -> None:
         _refuse_declared(actor, schedule.name)
@@ -70,7 +72,7 @@ class Scheduler:
 
     async def close(self) -> None:
         """Start no more runs. One that is under way is taken up again, by its key, at the next start."""
-        self._closed = True
+        await asyncio.gather(*self._declaring.values(), return_exceptions=True)
         for timer in self._timers.values():
             timer.cancel()
         for task in self._tasks:
@@ -91,7 +93,7 @@ class Scheduler:
                 enter(timetable, schedule, True, now)
 
         def again() -> None:
-            if (current := self._registry.options_of(agent)) is not None:
+            if not self._closed and (current := self._registry.options_of(agent)) is not None:
                 self.declare(agent, current, now)
 
         try:

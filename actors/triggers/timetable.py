@@ -82,7 +82,9 @@ async def update(store: Store, agent: str, edit: Callable[[Timetable], object] |
         after = _reminders(agent, timetable)
         rows: dict[Row, bytes | None] = dict.fromkeys(before.keys() - after.keys())
         with suppress(Conflict):
-            await store.commit(Change(rows=rows | dict(after.items() - before.items()) | {row: packed}, expect={row: stored}))
+            await store.commit(
+                Change(rows=rows | dict(after.items() - before.items()) | {row: packed}, expect={row: stored})
+            )
             return timetable
 
 
