@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from greenroom.actors import commands
@@ -23,6 +24,9 @@ from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, StoreError
 from greenroom.protocol.log import WARNING, log
 
+if TYPE_CHECKING:
+    from greenroom.actors.triggers.scheduler import Scheduler
+
 _SUBSCRIBER_SECONDS = 1
 
 
@@ -38,7 +42,17 @@ class Registry:
         self._in_both: set[str] = set()
         self._kinds: dict[str, Options] = {}
         self._sweeper: asyncio.Task[None] | None = None
+        self._scheduler: Scheduler | None = None
         self._closed: Outcome[None] | None = None
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """Imported and made on first use."""
+        from greenroom.actors.triggers.scheduler import Scheduler
+
+        with self._lock:
+            self._scheduler = self._scheduler or Scheduler(self)
+        return self._scheduler
 
     def spawn(self, name: str, options: Options) -> AgentActor:
         check_own_name(name)
@@ -60,6 +74,12 @@ class Registry:
 
     def running(self, name: str) -> AgentActor | None:
         return self._pinned.get(name) or self._loose.get(name)
+
+    def options_of(self, name: str) -> Options | None:
+        """The options that `find` would give an agent, without starting it."""
+        with self._lock:
+            actor = self.running(name)
+            return self._kinds.get(kind_of(name)) if actor is None else actor.driver.options
 
     def find(self, name: str) -> AgentActor | None:
         """The agent of this name, if this runtime has its code. One of a defined kind is started if need be."""
@@ -140,6 +160,9 @@ class Registry:
             if self._sweeper is None:
                 self.services.loop.soon(self._keep_sweeping)
             actor._post(Command(commands.wake, ()))
+        # With no sweeper, this is also how a name that was stopped gets the timers of its schedules back.
+        if "schedules" in options.given or (self._scheduler and not self.services.store.durable):
+            self.services.loop.soon(self.scheduler.declare, name, options, self.services.clock.now())
         return actor
 
     def _keep_sweeping(self) -> None:
@@ -148,6 +171,8 @@ class Registry:
 
     async def _close(self, drain: float) -> None:
         services = self.services
+        if self._scheduler is not None:
+            await self._scheduler.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(drain):
                 while drain and services.busy:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from greenroom.actors.journal.scripts import Scripts
@@ -16,6 +17,7 @@ from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.jsruntime import Engines
 
 if TYPE_CHECKING:
+    from greenroom.actors.memory.namespaces import Namespaces
     from greenroom.actors.registry import Registry
     from greenroom.actors.turns.driver import Driver
 
@@ -52,6 +54,12 @@ class Services:
         for driver in self.busy:
             if turn := driver.turn:
                 turn.sinks = driver.sinks(turn.id)
+
+    @cached_property
+    def memory(self) -> Namespaces:
+        from greenroom.actors.memory.namespaces import Namespaces
+
+        return Namespaces(self)
 
     def rest(self, driver: Driver) -> None:
         """An agent has become idle. Past a fixed number of those, the least recently used goes to sleep."""

@@ -1,4 +1,4 @@
-"""Finding work in a durable store: turns whose owner has gone, and questions that were settled elsewhere."""
+"""Finding work in a durable store: turns whose owner has gone, questions settled elsewhere, and scheduled runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from greenroom.actors.journal.questions import due_before, read_due_key
-from greenroom.actors.journal.records import DUE, OPEN
+from greenroom.actors.journal.records import DUE, OPEN, SCHEDULE_SUBJECT
 from greenroom.actors.leases import BEAT_SECONDS
 from greenroom.protocol.errors import StoreError
 from greenroom.protocol.log import WARNING, log
@@ -35,5 +35,9 @@ async def _sweep_once(registry: Registry) -> None:
     for key, owner in rows:
         if not alive[owner] and key.decode() not in busy:
             registry.nudge(key.decode())
-    for key, _ in await store.scan(DUE, stop=due_before(services.clock.now())):
-        registry.nudge(*read_due_key(key), key)
+    for key, value in await store.scan(DUE, stop=due_before(services.clock.now())):
+        agent, subject = read_due_key(key)
+        if subject.startswith(SCHEDULE_SUBJECT):
+            registry.scheduler.remind(agent, subject.removeprefix(SCHEDULE_SUBJECT), value)
+        else:
+            registry.nudge(agent, subject, key)

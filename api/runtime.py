@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from greenroom.actors.guests.syntax import check_syntax
 from greenroom.actors.journal import questions
@@ -28,6 +28,10 @@ from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.options import Options, expect
 from greenroom.protocol.errors import AgentStopped, Error, UsageError
 from greenroom.protocol.replies import Question
+
+if TYPE_CHECKING:
+    from greenroom.handlers.memory.entries import Embed
+    from greenroom.memory import MemorySpace
 
 _EXIT_SECONDS = 2
 
@@ -213,6 +217,11 @@ class Runtime:
             if not services.loop.is_current and (services.loop.thread or services.loop.asyncio.is_running()):
                 run_blocking(check_syntax(services, options.given))
         return options
+    def memory(self, namespace: str, *, embed: Embed | None = None) -> MemorySpace:
+        """One namespace of the store's memory. `embed` turns a list of texts into vectors, to search by meaning."""
+        from greenroom.memory import MemorySpace
+
+        return MemorySpace(self._registry, namespace, embed)
 
     get = blocking(AsyncRuntime.get)
     agents = blocking(AsyncRuntime.agents)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.concurrency.clock import Clock
     from greenroom.handlers.concurrency.loop import Loop
     from greenroom.handlers.concurrency.threads import Threads
+    from greenroom.handlers.memory.entries import Namespace
     from greenroom.handlers.models.draft import Draft
     from greenroom.handlers.options import Options
     from greenroom.handlers.working_state import WorkingState
@@ -147,6 +148,12 @@ class TurnView(Protocol):
         cancelling the handler cancels it. Raises its error, `ToolError` if it was cancelled, or `Timeout` if it
         works for `timeout` seconds without ending or pausing.
         """
+
+    async def signal_agent(self, effect: Effect, agent: str, name: str, data: Json) -> None:
+        """Store a signal for another agent, once however often the effect runs."""
+
+    def memory(self, namespace: str) -> Namespace:
+        """One namespace of the runtime's memory."""
 
     def cancel(self) -> None: ...
 

@@ -51,8 +51,13 @@ PENDING = "pending"  # name + question id: the question
 DECISIONS = "decisions"  # name + question id: [question, decision]
 BASES = "bases"  # a fork's stream: {stream, length, at} in its parent, or records, once the parent is deleted
 FORKS = "forks"  # stream + a fork's stream: nothing. The stream alone: its latest fork's stream.
+SCHEDULES = "schedules"  # name + nothing: [name, its schedules]
+MEMORY = "memory"  # See actors/memory/rows.py.
 
-AGENT_TABLES = [PENDING, DECISIONS]
+SCHEDULE_SUBJECT = "schedule "
+"""In `DUE`, this and a schedule's name stand in place of a question id."""
+
+AGENT_TABLES = [PENDING, DECISIONS, SCHEDULES]
 """The tables whose keys start with an agent's name and the separator. Deleting the agent erases its rows."""
 
 SEPARATOR = b"\xff"

@@ -33,6 +33,7 @@ from greenroom.protocol.usage import ModelCall
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.driver import Driver
+    from greenroom.handlers.memory.entries import Namespace
 
 
 class Turn:
@@ -227,6 +228,14 @@ class Turn:
         timeout: float | None = None,
     ) -> Reply:
         return await delegation.ask_agent(self, effect, name, given, function, options, timeout)
+
+    async def signal_agent(self, effect: Effect, agent: str, name: str, data: Json) -> None:
+        from greenroom.actors.triggers.signals import signal_peer
+
+        await signal_peer(self.services.registry, effect, agent, name, data)
+
+    def memory(self, namespace: str) -> Namespace:
+        return self.services.memory.open(namespace)
 
     # Working, waiting and pausing
 
