@@ -42,7 +42,7 @@ class Index:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
-        weakref.finalize(self, self._db.close).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, self._db.close).atexit = False
         self._db.executescript(_SCHEMA)
         self._vectors = Vectors()
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.records import unpack
@@ -35,6 +37,7 @@ class Scheduler:
         self._timers: dict[_Name, Timer] = {}
         self._running: set[_Name] = set()
         self._declaring: dict[str, asyncio.Task[None]] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -99,7 +102,7 @@ class Scheduler:
         try:
             if earlier is not None:
                 await earlier
-            self._arm_all(agent, await update(self._store, agent, edit))
+            self._arm_all(agent, await self._update(agent, edit))
         except Error as error:
             log(WARNING, "schedules were not stored", agent=agent, error=str(error))
             if isinstance(error, StoreError):
@@ -112,9 +115,14 @@ class Scheduler:
         await self._declared(actor.name)
         if actor.driver.stopping is not None:
             raise actor._stopped_error()
-        timetable = await update(self._store, actor.name, edit)
+        timetable = await self._update(actor.name, edit)
         self._arm_all(actor.name, timetable)
         return timetable
+
+    async def _update(self, agent: str, edit: Callable[[Timetable], object] | None) -> Timetable:
+        """One at a time, or an agent's schedules that fall due together would keep undoing each other's writes."""
+        async with self._locks.setdefault(agent, asyncio.Lock()):
+            return await update(self._store, agent, edit)
 
     async def _declared(self, agent: str) -> None:
         if declaring := self._declaring.get(agent):
@@ -159,7 +167,7 @@ class Scheduler:
             if slot and slot.due is not None and slot.due <= now and self._may_run(name, slot.declared):
                 slot.began = slot.began or now
 
-        slot = (await update(self._store, agent, begin)).get(name[1])
+        slot = (await self._update(agent, begin)).get(name[1])
         if slot is None or not self._may_run(name, slot.declared):
             return None
         if slot.began is None:
@@ -173,7 +181,7 @@ class Scheduler:
             if (current := timetable.get(name[1])) and current.key == key:
                 current.advance(paused)
 
-        slot = (await update(self._store, agent, advance)).get(name[1])
+        slot = (await self._update(agent, advance)).get(name[1])
         return slot.due if slot else None
 
     async def _run(self, actor: AgentActor, slot: Slot) -> str | None:
@@ -193,7 +201,7 @@ class Scheduler:
                 # With the request, it finds the run by its key, whichever process sent that.
                 cancel = actor.watch(ticket.turn_id, ticket.request)
                 cancel.cancels = True
-                if actor.driver.stopping is None:
+                with suppress(AgentStopped):
                     actor.submit(cancel)
 
             if schedule.timeout is not None:

@@ -32,6 +32,6 @@ async def signal_peer(registry: Registry, effect: Effect, agent: str, name: str,
     if actor is None:
         raise AgentNotFound(f"there is no agent named {agent!r:.200} to signal")
     ticket = signal_ticket(actor, name, data, effect.id, effect.turn.context)
-    ticket.accepted = accepted = Outcome(ticket.outcome.loop)
+    ticket.accepted = Outcome(ticket.outcome.loop)
     actor.submit(ticket)
-    await accepted
+    await ticket.accepted

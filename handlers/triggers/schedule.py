@@ -21,7 +21,7 @@ TOOL_TURN = "schedule.tool"
 """The function of a turn that runs a scheduled tool."""
 
 MAX_SCHEDULES = 100
-_MAX_BYTES = 100_000
+_MAX_BYTES = 20_000
 _MIN_SECONDS = 0.01
 _MAX_SECONDS = 10**10
 _MAX_CRON_CHARS = 500
@@ -84,7 +84,7 @@ class Schedule:
             return
         if "schedules" not in options.given:
             raise UsageError(f"the schedule {self.name!r} runs a tool, so give the agent `schedules`, even if empty")
-        # A tool set's names are known only within a turn, and a team adds tools of its own.
+        # A tool set's names are known only within a turn.
         if not (self.tool in options.tools.own.by_name or options.tools.sets):
             raise UsageError(f"the schedule {self.name!r} runs the tool {self.tool!r:.80}, which the agent lacks")
 

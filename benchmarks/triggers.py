@@ -1,0 +1,44 @@
+"""The CPU time of a signal and of a scheduled run, at two sizes: `python benchmarks/triggers.py`."""
+
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import greenroom
+from greenroom.testing import FakeClock
+
+
+def signals(store, count):
+    with greenroom.Runtime(store) as rt:
+        agent = rt.spawn("a", signals=[greenroom.Signal("ping", abs, schema=int)])
+        start = time.process_time()
+        for number in range(count):
+            agent.signal("ping", number).result()
+        return (time.process_time() - start) / count
+
+
+def schedules(store, agents, each):
+    clock, ran = FakeClock(), threading.Semaphore(0)
+    declared = [greenroom.Schedule(f"s{number}", every=60, tool="note") for number in range(each)]
+    with greenroom.Runtime(store, clock=clock) as rt:
+        kind = rt.define("k", tools={"note": lambda: ran.release()}, schedules=declared)
+        for key in range(agents):
+            kind(str(key)).schedules()
+        start = time.process_time()
+        clock.advance(60)
+        for _ in range(agents * each):
+            ran.acquire()
+        return (time.process_time() - start) / (agents * each)
+
+
+for label, measure, *size in [
+    ("200 signals", signals, 200),
+    ("2,000 signals", signals, 2000),
+    ("200 agents due at once", schedules, 200, 1),
+    ("2,000 agents due at once", schedules, 2000, 1),
+    ("100 schedules of one agent", schedules, 1, 100),
+]:
+    with tempfile.TemporaryDirectory() as folder:
+        in_memory, on_disk = (measure(store, *size) * 1000 for store in (None, Path(folder, "s.db")))
+    print(f"{label:28} {in_memory:5.2f} ms each in memory, {on_disk:5.2f} on SQLite")
