@@ -62,7 +62,10 @@ def state_of(conversation: Conversation) -> AgentState:
 def configure(actor: AgentActor, change: Callable[[Options], Mapping[str, Any]]) -> None:
     actor.require_code()
     driver = actor.driver
-    driver.options = driver.options.changed(change(driver.options))
+    changes = change(driver.options)
+    driver.options = driver.options.changed(changes)
+    if "schedules" in changes:
+        actor.registry.scheduler.declare(actor.name, driver.options, driver.services.clock.now())
     _take_effect(actor)
 
 

@@ -7,7 +7,7 @@ import math
 import msgspec
 
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SEPARATOR, pack, unpack
+from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SCHEDULES, SEPARATOR, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.errors import QuestionNotFound
 from greenroom.protocol.replies import Decision, Question
@@ -55,6 +55,10 @@ async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, 
 
 def reminders(table: str, value: bytes) -> list[Row]:
     """The rows of `DUE` that may go with a row of an agent's."""
+    if table == SCHEDULES:
+        from greenroom.actors.triggers import timetable
+
+        return timetable.reminders(value)
     if table not in (PENDING, DECISIONS):
         return []
     question = Question(*(unpack(value) if table == PENDING else unpack(value)[0]))
