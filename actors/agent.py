@@ -49,8 +49,11 @@ class AgentActor(LoopActor):
 
     def ticket(self, given: Json, **settings: Any) -> Ticket:
         """A ticket for a new request, with the calling code's context variables. `submit` sends it."""
-        limits, services = self.driver.options.limits, self.driver.services
+        options, services = self.driver.options, self.driver.services
+        limits = options.limits
         self.require_code()
+        if options.commands is not None:
+            given, settings = options.commands.route(given, settings)
         if over(len(encode(given)) if "function" in settings else size_of(given), limits.message_mb, MB):
             raise LimitExceeded(f"the message is over Limits.message_mb={limits.message_mb}")
         if over(len(self._inbox.envelopes) + len(self.driver.callers) + 1, limits.mailbox):

@@ -6,7 +6,7 @@ import difflib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenroom.agent_scripts import Script, builtin
 from greenroom.handlers.delivery.outlet import Outlet
@@ -22,6 +22,9 @@ from greenroom.protocol.data import Json, clean_text
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.messages import Message, to_messages
+
+if TYPE_CHECKING:
+    from greenroom.handlers.library.commands import CommandTable
 
 
 class Options:
@@ -40,6 +43,7 @@ class Options:
     """The messages that a new conversation starts with."""
 
     output: Output | None = None
+    commands: CommandTable | None = None
 
     program: Script = builtin("chat")
     """What a turn evaluates."""

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from greenroom.agent.handle import Handle
+from greenroom.faces import blocking
+
+if TYPE_CHECKING:
+    from greenroom.handlers.library.commands import SlashCommand
 
 
 class AsyncCommands(Handle):
-    pass
+    async def commands(self) -> list[SlashCommand]:
+        """The slash commands that the agent's skills, prompt templates and extensions give it, by name."""
+        table = self._actor.driver.options.commands
+        return [] if table is None else table.listed()
 
 
 class Commands(Handle):
-    pass
+    commands = blocking(AsyncCommands.commands)

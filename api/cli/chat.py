@@ -12,19 +12,20 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from queue import Empty, SimpleQueue
 
 from greenroom.agent import Agent
+from greenroom.cli.commands import enable_line_editing, show_commands
 from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtime
 from greenroom.cli.terminal import as_line, show_question, standard_streams, user_name
 from greenroom.cli.transcript import Transcript
-from greenroom.protocol.errors import AgentNotFound, Error, UsageError, describe
+from greenroom.protocol.errors import AgentNotFound, Error, LimitExceeded, UsageError, describe
 from greenroom.protocol.events import Event
 from greenroom.protocol.replies import Question
 from greenroom.runtime import Runtime
 
 _POLL_SECONDS = 0.05
+_FOLDERS = {"skills": "skills", "prompts": "prompt templates", "extensions": "Python extensions, which are trusted"}
 
 
 def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
@@ -38,11 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
         metavar="MODULE:FUNCTION",
         help="a function, a tool set, or a list of them; may be repeated",
     )
+    for name, what in _FOLDERS.items():
+        parser.add_argument(f"--{name}", action="append", metavar="PATH", help=f"a folder of {what}; may be repeated")
     add_store_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     given = {"llm": arguments.model, "system": arguments.system, "tools": _import_tools(arguments.tools) or None}
+    given |= {name: getattr(arguments, name) for name in _FOLDERS}
     options = {name: value for name, value in given.items() if value is not None}
     with standard_streams(), open_runtime(arguments.store, create=True) as rt:
         if arguments.model is None:
@@ -81,25 +85,38 @@ class _Chat:
         self._transcript = Transcript()
         self._inbox: SimpleQueue[Event | None] = SimpleQueue()
         self._agent: Agent = rt.spawn(name, subscribers=[self._receive], **options)
+        self._commands = self._agent.commands()
 
     async def _receive(self, event: Event) -> None:
         self._inbox.put(event)
 
     def run(self) -> int:
         if self._is_interactive:
-            with suppress(ImportError):  # It gives `input` line editing. Windows has its own.
-                import_module("readline")
+            enable_line_editing(self._commands)
             count = self._agent.status().message_count
             print(f"{as_line(self._agent.name)}: {count} earlier messages. Ctrl-C cancels a turn, and Ctrl-D leaves.")
+            if self._commands:
+                print("A lone / lists the commands, and Tab completes them.")
         self._follow(self._wait_for_open_turn)
         with suppress(EOFError):
             while True:
                 self._settle_questions()
-                if message := self._read("> "):
-                    self._follow(self._agent.send(message).result)
+                message = self._read("> ")
+                if message == "/" and self._commands:
+                    self._transcript.note(show_commands(self._commands))
+                elif message:
+                    self._send(message)
         if self._agent.pending():
             self._transcript.fail("the turn is paused. Chat again, or see: greenroom pending")
         return int(self._transcript.failures > 0 and not self._is_interactive)
+
+    def _send(self, message: str) -> None:
+        try:
+            turn = self._agent.send(message)
+        except (UsageError, LimitExceeded) as error:  # Such as a command that lacks an argument.
+            self._transcript.fail(str(error))
+        else:
+            self._follow(turn.result)
 
     def _read(self, prompt: str) -> str:
         if not self._is_interactive:

@@ -1,0 +1,119 @@
+import asyncio
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import greenroom
+from greenroom.testing import ScriptedModel
+from support import said
+from support.library import parrot, write
+
+TEMPLATES = {
+    "review.md": "---\ndescription: Review a file\nargument-hint: [file]\n---\nReview $1 for $2.",
+    "say.md": "# Say\n<$ARGUMENTS>",
+    "plain.md": "It costs $10 or $1.50, not \\$1.",
+    "README.md": "Not a template.",
+    "notes.txt": "Nor this.",
+}
+
+
+@pytest.fixture
+def agent(rt, tmp_path):
+    return rt.spawn("a", llm=parrot, prompts=write(tmp_path, TEMPLATES))
+
+
+@pytest.mark.parametrize(
+    ("message", "expanded"),
+    [
+        ("/review a.py bugs", "Review a.py for bugs."),
+        ("/review \"my file.py\" 'dead code'", "Review my file.py for dead code."),
+        ("/review C:\\src\\a.py don't", "Review C:\\src\\a.py for don't."),
+        ("/review $2 $ARGUMENTS", "Review $2 for $ARGUMENTS."),
+        ("/review a b and  be kind", "Review a for b.\n\nand  be kind"),
+        ("/say\nline one\n  line two\n", "# Say\n<line one\n  line two>"),
+        ("/say", "# Say\n<>"),
+        ("/plain", "It costs $10 or $1.50, not $1."),
+    ],
+)
+def test_a_template_is_filled_in_and_stored_as_the_message(agent, message, expanded):
+    agent.chat(message)
+    assert said(agent)[0] == ("user", expanded)
+
+
+@pytest.mark.parametrize(
+    "text", ["/", "/etc/hosts is empty", "/review/notes.md", "/reviews", "/say, please", " /say x", "//say", "/README"]
+)
+def test_text_that_merely_starts_with_a_slash_is_a_message(agent, text):
+    assert agent.chat(text).content == text
+
+
+def test_every_way_of_sending_expands_it(agent):
+    replies = [
+        agent.chat("/say x"),
+        agent.chat({"role": "user", "content": "/say x"}, key="k"),
+        agent.send("/say x").result(),
+        *(event.reply for event in agent.chat_stream("/say x") if event.type == "done"),
+        agent.ref.ask("/say x"),
+        agent.steer("/say x").result(),
+        asyncio.run(agent.aio.chat("/say x")),
+    ]
+    assert [reply.content for reply in replies] == ["# Say\n<x>"] * 7
+
+
+def test_an_image_stays_with_the_command(rt, tmp_path):
+    agent = rt.spawn("a", llm=ScriptedModel("ok"), prompts=write(tmp_path, TEMPLATES))
+    agent.chat(["/say x", greenroom.Image(b"\x89PNG")])
+    assert [part.get("text") for part in said(agent)[0][1]] == ["# Say\n<x>", None]
+
+
+def test_any_arguments_arrive_unchanged(agent):
+    @given(st.text(st.characters(codec="utf-8")).map(str.strip))
+    def check(text):
+        assert agent.chat(f"/say {text}", window=0).content == f"# Say\n<{text}>"
+
+    check()
+
+
+def test_a_missing_argument_is_refused_and_nothing_is_sent(agent):
+    with pytest.raises(greenroom.UsageError, match=r"/review needs 2 arguments \(\[file\]\); got 1"):
+        agent.chat("/review a.py")
+    assert agent.history() == []
+
+
+def test_an_expansion_is_bounded(rt, tmp_path):
+    write(tmp_path, {"big.md": "$1 " * 100_000})
+    agent = rt.spawn("a", prompts=tmp_path, limits=greenroom.Limits(message_mb=1))
+    for size in (20, 1_000_000):
+        with pytest.raises(greenroom.LimitExceeded):
+            agent.chat("/big " + "x" * size)
+
+
+def test_commands_are_listed_and_follow_configure(agent, tmp_path):
+    assert [(c.name, c.description, c.hint, c.kind) for c in agent.commands()][1:] == [
+        ("review", "Review a file", "[file]", "template"),
+        ("say", "Say", "", "template"),
+    ]
+    (tmp_path / "say.md").unlink()
+    agent.configure(system="Another option reads no file again.")
+    assert len(agent.commands()) == 3
+    agent.configure(prompts=tmp_path)
+    assert len(asyncio.run(agent.aio.commands())) == 2
+    agent.configure(prompts=None)
+    assert (agent.commands(), agent.chat("/plain").content) == ([], "/plain")
+
+
+@pytest.mark.parametrize(
+    ("files", "complaint"),
+    [
+        ({"a/x.md": "one", "b/x.md": "two"}, r"two commands are named /x: in .*a.x.md, and in .*b.x.md"),
+        ({"a/my notes.md": "one", "b/x.md": "two"}, "my notes.md: a command's name"),
+        ({"a/x.md": "---\ndescription: d\n---\n", "b/y.md": "two"}, "x.md: the template has no text"),
+        ({"a/x.md": "one"}, "prompts: there is no file or folder"),
+    ],
+)
+def test_a_bad_folder_is_refused(rt, tmp_path, files, complaint):
+    write(tmp_path, files)
+    with pytest.raises(greenroom.UsageError, match=complaint):
+        rt.spawn("a", prompts=[tmp_path / "a", tmp_path / "b"])
+    assert rt.agents() == []
