@@ -7,7 +7,7 @@ import difflib
 import json
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
 from greenroom.definitions.errors import wrong
@@ -24,6 +24,9 @@ _PATTERNS = {r"\S": "it is empty", _ID: "it may hold only letters, digits, _, - 
 _SHOWN = 5
 
 Text = Annotated[str, Field(pattern=r"\S")]
+# As in JSON Schema, 5.0 is an integer.
+_WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
+Count = Annotated[int, Field(gt=0), _WHOLE]
 Names = Annotated[list[Text], Field(max_length=1000)]
 
 
@@ -41,11 +44,11 @@ class Settings(_Fields):
     """The model's settings. Its address, key, headers and raw fields are the application's alone."""
 
     temperature: Annotated[float, Field(ge=0)] | None = None
-    max_tokens: Annotated[int, Field(gt=0)] | None = None
+    max_tokens: Count | None = None
     thinking: Level | bool | None = None
     tool_choice: Text | None = None
     parallel_tool_calls: bool | None = None
-    context_window: Annotated[int, Field(gt=0)] | None = None
+    context_window: Count | None = None
 
 
 class Schedule(_Fields):
@@ -57,7 +60,7 @@ class Schedule(_Fields):
     cron: Text | None = None
     timezone: Text | None = None
     at: Text | None = None
-    """One time, in ISO 8601 with an offset."""
+    """One time, in ISO 8601."""
     prompt: Text | None = None
     tool: Text | None = None
     """One of the agent's tools."""
@@ -79,7 +82,10 @@ class Signal(_Fields):
 
 
 _LIMITS: dict[str, Any] = {
-    field.name: (Annotated[float if "float" in str(field.type) else int, Field(ge=0)], None)
+    field.name: (
+        Annotated[float, Field(ge=0)] if "float" in str(field.type) else Annotated[int, Field(ge=0), _WHOLE],
+        None,
+    )
     for field in dataclasses.fields(Limits)
 }
 LowerLimits: Any = create_model(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from pathlib import Path
 
 from greenroom.handlers.library.commands import Entry, SlashCommand
@@ -42,7 +43,8 @@ class _Template:
         self._needs = max((int(name) for name in self._used if name.isdigit()), default=0)
         description = document.field("description") or self._text.partition("\n")[0].strip("# ")[:_DESCRIPTION_CHARS]
         hint = document.field("argument-hint")
-        self.entry = Entry(SlashCommand(path.stem, description, hint, "template", clean_text(str(path))), self._expand)
+        name = unicodedata.normalize("NFC", path.stem)  # A Mac may store an accent apart from its letter.
+        self.entry = Entry(SlashCommand(name, description, hint, "template", clean_text(str(path))), self._expand)
 
     def _expand(self, arguments: str) -> str:
         values, rest = {"ARGUMENTS": arguments}, arguments

@@ -68,7 +68,7 @@ def test_a_limit_cannot_be_raised_or_switched_off(rt, limits):
         rt.load(definition(limits=limits), limits=greenroom.Limits(rounds=3))
 
 
-@pytest.mark.parametrize(("limits", "calls"), [(None, 3), ({"depth": 1}, 3), ({"rounds": 2}, 2)])
+@pytest.mark.parametrize(("limits", "calls"), [(None, 3), ({"depth": 1}, 3), ({"rounds": 2.0}, 2)])
 def test_the_lower_limit_applies(rt, limits, calls):
     model = ScriptedModel(then=call("absent"))
     [agent] = rt.load(definition(limits=limits), llm=model, limits=greenroom.Limits(rounds=3))

@@ -75,6 +75,11 @@ def test_any_arguments_arrive_unchanged(agent):
     check()
 
 
+def test_an_accent_in_a_files_name_is_typed_as_one_character(rt, tmp_path):
+    agent = rt.spawn("a", llm=parrot, prompts=write(tmp_path, {"re\u0301sume\u0301.md": "Sum up."}))
+    assert agent.chat("/r\xe9sum\xe9").content == "Sum up."
+
+
 def test_a_missing_argument_is_refused_and_nothing_is_sent(agent):
     with pytest.raises(greenroom.UsageError, match=r"/review needs 2 arguments \(\[file\]\); got 1"):
         agent.chat("/review a.py")
