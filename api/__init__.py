@@ -11,6 +11,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from greenroom.actors.overview.listing import Summary
+from greenroom.actors.overview.stats import Stats
 from greenroom.actors.stores import Store
 from greenroom.agent import Agent, AsyncAgent
 from greenroom.handlers.hooks import MiddlewareError
@@ -46,6 +48,7 @@ from greenroom.protocol.errors import (
     ScriptError,
     StoreError,
     Timeout,
+    TooDeep,
     ToolError,
     UnknownModel,
     UsageError,
@@ -60,49 +63,63 @@ from greenroom.turn import EventStream, Turn
 if TYPE_CHECKING:
     from greenroom import testing
     from greenroom.actors.branches.tree import Branch
-    from greenroom.handlers.providers.model import Model, model
+    from greenroom.cluster import Cluster
+    from greenroom.definitions import DefinitionError
+    from greenroom.handlers.code_tools import CodeTools
+    from greenroom.handlers.compaction import Compaction
+    from greenroom.handlers.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
+    from greenroom.handlers.mcp import MCP
+    from greenroom.handlers.memory import Memory
+    from greenroom.handlers.middleware import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
+    from greenroom.handlers.providers.model import Model, model, register_provider
+    from greenroom.handlers.providers.provider import Provider
+    from greenroom.handlers.scripts.code_mode import CodeMode
+    from greenroom.handlers.teams import SubAgent, Supervisor, Swarm
+    from greenroom.handlers.telemetry import Telemetry
+    from greenroom.handlers.triggers import Schedule, Signal
 
 # Imported on first use, so that a program pays only for what it needs.
 _LAZY = {
-    "Model": "handlers.providers.model",
-    "model": "handlers.providers.model",
-    "Provider": "handlers.providers.provider",
-    "register_provider": "handlers.providers.model",
-    "testing": "testing",
-    "Branch": "actors.branches.tree",
-    "Compaction": "handlers.compaction",
-    "CodeMode": "handlers.scripts.code_mode",
-    **dict.fromkeys(("Graph", "START", "END", "Send", "Command", "NodeContext", "add_messages"), "handlers.graphs"),
-    **dict.fromkeys(("Swarm", "Supervisor", "SubAgent"), "handlers.teams"),
-    **dict.fromkeys(
-        ("Summarization", "ToolApproval", "CallBudget", "Fallback", "Retry", "RateLimit"), "handlers.middleware"
-    ),
-    "MCP": "handlers.mcp",
-    "CodeTools": "handlers.code_tools",
-    "Memory": "handlers.memory",
-    **dict.fromkeys(("Schedule", "Signal"), "handlers.triggers"),
-    "Telemetry": "handlers.telemetry",
-    "Cluster": "cluster",
+    "actors.branches.tree": ("Branch",),
+    "cluster": ("Cluster",),
+    "definitions": ("DefinitionError",),
+    "handlers.code_tools": ("CodeTools",),
+    "handlers.compaction": ("Compaction",),
+    "handlers.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
+    "handlers.mcp": ("MCP",),
+    "handlers.memory": ("Memory",),
+    "handlers.middleware": ("CallBudget", "Fallback", "RateLimit", "Retry", "Summarization", "ToolApproval"),
+    "handlers.providers.model": ("Model", "model", "register_provider"),
+    "handlers.providers.provider": ("Provider",),
+    "handlers.scripts.code_mode": ("CodeMode",),
+    "handlers.teams": ("SubAgent", "Supervisor", "Swarm"),
+    "handlers.telemetry": ("Telemetry",),
+    "handlers.triggers": ("Schedule", "Signal"),
 }
 
 __all__ = [
-    "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided", "AsyncAgent",
-    "AsyncRuntime", "AuthenticationError", "Branch",
-    "ContextOverflow", "Deadlock", "Decision", "Error", "Event", "EventStream",
-    "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
-    "MiddlewareError", "Model", "ModelError", "ModelRequest",
-    "NetworkError", "NodeError",
-    "OutcomeUnknown", "OutputError", "Question", "QuestionNotFound", "RateLimitError", "RecoveryError",
-    "Reply", "Runtime", "ScriptError", "Status", "Store", "StoreError", "Timeout", "ToolCall", "ToolContext",
-    "ToolError", "ToolResult", "ToolSet", "Turn", "UnknownModel", "Usage", "UsageError", "interrupt", "model", "once",
-    "spawn", "testing", "tool",
+    "END", "MCP", "START", "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided",
+    "AsyncAgent", "AsyncRuntime", "AuthenticationError", "Branch", "CallBudget", "Cluster", "CodeMode", "CodeTools",
+    "Command", "Compaction", "ContextOverflow", "Deadlock", "Decision", "DefinitionError", "Error", "Event",
+    "EventStream", "Fallback", "Graph", "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
+    "Memory", "MiddlewareError", "Model", "ModelError", "ModelRequest", "NetworkError", "NodeContext", "NodeError",
+    "OutcomeUnknown", "OutputError", "Provider", "Question", "QuestionNotFound", "RateLimit", "RateLimitError",
+    "RecoveryError", "Reply", "Retry", "Runtime", "Schedule", "ScriptError", "Send", "Signal", "Stats", "Status",
+    "Store", "StoreError", "SubAgent", "Summarization", "Summary", "Supervisor", "Swarm", "Telemetry", "Timeout",
+    "TooDeep", "ToolApproval", "ToolCall", "ToolContext", "ToolError", "ToolResult", "ToolSet", "Turn",
+    "UnknownModel", "Usage", "UsageError", "add_messages", "interrupt", "model", "once", "register_provider", "spawn",
+    "testing", "tool",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
-        module = import_module(f"greenroom.{_LAZY[name]}")
-        globals()[name] = module if name == _LAZY[name] else getattr(module, name)
-        return globals()[name]
+        if name == "testing":
+            return import_module("greenroom.testing")
+        for module, names in _LAZY.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"greenroom.{module}"), name))
+        raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

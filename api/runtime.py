@@ -23,8 +23,8 @@ from greenroom.agent import Agent
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
-from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.concurrency.waiting import run_blocking
+from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.options import Options, expect
 from greenroom.protocol.errors import AgentStopped, Error, UsageError
 from greenroom.protocol.replies import Question
@@ -217,6 +217,7 @@ class Runtime:
             if not services.loop.is_current and (services.loop.thread or services.loop.asyncio.is_running()):
                 run_blocking(check_syntax(services, options.given))
         return options
+
     def memory(self, namespace: str, *, embed: Embed | None = None) -> MemorySpace:
         """One namespace of the store's memory. `embed` turns a list of texts into vectors, to search by meaning."""
         from greenroom.memory import MemorySpace

@@ -8,7 +8,7 @@ from typing import Any
 from greenroom.actors.services import Services
 from greenroom.handlers.options import Options
 from greenroom.jsruntime import ContextLost
-from greenroom.protocol.data import decode, encode
+from greenroom.protocol.data import JsonObject, decode, encode
 from greenroom.protocol.errors import LimitExceeded, ScriptError
 
 _MAX_REMEMBERED = 100_000
@@ -27,7 +27,13 @@ async def check_syntax(services: Services, given: Mapping[str, Any]) -> None:
 
 async def _parse(services: Services, options: Options) -> None:
     script = options.program
-    start = {"source": script.source, "filename": script.filename, "onlyParse": True, "seed": "", "state": {}}
+    start: JsonObject = {
+        "source": script.source,
+        "filename": script.filename,
+        "onlyParse": True,
+        "seed": "",
+        "state": {},
+    }
     session = services.engines.open(script, options.limits, trusted=options.trusted)
     try:
         effects = decode(await session.feed(encode((0, [("start", start)])).decode()))

@@ -52,7 +52,7 @@ def _last_turns(stream: Iterable[Record], limit: int) -> deque[tuple[Request, li
             queue[record[1]] = Request(*record[1:4], **(record[4] or {}))
         elif kind == BEGIN:
             turns.append((queue.popitem(last=False)[1], own := []))
-        elif kind == APPEND or kind == DROP:
+        elif kind in (APPEND, DROP):
             queue.pop(record[1] if kind == APPEND else record[2], None)
         elif own is not None:
             own.append(record)

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import greenroom
 from greenroom import ScriptError, UsageError
 from support.scripts import recorder, run, scripted
 

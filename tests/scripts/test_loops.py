@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import greenroom
-from greenroom.testing import Fault, ScriptedModel, call
+from greenroom.testing import Fault, ScriptedModel
 from support import PATIENCE, said
 from support.scripts import run, scripted
 
