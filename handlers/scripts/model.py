@@ -135,7 +135,7 @@ class _Adapter:
     relay: Relay | None
 
     async def model(self, request: ModelRequest, proceed: Proceed) -> Json:
-        if getattr(request, "summarising", False):
+        if request.summarising:
             return await proceed(request)
         prompt, drafts, message_id = request.prompt, request.effect.turn.drafts, request.effect.id
         if self.own is not None:
