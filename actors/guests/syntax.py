@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from greenroom.actors.services import Services
 from greenroom.handlers.options import Options
 from greenroom.jsruntime import ContextLost
 from greenroom.protocol.data import JsonObject, decode, encode
-from greenroom.protocol.errors import LimitExceeded, ScriptError
+from greenroom.protocol.errors import LimitExceeded, ScriptError, Timeout
 
+_PATIENCE_SECONDS = 10
 _MAX_REMEMBERED = 100_000
 _sound: set[bytes] = set()
 """The digests of scripts that have passed."""
@@ -22,7 +24,8 @@ async def check_syntax(services: Services, given: Mapping[str, Any]) -> None:
         return
     options = Options().changed({name: given.get(name) for name in ("script", "trusted")})
     if options.program.digest not in _sound:
-        await services.loop.start(_parse(services, options))
+        with suppress(Timeout):  # The workers are busy, so the first turn will tell.
+            await services.loop.start(_parse(services, options)).wait(_PATIENCE_SECONDS)
 
 
 async def _parse(services: Services, options: Options) -> None:
