@@ -12,8 +12,9 @@ GREETING = wire.frame(wire.version(), {})
 
 
 @pytest.fixture
-def fake_worker(monkeypatch):
+def fake_worker(rt, monkeypatch):
     """Replace workers with a program that greets, and runs a statement when its first step comes."""
+    rt.spawn("parsed", script=SCRIPT, trusted=True)  # So that the first step is not the check of its syntax.
 
     def install(statement, greeting=GREETING):
         program = f"import os; os.write(1, {greeting!r}); os.read(0, 1); {statement}\nwhile os.read(0, 65536): pass"
