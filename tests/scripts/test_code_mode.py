@@ -95,6 +95,13 @@ def test_variables_belong_to_one_conversation(rt):
     assert first.chat("typeof a").content == "undefined"
 
 
+def test_variables_follow_a_fork(rt):
+    agent = coder(rt)
+    agent.chat("let a = 1")
+    fork = agent.fork("forked")
+    assert (fork.chat("++a").content, agent.chat("a").content) == ("2", "1")
+
+
 def test_code_goes_on_from_a_gate_after_a_restart_whatever_its_sibling_did(tmp_path):
     done = []
     tools = {"write": recorder(done), "gated": recorder(done, approval=True)}
@@ -185,8 +192,8 @@ def test_the_model_gets_declarations_and_only_run_js(rt):
     (spec,) = model.prompts[0]["tools"]
     assert "type Node = { /** Default: [] */ children?: Array<Node> };" in spec["description"]
     assert (
-        '/** Walk a tree. */ walk(args: { root: Node; /** Default: "pre" */ order?: "pre" | "post"; depth?: number | null })'
-        in spec["description"]
+        '/** Walk a tree. */ walk(args: { root: Node; /** Default: "pre" */ order?: "pre" | "post"; '
+        "depth?: number | null })" in spec["description"]
     )
     assert "There is no tool named 'walk'" in model.prompts[1]["messages"][-1]["content"]
 

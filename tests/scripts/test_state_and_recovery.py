@@ -126,7 +126,9 @@ def test_a_script_that_is_killed_while_paused_resumes_with_the_same_values(tmp_p
 
 @pytest.mark.parametrize("replacement", ["function main() { return ['new', state.n]; }", None])
 def test_an_open_turn_finishes_on_the_script_that_it_began_with(rt, replacement):
-    script = "async function main() { host.append('hi'); state.n = await host.interrupt(); await host.sleep(0); return 'old'; }"
+    script = """async function main() {
+        host.append("hi"); state.n = await host.interrupt(); await host.sleep(0); return "old";
+    }"""
     agent = scripted(rt, script)
     (question,) = agent.call("main").pending
     agent.configure(script=replacement)
