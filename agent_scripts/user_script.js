@@ -212,17 +212,11 @@
     const isChat = turn.function === "chat";
     if (isChat) inputBody = bodyOf(hold(turn.args[0]));
     /** @type {Scope} */
-    let scope;
-    /** @param {string} name */
-    function own(name) {
-      const value = sandbox.declared(scope, name)?.value;
-      return typeof value === "function" ? value : undefined;
-    }
-    host.functions = new Proxy(builtIn, { get: (_, name) => own(String(name)) ?? builtIn[String(name)] });
+    let scope = () => undefined;
     await sandbox.evaluate(turn.source, (found) => (scope = found));
 
-    const chosen = own(turn.function);
-    if (chosen) return chosen(...(isChat ? [turn.args[0].content] : turn.args));
+    const own = sandbox.declared(scope, turn.function)?.value;
+    if (typeof own === "function") return own(...(isChat ? [turn.args[0].content] : turn.args));
     if (builtIn[turn.function]) return builtIn[turn.function](...turn.args);
     throw new ReferenceError(`${turn.filename} has no top-level function named ${turn.function}`);
   }
