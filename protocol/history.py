@@ -40,8 +40,8 @@ class History:
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
-        self.system = ""
-        """The text of the system messages, which every prompt carries."""
+        self.system: list[str] = []
+        """The texts of the system messages, which every prompt carries."""
         self.calls: dict[str, None] = {}
         """The id of every tool call."""
         self.unanswered: dict[str, JsonObject] = {}
@@ -71,7 +71,7 @@ class History:
             if message.mark("rest"):
                 self.clipped[body["tool_call_id"]] = message
         elif body["role"] == "system":
-            self.system = f"{self.system}\n\n{text_of(body['content'])}".strip()
+            self.system.append(text_of(body["content"]))
             return
         elif not body["content"] or (message.marks and "excluded" in message.marks):
             return  # Providers refuse an empty message.

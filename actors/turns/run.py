@@ -243,7 +243,7 @@ class Run:
                     asked = await self._advance()
             except Exception as error:
                 self._fatal = self._fatal or error
-            if self._ready or not asked:
+            if self._ready or self._last or not asked:
                 self._wake()
             turn.dismiss(effect)
             if len(asked) != 1 or not left:

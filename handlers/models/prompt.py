@@ -29,7 +29,7 @@ def assemble(effect: Effect, tools: Tools, start: int, stop: int) -> JsonObject:
     history = effect.turn.history
     system = effect.options.system
     if history.system or tools.instructions:
-        system = "\n\n".join(filter(None, (system, history.system, tools.instructions)))
+        system = "\n\n".join(filter(None, (system, *history.system, tools.instructions)))
     prompt = {"system": system, "messages": history.bodies(start, stop), "tools": tools.specs}
     if output := effect.options.output:
         output.request(prompt)
