@@ -36,7 +36,7 @@ class ModelNode(Node):
             history = History(to_messages(messages, 0))
             system = options.system if self._system is None else self._system
             prompt = {
-                "system": "\n\n".join(filter(None, (system, history.system))),
+                "system": "\n\n".join(filter(None, (system, *history.system))),
                 "messages": history.bodies(0, len(messages)),
                 "tools": [],
             }
