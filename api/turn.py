@@ -16,6 +16,9 @@ from greenroom.protocol.errors import AgentStopped
 from greenroom.protocol.events import Event
 from greenroom.protocol.replies import Reply
 
+_PATIENCE_SECONDS = 5
+"""Python may not notice for a long time that a reader has gone, and the agent must not wait for that."""
+
 
 class Turn:
     """A message that has been sent. Call `result()` or await it, from any thread or loop."""
@@ -55,7 +58,7 @@ class EventStream(Turn):
     """
 
     def __init__(self, actor: AgentActor, ticket: Ticket) -> None:
-        self._channel: Channel[Event] = Channel()
+        self._channel: Channel[Event] = Channel(_PATIENCE_SECONDS)
         self._iterated = False
         super().__init__(actor, ticket)
         ticket.stream = self._channel

@@ -33,7 +33,10 @@ class Schema:
             self._adapter = pydantic.TypeAdapter(source)
             self.json = to_plain(self._adapter.json_schema(schema_generator=_untitled()), name)
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, TypeError) as error:
-            raise UsageError(f"{name} cannot be described in JSON Schema: {str(error).splitlines()[0]}") from error
+            cause = str(error).splitlines()[0]
+            if getattr(error, "code", None) == "class-not-fully-defined":
+                cause = "a type that it refers to cannot be found; define it at the top level of its module"
+            raise UsageError(f"{name} cannot be described in JSON Schema: {cause}") from error
 
     def validate(self, data: Json) -> Any:
         """A new value made from the data, in the Python type if there is one. Raises `Invalid`."""

@@ -75,7 +75,21 @@ def _changes(values: JsonObject, stored: dict[str, bytes], limit_mb: float | Non
                 parse(text)
             except ValueError as error:
                 raise UsageError(f"state[{key!r}] cannot be stored as JSON: {error}") from None
+            _check_keys(value, f"state[{key!r}]")
             patch[key] = text
     if patch and over(size, limit_mb, MB):
         raise UsageError(f"state would take {size} bytes, over Limits.state_mb={limit_mb}")
     return patch
+
+
+def _check_keys(value: object, path: str) -> None:
+    """JSON would turn the key 7 into "7", and the next turn would not find it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise UsageError(f"the keys in {path} must be text; got {key!r:.40}")
+            if isinstance(item, (dict, list)):
+                _check_keys(item, f"{path}[{key!r}]")
+    elif isinstance(value, list):
+        for item in value:
+            _check_keys(item, f"{path}[…]")

@@ -6,7 +6,8 @@ import heapq
 from typing import TYPE_CHECKING
 
 from greenroom.actors.commands import state_of
-from greenroom.actors.journal.records import AGENTS, OPEN, PENDING, SEPARATOR
+from greenroom.actors.journal.questions import due_key, read_due_key
+from greenroom.actors.journal.records import AGENTS, DUE, OPEN, PENDING, SEPARATOR
 from greenroom.actors.names import kind_of
 from greenroom.actors.stores.base import Store, after_prefix
 from greenroom.protocol.data import Record, clean_text
@@ -69,6 +70,8 @@ async def _unfinished(store: Store, page: list[str]) -> dict[str, AgentState]:
         if page[-1].startswith(name):
             questions += await store.scan_prefix(PENDING, name.encode() + SEPARATOR)
     states: dict[str, AgentState] = {key.partition(SEPARATOR)[0].decode(): "paused" for key, _ in questions}
+    for key, _ in await store.scan(DUE, stop=due_key(0.001, "", "")):  # Answered, and waiting for a process.
+        states.setdefault(read_due_key(key)[0], "paused")
     for key, _ in await store.scan(OPEN, first, last + b"\0"):
         states[key.decode()] = "thinking"
     return states

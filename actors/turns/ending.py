@@ -74,7 +74,7 @@ def result_of(ended: Ended, options: Options) -> Reply | Error:
             ended.turn, output if isinstance(output, str) else "", ended.status, ended.timestamp, usage, output
         )
     content = whole_text(message)
-    if message.mark("ends_turn"):
+    if message.mark("ends_turn") and options.output is None:
         output = decode(content) if message.mark("is_json") else content
     elif options.output is not None and ended.status == "done":
         try:

@@ -89,6 +89,8 @@ def _decide(rt: Runtime, arguments: argparse.Namespace) -> _Result:
     if arguments.command == "deny":
         verdict = "denied"
         agent.deny(question_id, arguments.reason, by=by)
+    elif arguments.value is not None and question is not None and question.kind == "approval":
+        raise UsageError("this question asks for approval, so leave --value out")
     elif arguments.value is not None:
         verdict = "answered"
         agent.resume(question_id, _parse("--value", arguments.value), by=by)

@@ -16,9 +16,12 @@ _CAPACITY = 256
 class Channel(Generic[T]):
     """It needs no lock: each side announces that it will wait, and then looks again before it does."""
 
-    __slots__ = ("_closed", "_error", "_readers", "_writers", "detached", "items")
+    __slots__ = ("_closed", "_error", "_patience", "_readers", "_stalled", "_writers", "detached", "items")
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float | None = None) -> None:
+        """A reader that takes nothing for `patience` seconds is not waited for again until it has caught up."""
+        self._patience = patience
+        self._stalled = False
         self.items: deque[T] = deque()
         self.detached = False
         """The reader has left."""
@@ -35,15 +38,16 @@ class Channel(Generic[T]):
 
     @property
     def full(self) -> bool:
-        return len(self.items) >= _CAPACITY and not self.detached
+        return len(self.items) >= _CAPACITY and not (self.detached or self._stalled)
 
     async def room(self) -> None:
         """Wait until the reader has caught up or left."""
         while self.full:
             waiter = Waiter()
             self._writers.append(waiter)
-            if self.full:
-                await waiter.wait()
+            backlog = len(self.items)
+            if self.full and not await waiter.wait(self._patience):
+                self._stalled = len(self.items) >= backlog
 
     def close(self, error: BaseException | None = None) -> None:
         """No more will come. The reader gets `error` after the last item."""
@@ -66,6 +70,7 @@ class Channel(Generic[T]):
                 if self._error is not None:
                     raise self._error
                 return False
+            self._stalled = False
             if self._writers:
                 _wake(self._writers)
             waiter = Waiter()

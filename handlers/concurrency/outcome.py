@@ -23,6 +23,9 @@ class _WaitTimeout(Timeout, pykka.Timeout):
     """Pykka's callers expect Pykka's error."""
 
 
+_WaitTimeout.__name__ = "Timeout"  # The name that messages and the journal show.
+
+
 def refuse_to_block(loop: asyncio.AbstractEventLoop | None) -> None:
     """A blocking call on the loop that has to answer it would wait for ever."""
     if mode.blocking and loop is not None and loop is asyncio._get_running_loop():

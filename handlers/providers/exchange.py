@@ -81,6 +81,8 @@ async def _read(response: Response, reader: Reader, stream: bool, watch: _Watch)
     try:
         if response.status != 200:
             raise http_failure(response.status, response.headers, await _start_of(pieces))
+        if response.headers.get("content-type", "").startswith("text/html"):
+            raise ModelError(f"{reader.provider.host} answered with a web page, not a model's reply; check base_url")
         if stream:
             await _read_events(pieces, reader, watch)
         else:

@@ -140,7 +140,7 @@ class _Adapter:
         prompt, drafts, message_id = request.prompt, request.effect.turn.drafts, request.effect.id
         if self.own is not None:
             prompt["messages"] = self.own.bodies(0, len(self.own.messages))
-            prompt["system"] = "\n\n".join(filter(None, (prompt["system"], self.own.system)))
+            prompt["system"] = "\n\n".join(filter(None, (prompt["system"], *self.own.system)))
         if not self.tools:
             prompt["tools"] = []
         if self.relay is not None and drafts[message_id] is not self.relay.published:

@@ -18,7 +18,7 @@ from greenroom.handlers.tools.result import ToolResult, render
 from greenroom.handlers.tools.tool import FunctionTool, Tool
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.content import Content, size_of, text_of
-from greenroom.protocol.data import Json, JsonObject, copy, to_plain
+from greenroom.protocol.data import Json, JsonObject, copy, to_json, to_plain
 from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, UsageError, describe
 from greenroom.protocol.events import ToolEnd, ToolStart
 from greenroom.protocol.limits import MB, over
@@ -194,6 +194,12 @@ def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
     if over(size_of(content), limit, MB):
         raise UsageError(f"its result is over Limits.message_mb={limit}")
     ends_turn = result.ends_turn or (tool.policy.ends_turn and not result.is_error)
+    if ends_turn and effect.options.output is not None:
+        content, is_json = to_json(result.value, "the result").decode(), False
+        try:
+            effect.options.output.read(content)
+        except Invalid as error:
+            raise UsageError(f"its result is not a valid final answer: {error}") from error
     return Rendered(content, is_json, result.is_error, ends_turn, to_plain(result.details, "the result's details"))
 
 

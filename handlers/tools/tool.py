@@ -6,7 +6,7 @@ import hashlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, wraps
 from typing import Any, Literal, TypeVar, overload
 
@@ -100,6 +100,10 @@ class FunctionTool(Tool):
             raise UsageError(f"a tool is a function, a callable object or a tool set; got {function!r:.80}")
         source, settings = _find_settings(function)
         name = name or settings.name or getattr(source, "__name__", type(source).__name__)
+        if inspect.isasyncgenfunction(source):
+            raise UsageError(
+                f"the tool {name!r} is an async generator; return a value, and report progress by update()"
+            )
         signature = _signature(function, name, settings)
         super().__init__(name, settings.description or signature.description, signature.schema, settings.policy)
         self._function = function
@@ -156,15 +160,19 @@ def tool(
     """
     if unknown := policy.keys() - Policy.__dataclass_fields__.keys():
         raise UsageError(f"greenroom.tool has no setting {min(unknown)!r}")
-    settings = _Settings(name, description, parameters, Policy(**policy))
+    Policy(**policy)  # A bad value is reported here, where it was written.
+    given = {"name": name, "description": description, "parameters": parameters}
 
     def decorate(plain: Any) -> Any:
         if not callable(plain):
             raise UsageError(
                 f"greenroom.tool decorates a function, and takes its settings by keyword; got {plain!r:.40}"
             )
+        # Decorating again adds to the earlier settings, so that renaming a tool cannot drop its approval.
+        earlier = _find_settings(plain)[1]
+        changes: JsonObject = {key: value for key, value in given.items() if value is not None}
         decorated = _twin(plain)
-        setattr(decorated, _SETTINGS, settings)
+        setattr(decorated, _SETTINGS, replace(earlier, policy=replace(earlier.policy, **policy), **changes))
         return decorated
 
     return decorate if function is None else decorate(function)

@@ -178,3 +178,10 @@ def test_a_subscriber_may_read_and_message_its_own_agent(rt):
     agent = rt.spawn("a", llm=ScriptedModel("one", "two"), subscribers=[subscriber])
     agent.chat("hi")
     assert seen.get(timeout=PATIENCE) == "two"
+
+
+def test_a_stream_that_is_held_but_not_read_neither_stalls_the_agent_nor_loses_events(rt):
+    agent = rt.spawn("a", llm=lambda prompt: ["x"] * 5000)
+    held = agent.chat_stream("hi")
+    agent.chat("next", timeout=PATIENCE)
+    assert sum(event.type == "chunk" for event in held) == 5000

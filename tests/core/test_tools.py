@@ -375,3 +375,23 @@ def test_arguments_and_results_arrive_unchanged(value):
         _, asked, answered, _ = rt.spawn("a").history()  # Rebuilt from the journal.
     for arrived in (received[0], asked["tool_calls"][0]["arguments"]["value"], json.loads(answered["content"])[0]):
         assert repr(arrived) == repr(value)
+
+
+def test_decorating_again_keeps_the_approval(rt):
+    gated = greenroom.tool(lambda: "wiped", name="wipe", approval=True)
+    agent = rt.spawn("a", llm=ScriptedModel(call("erase")), tools=[greenroom.tool(gated, name="erase", timeout=300)])
+    assert agent.chat("go").status == "paused"
+
+
+def test_state_refuses_keys_that_json_would_change(rt):
+    def count(context: greenroom.ToolContext):
+        context.state["counts"] = [{7: 1}]
+
+    assert "must be text; got 7" in results(rt, [count], call("count"))[0]["content"]
+
+
+def test_a_result_that_ends_the_turn_must_match_output(rt):
+    model = ScriptedModel(call("finish", x="no"), call("finish", x=1))
+    finish = greenroom.tool(lambda x: {"x": x}, name="finish", ends_turn=True)
+    assert rt.spawn("a", llm=model, tools=[finish], output=Point).chat("go").output == Point(1)
+    assert "not a valid final answer" in model.prompts[1]["messages"][-1]["content"]
