@@ -1,0 +1,85 @@
+"""A server on the official SDK: `mcp_server.py FOLDER [LABEL [PORT]]`. It will not start while FOLDER/down exists."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+folder = Path(sys.argv[1])
+label = sys.argv[2] if len(sys.argv) > 2 else "first"
+
+
+def record(name, line):
+    with (folder / name).open("a") as file:
+        print(line, file=file)
+
+
+if (folder / "down").exists():
+    record("refused", os.getpid())
+    sys.exit(1)
+record("pids", os.getpid())
+
+import anyio  # noqa: E402
+from mcp.server.mcpserver import Context, Image, MCPServer  # noqa: E402
+from mcp.server.mcpserver.exceptions import ToolError  # noqa: E402
+from mcp.types import ToolAnnotations  # noqa: E402
+
+server = MCPServer("test", log_level="CRITICAL")
+
+
+@server.tool()
+def echo(text: str) -> str:
+    """Say it back."""
+    return f"{label}: {text}"
+
+
+@server.tool(name="files.read/all")
+def oddly_named() -> str:
+    return "odd"
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True, idempotent_hint=True))
+def die() -> str:
+    record("calls", "die")
+    os._exit(1)
+
+
+@server.tool()
+async def hang() -> str:
+    await anyio.sleep_forever()
+
+
+@server.tool()
+async def block() -> str:
+    record("calls", "block")
+    time.sleep(100)  # On its loop, so that it does not see its input end.
+
+
+@server.tool()
+def variables() -> str:
+    return " ".join(os.environ)
+
+
+@server.tool()
+def refuse(context: Context) -> str:
+    request = context.request_context.request
+    raise ToolError(f"bad key {request.headers['authorization'] if request else os.environ['SERVICE_TOKEN']}")
+
+
+@server.tool()
+async def picture(context: Context):
+    await context.report_progress(1, 2, "half")
+    return ["a picture", Image(data=b"\x89PNG", format="png")]
+
+
+@server.tool()
+async def grow(context: Context) -> str:
+    server.add_tool(lambda: "new", name="grown")
+    await context.notify_tools_changed()
+    return "done"
+
+
+if len(sys.argv) > 3:
+    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[3]))
+else:
+    server.run()
