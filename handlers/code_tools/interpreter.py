@@ -18,6 +18,7 @@ from greenroom.protocol.errors import ToolError
 
 MAX_OUTPUT = 1_000_000
 _INTERRUPT_SECONDS = 5
+_NEW = "[This is a new interpreter. Any earlier variables are gone.]\n"
 # Not run as a script, whose folder would come first on `sys.path`; nor with the project's there during its own imports.
 _BOOT = "import sys; sys.path[:] = filter(None, sys.path); exec(open(sys.argv.pop(1), 'rb').read(), dict(globals()))"
 
@@ -42,15 +43,16 @@ class Interpreter:
             async with self._lock:
                 if self._abandoned is not None:
                     await asyncio.shield(self._abandoned)
-                notice = ""
-                if self._process is None or self._process.returncode is not None:
-                    notice = "[This is a new interpreter. Earlier variables are gone.]\n" if self._has_run else ""
+                is_new = self._process is None or self._process.returncode is not None
+                if is_new:
                     await self._start()
-                self._has_run = True
+                has_run, self._has_run = self._has_run, True
                 try:
                     output, failed = await self._exchange(code)
                 except EOFError:
                     raise unknown_outcome("ended the interpreter, and its variables are gone") from None
+                # A first call that fails may have counted on variables from before a restart of the host.
+                notice = _NEW if is_new and (has_run or failed) else ""
                 return ToolResult(notice + (output or "[No output]"), is_error=failed)
         finally:
             self.callers -= 1

@@ -15,7 +15,7 @@ from greenroom.handlers.tools.result import ToolResult
 from greenroom.protocol.content import Image
 from greenroom.protocol.errors import ToolError, describe
 
-_READY_SECONDS = 10
+_READY_SECONDS = 30
 _MAX_IMAGES = 8
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 

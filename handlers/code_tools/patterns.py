@@ -86,7 +86,7 @@ def _fill(template: str, strings: list[tuple[int, int]], names: set[str], match:
 
 def _shift(text: str, start: int, end: int, old: str, new: str, strings: list[tuple[int, int]]) -> str:
     """A slice whose later lines are indented anew, except blank ones and those within a string."""
-    pieces = []
+    pieces: list[str] = []
     for found in re.compile(rf"\n{old}(?![\r\n])").finditer(text, start, end):
         if not any(first < found.start() < last for first, last in strings):
             pieces += text[start : found.start()], "\n", new

@@ -89,13 +89,22 @@ class HttpServer(Server):
     async def open(self) -> AsyncIterator[Any]:
         # Making a client reads certificates from disk. Greenroom keeps the time limits itself.
         client = await asyncio.to_thread(
-            httpx2.AsyncClient, headers=self._headers, timeout=httpx2.Timeout(None, connect=10)
+            httpx2.AsyncClient,
+            headers=self._headers,
+            timeout=httpx2.Timeout(None, connect=10),
+            event_hooks={"response": [_check_access]},
         )
         transport = streamable_http_client(
             self._url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
         )
         async with client, transport as streams:
             yield streams
+
+
+async def _check_access(response: httpx2.Response) -> None:
+    """The SDK would hide the status, and with it both the cause and the fact that nothing ran."""
+    if response.status_code in (401, 403) and response.request.method == "POST":
+        raise httpx2.ConnectError(f"it refused access with HTTP {response.status_code}; check the headers")
 
 
 def _is_word(word: object) -> bool:

@@ -3,6 +3,8 @@ import json
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import greenroom
 from greenroom import MCP
 from support import PATIENCE, ROOT, missing, wait_until
+from support.servers import free_port
 from support.tool_sets import is_running, obedient, offered, order, use
 
 SERVER = ROOT / "tests/support/mcp_server.py"
@@ -83,10 +86,12 @@ def test_clashing_names_are_all_reachable(rt, tmp_path):
     agent = rt.spawn("a", llm=obedient, tools=[*servers, *own])
     assert {name: use(agent, name, text="")[:3] for name in offered(agent)} == {
         **dict.fromkeys(("echo", "echo_2", "two_echo"), "own"),
-        **{"echo_3": "one", "two_echo_2": "two"},
+        "echo_3": "one",
+        "two_echo_2": "two",
     }
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_leaves_the_other_tools_and_joins_when_it_is_up(rt, tmp_path):
     (tmp_path / "down").touch()
     agent = rt.spawn("a", llm=obedient, tools=[echo, stdio(tmp_path, prefix="s")])
@@ -126,12 +131,14 @@ def test_an_approval_outlasts_a_restart_with_its_server_down(tmp_path):
         assert asyncio.run(approve()).content == "first: approved"
 
 
+@pytest.mark.slow
 def test_a_slip_in_a_name_that_needs_approval_is_an_error(rt, tmp_path):
     agent = rt.spawn("a", llm=obedient, tools=[stdio(tmp_path, approval=["ecko"])])
     with pytest.raises(greenroom.UsageError, match=r"no tool 'ecko'; it has: echo"):
         use(agent, "echo", text="hi")
 
 
+@pytest.mark.slow
 def test_a_busy_server_does_not_outlive_a_killed_host(tmp_path):
     source = (
         "import greenroom, sys; from greenroom.testing import *\n"
@@ -147,8 +154,7 @@ def test_a_busy_server_does_not_outlive_a_killed_host(tmp_path):
 
 
 def test_an_http_server_gets_its_headers_and_may_restart(rt, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     started = []
 
     def is_listening():
@@ -179,6 +185,22 @@ def test_an_http_server_gets_its_headers_and_may_restart(rt, tmp_path):
         for process in started:
             process.kill()
             process.wait()
+
+
+def test_a_refused_key_is_logged_by_its_status(rt, caplog):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(401)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            server = MCP(url=f"http://127.0.0.1:{http.server_port}/mcp?key=very-secret")
+            assert offered(rt.spawn("a", llm=obedient, tools=[echo, server])) == ["echo"]
+        finally:
+            http.shutdown()
+    assert "HTTP 401" in caplog.text and "very-secret" not in caplog.text
 
 
 def test_the_reference_time_server_works(rt):

@@ -69,7 +69,7 @@ def test_cancelling_keeps_the_variables_and_a_crash_is_told(rt, tmp_path):
     turn.cancel()
     assert run(agent, "x") == "1"
     assert "outcome is unknown" in run(agent, "import os; os._exit(1)")
-    assert run(agent, "'x' in dir()") == "[This is a new interpreter. Earlier variables are gone.]\nFalse"
+    assert run(agent, "'x' in dir()") == "[This is a new interpreter. Any earlier variables are gone.]\nFalse"
 
 
 def test_each_agent_has_its_own_interpreter_which_ends_with_the_runtime(tmp_path):
@@ -109,6 +109,10 @@ def test_it_attaches_to_a_jupyter_kernel_and_leaves_it_running(tmp_path, monkeyp
             assert run(agent, "print('hi'); x * 2") == "hi\n42"
             failure = run(agent, "1 / 0")
             assert "ZeroDivisionError" in failure and "\x1b" not in failure
+            turn = agent.send(order("python_eval", code=SPIN))
+            started(tmp_path)
+            turn.cancel()
+            assert run(agent, "x") == "21"
         assert manager.is_alive()
     finally:
         notebook.stop_channels()
