@@ -6,6 +6,7 @@ import re
 
 from ast_grep_py import SgNode, SgRoot
 
+from greenroom.handlers.code_tools.edits import Edit
 from greenroom.protocol.errors import ToolError
 
 _VARIABLE = re.compile(r"(\$\$\$|\$)([A-Z_][A-Z0-9_]*)|\$\$\$")
@@ -40,25 +41,26 @@ class Pattern:
             known = ", ".join(captured.values()) or "none"
             raise ToolError(f"The replacement has a variable that the pattern does not capture. It captures: {known}.")
 
-    def replace(self, text: str, replacement: str) -> tuple[str, int, int]:
-        """The new text, how many matches were replaced, and how many were left because they lie inside another."""
+    def edits(self, text: str, replacement: str) -> tuple[list[Edit], int]:
+        """An edit for each match, and how many matches were left because they lie inside another."""
         matches = self.find(text)
+        if not matches:
+            return [], 0
         names = {found[0] for found in _VARIABLE.finditer(self._pattern) if found[2]}
-        if matches:
-            replacement = replacement.replace("\r\n", "\n").replace("\n", "\r\n" if "\r\n" in text else "\n")
-        strings = _strings(_parse(_VARIABLE.sub(lambda found: "x" * len(found[0]), replacement))) if matches else []
-        pieces: list[str] = []
-        position = 0
+        newline = "\r\n" if "\r\n" in text else "\n"
+        replacement = replacement.replace("\r\n", "\n").replace("\n", newline)
+        strings = _strings(_parse(_VARIABLE.sub(lambda found: "x" * len(found[0]), replacement)))
+        edits: list[Edit] = []
         for match in matches:
             start, end = _span(match)
-            if start >= position:
-                pieces += text[position:start], _fill(replacement, strings, names, match, text)
-                position = end
-        replaced = len(pieces) // 2
-        return "".join(pieces) + text[position:], replaced, len(matches) - replaced
+            if not edits or start >= edits[-1].end:
+                edits.append(Edit(start, end, _fill(replacement, strings, names, match, text, newline)))
+        return edits, len(matches) - len(edits)
 
 
-def _fill(template: str, strings: list[tuple[int, int]], names: set[str], match: SgNode, text: str) -> str:
+def _fill(
+    template: str, strings: list[tuple[int, int]], names: set[str], match: SgNode, text: str, newline: str
+) -> str:
     """The binding leaves variables to its caller. Lines are indented to suit where they land."""
     indent = _indent_at(text, _span(match)[0]) if "\n" in template or "\n" in match.text() else ""
     pieces: list[str] = []
@@ -78,7 +80,7 @@ def _fill(template: str, strings: list[tuple[int, int]], names: set[str], match:
                 new_indent = indent + _indent_at(template, found.start())
                 pieces.append(_shift(text, start, end, _indent_at(text, start), new_indent, kept))
             if captured[-1].kind() == "comment":  # It would swallow whatever follows it on the line.
-                pieces.append(("\r\n" if "\r\n" in text else "\n") + indent)
+                pieces.append(newline + indent)
         elif found[1] == "$":
             raise ToolError(f"{found[0]} captures nothing, so it cannot be used in the replacement.")
     return "".join(pieces) + _shift(template, position, len(template), "", indent, strings)

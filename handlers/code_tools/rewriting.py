@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import ast
-import difflib
-import io
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
+from greenroom.handlers.code_tools.edits import apply, unified_diff
 from greenroom.handlers.code_tools.patterns import Pattern
 from greenroom.handlers.code_tools.sources import Source, read_sources, write_sources
 from greenroom.protocol.errors import ToolError
-
-T = TypeVar("T")
 
 _MAX_MATCHES = 200
 _MAX_MATCH_CHARS = 400
@@ -41,29 +37,31 @@ def rewrite(root: Path, pattern: str, replacement: str, path: str, dry_run: bool
     matcher.check_replacement(replacement)
     skipped: list[str] = []
     changes: list[tuple[Source, str]] = []
+    diffs: list[str] = []
     total = nested = 0
     for source in _until(cancelled, read_sources(root, path, skipped)):
-        text, replaced, left = matcher.replace(source.text, replacement)
-        total, nested = total + replaced, nested + left
+        edits, left = matcher.edits(source.text, replacement)
+        total, nested = total + len(edits), nested + left
+        text = apply(source.text, edits)
         if text != source.text:
             if (problem := _syntax_error(text)) and not _syntax_error(source.text):
                 raise ToolError(f"The replacement would break {source.name}: {problem}. No file was changed.")
             changes.append((source, text))
+            diffs.append(unified_diff(source.name, source.text, edits))
     if not total:
         return _no_matches(matcher) + _skipped(skipped)
-    diff = "".join(line for source, text in _until(cancelled, iter(changes)) for line in _diff(source, text))
     if not dry_run:
         with _writing:
             write_sources(changes)
     summary = f"{'Dry run: would replace' if dry_run else 'Replaced'} {total} match(es) in {len(changes)} file(s)."
     if nested:
         summary += f" {nested} more lie inside those, and need another call."
-    return f"{summary}{_skipped(skipped)}\n{diff}"
+    return f"{summary}{_skipped(skipped)}\n{''.join(diffs)}"
 
 
-def _until(cancelled: threading.Event, items: Iterator[T]) -> Iterator[T]:
-    for item in items:
-        yield item
+def _until(cancelled: threading.Event, sources: Iterator[Source]) -> Iterator[Source]:
+    for source in sources:
+        yield source
         if cancelled.is_set():
             raise ToolError("The call was cancelled.")
 
@@ -74,12 +72,6 @@ def _syntax_error(text: str) -> str | None:
     except (SyntaxError, ValueError, RecursionError) as error:
         return str(error).replace("<unknown>, ", "")
     return None
-
-
-def _diff(source: Source, text: str) -> Iterator[str]:
-    before, after = (io.StringIO(version).readlines() for version in (source.text, text))
-    for line in difflib.unified_diff(before, after, f"a/{source.name}", f"b/{source.name}"):
-        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 def _no_matches(pattern: Pattern) -> str:

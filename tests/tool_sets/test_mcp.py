@@ -232,3 +232,16 @@ def test_bad_settings_are_refused_without_quoting_keys(options, message):
     with pytest.raises(greenroom.UsageError, match=message) as caught:
         MCP(**options)
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("verdict", "told"), [("deny", "was denied"), ("approve", "cannot be reached")])
+def test_a_question_can_be_settled_though_its_server_stays_down(tmp_path, verdict, told):
+    with greenroom.Runtime(tmp_path / "store.db") as rt:
+        agent = rt.spawn("a", llm=obedient, tools=[stdio(tmp_path, approval=True)])
+        (question,) = agent.chat(order("echo", text="hi")).pending
+    (tmp_path / "down").touch()
+    with greenroom.Runtime(tmp_path / "store.db") as rt:
+        agent = rt.spawn("a", llm=obedient, tools=[MCP(command(tmp_path), approval=True, connect_timeout=0.2)])
+        result = getattr(agent, verdict)(question.id).content
+        assert told in result and result.endswith("The tool did not run.")

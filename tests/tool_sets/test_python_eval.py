@@ -130,3 +130,23 @@ def test_a_damaged_connection_file_is_named_as_the_cause(rt, tmp_path):
 def test_bad_settings_are_refused(tmp_path, options):
     with pytest.raises(greenroom.UsageError):
         CodeTools(**{"root": tmp_path} | options)
+
+
+@pytest.mark.slow
+def test_the_least_recently_used_interpreter_makes_way(rt, tmp_path):
+    tools = CodeTools(tmp_path, approval=False)
+    agents = [rt.spawn(f"a{number}", llm=obedient, tools=[tools]) for number in range(17)]
+    pids = [run(agent, PID) for agent in agents]
+    wait_until(lambda: not is_running(pids[0]))
+    assert run(agents[1], "os.getpid()") == pids[1]
+    assert run(agents[0], "os").startswith("[This is a new interpreter.")
+
+
+@pytest.mark.slow
+def test_code_that_ignores_an_interrupt_is_killed(rt, tmp_path):
+    agent = coder(rt, tmp_path)
+    turn = agent.send(order("python_eval", code=f"import signal; signal.signal(2, signal.SIG_IGN)\n{SPIN}"))
+    pid = started(tmp_path)
+    turn.cancel()
+    assert run(agent, "1").startswith("[This is a new interpreter.")
+    wait_until(lambda: not is_running(pid))

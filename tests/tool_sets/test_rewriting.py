@@ -103,6 +103,23 @@ def test_a_bad_rewrite_changes_no_file(agent, root, pattern, replacement, messag
     assert {file: file.read_text() for file in root.iterdir()} == files
 
 
+def test_a_dry_runs_diff_is_a_patch_that_makes_the_same_change(agent, root):
+    statements = st.sampled_from(["f(1)", "f(2); f(3)", "f([\n4]); f(5)", "'\f'", "a\n" * 6 + "b"])
+
+    @given(st.lists(statements, max_size=8), st.sampled_from(["\n", ""]), st.sampled_from(["g($A)", "g(\n$A)", "0"]))
+    def check(lines, ending, replacement):
+        source = "\n".join(["f(0)", *lines]) + ending
+        (file := root / "a.py").write_text(source)
+        diff = use(agent, "ast_replace", pattern="f($A)", replacement=replacement)
+        subprocess.run(["git", "apply"], cwd=root, input=diff.encode(), check=True)
+        patched = file.read_text()
+        file.write_text(source)
+        write(agent, "f($A)", replacement)
+        assert patched == file.read_text() != source
+
+    check()
+
+
 def test_paths_and_links_cannot_leave_the_root(agent, root, tmp_path):
     (outside := tmp_path / "outside.py").write_text("f(1)")
     (root / "link.py").symlink_to(outside)
