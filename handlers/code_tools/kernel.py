@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import queue
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,19 +30,19 @@ async def evaluate_in_kernel(connection_file: Path, code: str) -> ToolResult:
         try:
             await asyncio.to_thread(client.load_connection_file, str(connection_file))
             client.start_channels(stdin=False, hb=False)
-            await asyncio.wait_for(_greet(client), _READY_SECONDS)
+            async with asyncio.timeout(_READY_SECONDS):
+                await _greet(client)
         except (OSError, ValueError) as error:
             reason = "it is busy or has stopped" if isinstance(error, TimeoutError) else describe(error)
             raise ToolError(f"The Jupyter kernel cannot be reached, so the code did not run: {reason}") from None
         request = client.execute(code, store_history=False, allow_stdin=False, stop_on_error=False)
         try:
             while not output.done:
-                message = await client.get_iopub_msg()
-                if message["parent_header"].get("msg_id") == request:
-                    output.add(message["msg_type"], message["content"])
+                await _read(client, request, output)
         except asyncio.CancelledError:
-            if output.started:  # Until then, an interrupt would hit somebody else's cell.
-                client.control_channel.send(client.session.msg("interrupt_request", {}))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_READY_SECONDS):
+                    await _interrupt(client, request, output)
             raise
         return output.result()
     finally:
@@ -48,7 +50,7 @@ async def evaluate_in_kernel(connection_file: Path, code: str) -> ToolResult:
             (client.shell_channel, client.iopub_channel, client.control_channel) if client.shell_port else ()
         ):
             if channel.socket is not None:
-                channel.socket.close(linger=200)
+                channel.socket.close(linger=0)
         await asyncio.to_thread(client.context.term)
 
 
@@ -57,11 +59,23 @@ async def _greet(client: AsyncKernelClient) -> None:
     while True:
         client.kernel_info()
         await client.get_shell_msg()
-        try:
-            await asyncio.wait_for(client.get_iopub_msg(), 0.1)
-        except TimeoutError:
-            continue
-        return
+        with suppress(queue.Empty):
+            await client.get_iopub_msg(timeout=0.1)
+            return
+
+
+async def _read(client: AsyncKernelClient, request: str, output: _Output) -> None:
+    message = await client.get_iopub_msg()
+    if message["parent_header"].get("msg_id") == request:
+        output.add(message["msg_type"], message["content"])
+
+
+async def _interrupt(client: AsyncKernelClient, request: str, output: _Output) -> None:
+    """Until our code has started, an interrupt would hit somebody else's cell."""
+    while not output.started:
+        await _read(client, request, output)
+    client.control_channel.send(client.session.msg("interrupt_request", {}))
+    await client.get_control_msg()
 
 
 class _Output:
