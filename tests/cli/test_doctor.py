@@ -39,6 +39,7 @@ def test_keys_are_checked_and_never_printed(doctor, monkeypatch):
         assert finding in report
 
 
+@pytest.mark.slow
 def test_no_connection_is_made(doctor, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-hidden")
     source = """

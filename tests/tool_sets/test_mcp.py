@@ -109,6 +109,7 @@ def test_only_the_first_turn_waits_for_a_silent_server(rt, tmp_path):
     assert len(lines(tmp_path / "pids")) < 30
 
 
+@pytest.mark.slow
 def test_an_approval_outlasts_a_restart_with_its_server_down(tmp_path):
     def spawn(rt):
         return rt.spawn("a", llm=obedient, tools=[stdio(tmp_path, approval=["echo"])])
@@ -153,6 +154,7 @@ def test_a_busy_server_does_not_outlive_a_killed_host(tmp_path):
     wait_until(lambda: not is_running(pid))
 
 
+@pytest.mark.slow
 def test_an_http_server_gets_its_headers_and_may_restart(rt, tmp_path):
     port = free_port()
     started = []
@@ -203,6 +205,7 @@ def test_a_refused_key_is_logged_by_its_status(rt, caplog):
     assert "HTTP 401" in caplog.text and "very-secret" not in caplog.text
 
 
+@pytest.mark.slow
 def test_the_reference_time_server_works(rt):
     if find_spec("mcp_server_time") is None:
         missing("mcp-server-time")

@@ -80,6 +80,7 @@ def test_each_agent_has_its_own_interpreter_which_ends_with_the_runtime(tmp_path
     wait_until(lambda: not any(map(is_running, pids)))
 
 
+@pytest.mark.slow
 def test_a_busy_interpreter_does_not_outlive_a_killed_host(tmp_path):
     source = (
         "import greenroom, sys; from greenroom.testing import *\n"
@@ -95,6 +96,7 @@ def test_a_busy_interpreter_does_not_outlive_a_killed_host(tmp_path):
     wait_until(lambda: not is_running(pid))
 
 
+@pytest.mark.slow
 def test_it_attaches_to_a_jupyter_kernel_and_leaves_it_running(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     manager = KernelManager(connection_file=str(tmp_path / "kernel.json"))

@@ -103,6 +103,7 @@ def test_a_bad_rewrite_changes_no_file(agent, root, pattern, replacement, messag
     assert {file: file.read_text() for file in root.iterdir()} == files
 
 
+@pytest.mark.slow
 def test_a_dry_runs_diff_is_a_patch_that_makes_the_same_change(agent, root):
     statements = st.sampled_from(["f(1)", "f(2); f(3)", "f([\n4]); f(5)", "'\f'", "a\n" * 6 + "b"])
 
