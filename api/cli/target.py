@@ -1,0 +1,50 @@
+"""What `serve` and `mcp` offer: agents from definitions, or an application's own runtime."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, redirect_stdout
+from pathlib import Path
+
+from greenroom.cli.storage import add_store_argument, open_runtime
+from greenroom.protocol.errors import UsageError, describe
+from greenroom.runtime import Runtime
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", help="a file or folder of definitions, or MODULE:RUNTIME")
+    add_store_argument(parser)
+
+
+def import_target(arguments: argparse.Namespace) -> Runtime | None:
+    """The runtime that the target names, or `None` if it is definitions. Call it before any event loop runs."""
+    target = arguments.target
+    if os.path.exists(target):
+        return None
+    if not re.fullmatch(r"[\w.]+:[\w.]+", target):
+        raise UsageError(f"{target!r} is not a file or a folder, nor MODULE:RUNTIME")
+    if arguments.store is not None:
+        raise UsageError(f"--store is for definitions; {target} has a store of its own")
+    sys.path.insert(0, os.getcwd())
+    try:
+        with redirect_stdout(sys.stderr):  # Standard output may be a protocol's.
+            found = pkgutil.resolve_name(target)
+    except Exception as error:
+        raise UsageError(f"{target} cannot be imported: {describe(error)}") from error
+    if not isinstance(found, Runtime):
+        raise UsageError(f"{target} is not a greenroom.Runtime; got {type(found).__name__}")
+    return found
+
+
+@asynccontextmanager
+async def open_target(arguments: argparse.Namespace, imported: Runtime | None) -> AsyncIterator[Runtime]:
+    """The runtime, with its agents started. It is closed afterwards."""
+    async with imported or open_runtime(arguments.store, create=True) as runtime:
+        if imported is None:
+            await runtime.aio.load(Path(arguments.target))
+        yield runtime

@@ -1,0 +1,174 @@
+"""The application: what every request passes before it reaches a route."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections import Counter
+from collections.abc import Collection
+from functools import cache, cached_property
+from importlib import import_module
+from importlib.util import find_spec
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.options import expect
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.limits import MB
+from greenroom.runtime import Runtime
+from greenroom.server.access import Access, Authorize
+from greenroom.server.protocols import ag_ui, agents, events, openai
+from greenroom.server.service import Caller, Service
+from greenroom.server.web.errors import Failure, Refused, explain
+from greenroom.server.web.operations import Operation, document
+from greenroom.server.web.responses import json_response
+
+_OPERATIONS = [*agents.OPERATIONS, *events.OPERATIONS, *openai.OPERATIONS, *ag_ui.OPERATIONS]
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
+
+
+def create_app(
+    runtime: Runtime,
+    *,
+    authorize: Authorize,
+    origins: Collection[str] = (),
+    max_body_mb: float = 8,
+    max_requests: int = 2000,
+    max_turns: int = 2000,
+    replay_mb: float = 32,
+) -> Starlette:
+    """An ASGI application that serves a runtime's agents. Closing the runtime is left to whoever made it.
+
+    Args:
+        authorize: Takes each Starlette `Request`, and returns the caller's `Access`, or `None` to refuse it.
+        origins: The other web origins, such as `https://app.example.com`, whose pages may call it.
+        max_body_mb: The size of a request's body.
+        max_requests: How many requests, streams included, one tenant may have open.
+        max_turns: How many agents may be working before new messages are refused.
+        replay_mb: The memory for recent events, from which clients reattach.
+    """
+    expect("runtime", runtime, Runtime, "a greenroom.Runtime")
+    if not callable(authorize):
+        raise UsageError("authorize is a function from a request to an Access, such as bearer(token)")
+    limits = {"max_body_mb": max_body_mb, "max_requests": max_requests, "max_turns": max_turns, "replay_mb": replay_mb}
+    for name, limit in limits.items():
+        if type(limit) not in (int, float) or not 0 < limit < float("inf"):
+            raise UsageError(f"{name} is a number above 0; got {limit!r:.40}")
+    origins = frozenset(expect("origins", origins, list | tuple | set | frozenset, "a list"))
+    gate = Gate(runtime, authorize, origins, int(max_body_mb * MB), max_requests, max_turns, int(replay_mb * MB))
+    routes = [Route(each.path, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
+    routes.append(Route("/openapi.json", _openapi))
+    if find_spec("greenroom.server.inspector"):
+        routes += import_module("greenroom.server.inspector").routes
+    return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+
+
+class Gate:
+    """Decides who is calling, and whether there is room for them."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        authorize: Authorize,
+        origins: frozenset[str],
+        max_body: int,
+        max_requests: int,
+        max_turns: int,
+        replay_bytes: int,
+    ) -> None:
+        self._authorize = authorize
+        self._origins = origins
+        self._max_requests = max_requests
+        self._settings = runtime, replay_bytes, max_turns
+        self._open: Counter[str | None] = Counter()
+        self.max_body = max_body
+
+    @cached_property
+    def _service(self) -> Service:
+        """Made by the first request, as a mounted application is not told when its host starts."""
+        return Service(*self._settings)
+
+    async def enter(self, request: Request) -> Caller:
+        self._check_origin(request)
+        hook = self._authorize
+        found = hook(request) if is_async(hook) else await asyncio.to_thread(hook, request)
+        access = await found if inspect.isawaitable(found) else found
+        if access is None:
+            raise Refused(401, "the request has no valid token")
+        if not isinstance(access, Access):
+            raise TypeError(f"authorize returns an Access or None; got {type(access).__name__}")
+        await self._service.ready
+        if self._open[access.tenant] >= self._max_requests:
+            raise Refused(429, f"{self._max_requests} requests are open, which is the server's max_requests")
+        self._open[access.tenant] += 1
+        return Caller(self._service, access, request.headers.get("last-event-id"))
+
+    def leave(self, caller: Caller) -> None:
+        tenant = caller.access.tenant
+        self._open[tenant] -= 1
+        if not self._open[tenant]:
+            del self._open[tenant]
+
+    def _check_origin(self, request: Request) -> None:
+        """A browser may add cookies to another page's request, but it also says whose page that is."""
+        headers = request.headers
+        origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+        if site is not None:
+            is_own = site in ("same-origin", "none")
+        else:
+            is_own = origin is None or origin.partition("://")[2] == headers.get("host")
+        if not is_own and origin not in self._origins:
+            raise Refused(403, "requests from other web pages are refused; create_app's origins can allow some")
+
+
+class Endpoint:
+    """One operation, as an ASGI application, so that a stream counts as open until its last byte."""
+
+    def __init__(self, gate: Gate, operation: Operation) -> None:
+        self._gate = gate
+        self._operation = operation
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        gate, operation, request, caller = self._gate, self._operation, Request(scope, receive), None
+        try:
+            try:
+                caller = await gate.enter(request)
+                result = await operation.function(caller, **await operation.arguments(request, gate.max_body))
+                response = result if isinstance(result, Response) else json_response(result, operation.status)
+            except Exception as error:
+                response = _failure(error)
+                if caller is not None and caller.has_run:  # OpenAI's clients would run the turn's tools again.
+                    response.headers["x-should-retry"] = "false"
+            await response(scope, receive, send)
+        finally:
+            if caller is not None:
+                gate.leave(caller)
+
+
+def _failure(error: Exception) -> Response:
+    if isinstance(error, HTTPException):  # From the router, or from the application's hook.
+        response = _failure(Refused(error.status_code, str(error.detail)))
+        response.headers.update(error.headers or {})
+        return response
+    status, problem = explain(error)
+    return json_response(Failure(problem), status, _HEADERS.get(status))
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    return _failure(error)
+
+
+@cache
+def _document() -> JsonObject:
+    return document(_OPERATIONS)
+
+
+async def _openapi(request: Request) -> Response:
+    return json_response(_document() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})

@@ -1,0 +1,187 @@
+"""A runtime's recent events, numbered, for clients that read them at their own pace.
+
+The events are kept once, up to a fixed size. A reader is only a position among them, so one that stalls holds no model
+back and takes no more memory. If the events that it needs have gone, it is told so.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+from bisect import bisect_right
+from collections import deque
+from collections.abc import AsyncIterator
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.concurrency.waiting import Waiter
+from greenroom.handlers.delivery.outlet import Outlet
+from greenroom.protocol.data import new_id
+from greenroom.protocol.events import Chunk, Event, StatusEvent
+
+KEEP_ALIVE_SECONDS = 15
+_BATCH_BYTES = 32 * 1024
+_ENTRY_BYTES = 280  # What an event and its entry take, apart from their text.
+
+Gap = Literal["restart", "expired"]
+
+
+class Entry(NamedTuple):
+    number: int
+    event: Event
+    size: int
+    log: Log
+
+
+class Log:
+    """The kept events of one agent, or of all."""
+
+    __slots__ = ("__weakref__", "began", "entries", "lost", "waiters")
+
+    def __init__(self, lost: int) -> None:
+        self.entries: deque[Entry] = deque()
+        self.lost = lost
+        """Every event after this number is still here."""
+        self.began: int | None = None
+        """The position just before the running turn's first event."""
+        self.waiters: set[Waiter] = set()
+
+    def wake(self) -> None:
+        while self.waiters:
+            self.waiters.pop().wake()
+
+
+class Feed(Outlet):
+    """It is written on the runtime's loop, and may be read on any other."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(self)
+        self.lock = threading.RLock()
+        self.count = 0
+        self.closed = False
+        self._epoch = new_id()
+        self._free = capacity
+        self._all = Log(0)
+        # An agent's log lasts while an entry or a reader refers to it.
+        self._logs: WeakValueDictionary[str, Log] = WeakValueDictionary()
+
+    def backlog(self) -> int:
+        return 0
+
+    def deliver(self, event: Event) -> None:
+        size = _ENTRY_BYTES + sys.getsizeof(event.delta if isinstance(event, Chunk) else event.to_json())
+        with self.lock:
+            log, everything = self._log_of(event.agent), self._all
+            if isinstance(event, StatusEvent):
+                log.began = self.count if event.state == "thinking" else None
+            self.count += 1
+            entry = Entry(self.count, event, size, log)
+            log.entries.append(entry)
+            everything.entries.append(entry)
+            self._free -= size
+            while self._free < 0:
+                oldest = everything.entries.popleft()
+                oldest.log.entries.popleft()
+                oldest.log.lost = everything.lost = oldest.number
+                self._free += oldest.size
+            log.wake()
+            everything.wake()
+
+    async def close(self) -> None:
+        """End every reader, once it has read what there is."""
+        with self.lock:
+            self.closed = True
+            for log in (self._all, *self._logs.values()):
+                log.wake()
+
+    def id_of(self, position: int) -> str:
+        return f"{self._epoch}-{position}"
+
+    def reader(self, agent: str | None, last_id: str | None = None) -> Reader:
+        """A reader of one agent's events, or of all: after an id, or else from the start of the running turn."""
+        with self.lock:
+            log = self._all if agent is None else self._log_of(agent)
+            reader = Reader(self, log, self.count if log.began is None else log.began)
+            if last_id:
+                epoch, _, number = last_id.partition("-")
+                if epoch == self._epoch and number.isdecimal() and len(number) < 20 and int(number) <= self.count:
+                    reader.position = int(number)
+                else:
+                    reader.gap = "restart"
+            return reader
+
+    def _log_of(self, agent: str) -> Log:
+        log = self._logs.get(agent)
+        if log is None:
+            log = self._logs[agent] = Log(self._all.lost)
+        return log
+
+
+class Batch(NamedTuple):
+    """Some events. With none, and no gap, it says only that time has passed."""
+
+    gap: Gap | None
+    """Why events before these were missed, if any were."""
+    entries: list[Entry]
+
+
+class Reader:
+    """One client's position."""
+
+    def __init__(self, feed: Feed, log: Log, position: int) -> None:
+        self.feed = feed
+        self.log = log
+        self.position = position
+        self.gap: Gap | None = None
+
+    async def batches(self, until: Outcome[Any] | None = None) -> AsyncIterator[Batch]:
+        """Events as they come. It ends with the feed or, if given an outcome, when that has settled."""
+        feed, waiters, quiet = self.feed, self.log.waiters, False
+        if until is not None:
+            until.when_done(self._wake)
+        while True:
+            with feed.lock:
+                ended = feed.closed if until is None else until.done
+                batch, waiter = self._take(), None
+                if not (batch.entries or batch.gap or ended or quiet):
+                    waiters.add(waiter := Waiter())
+            if waiter is not None:
+                try:
+                    quiet = not await waiter.wait(KEEP_ALIVE_SECONDS)
+                finally:
+                    with feed.lock:
+                        waiters.discard(waiter)
+            elif ended and not (batch.entries or batch.gap):
+                return
+            else:
+                quiet = False
+                yield batch
+                if self.position < feed.count:  # Catching up must not keep the loop from other clients.
+                    await asyncio.sleep(0)
+
+    def _take(self) -> Batch:
+        feed, log = self.feed, self.log
+        gap, self.gap = self.gap, None
+        if self.position < log.lost:
+            # What is left is about to go too, so a reader that began with it would only fall behind again.
+            self.position = log.began if log.began is not None and log.began >= log.lost else feed.count
+            gap = gap or "expired"
+        if gap is not None:
+            return Batch(gap, [])
+        entries, taken, size = log.entries, [], 0
+        if entries and entries[-1].number > self.position:
+            for index in range(bisect_right(entries, self.position, key=itemgetter(0)), len(entries)):
+                taken.append(entry := entries[index])
+                size += entry.size
+                if size >= _BATCH_BYTES:
+                    self.position = entry.number
+                    return Batch(None, taken)
+        self.position = feed.count
+        return Batch(None, taken)
+
+    def _wake(self, _outcome: object) -> None:
+        with self.feed.lock:
+            self.log.wake()

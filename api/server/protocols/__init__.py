@@ -1,0 +1,1 @@
+"""What the server speaks: its own JSON API, Chat Completions and AG-UI."""

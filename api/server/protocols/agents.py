@@ -1,0 +1,196 @@
+"""The JSON API. An agent's name goes in the query, where `/` and `..` mean nothing."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from greenroom.actors.names import children_prefix
+from greenroom.protocol.data import JsonObject, Record
+from greenroom.protocol.replies import AgentState, Question, Reply, Status
+from greenroom.server.protocols.content import Given, Name, to_message
+from greenroom.server.protocols.events import turn_frames
+from greenroom.server.service import Caller, Run
+from greenroom.server.web.operations import Operation
+from greenroom.server.web.responses import event_stream
+
+
+class Steer(Struct, forbid_unknown_fields=True):
+    message: Given
+
+
+class Send(Steer):
+    key: Name | None = None
+
+
+class Chat(Send):
+    stream: bool = False
+
+
+class Invoke(Struct, forbid_unknown_fields=True):
+    state: JsonObject
+    key: Name | None = None
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    id: Name
+
+
+class Approve(Answer):
+    arguments: JsonObject | None = None
+
+
+class Deny(Answer):
+    reason: str | None = None
+
+
+class Resume(Answer):
+    value: Any
+
+
+class Listed(Record, frozen=True):
+    name: str
+    state: AgentState
+    kind: str | None
+
+
+class Agents(Record, frozen=True):
+    agents: list[Listed]
+    next: str | None
+
+
+class Kinds(Record, frozen=True):
+    kinds: list[str]
+
+
+class History(Record, frozen=True):
+    messages: list[JsonObject]
+
+
+class Timeline(Record, frozen=True):
+    timeline: list[JsonObject]
+
+
+class Drawing(Record, frozen=True):
+    graph: JsonObject | None
+
+
+class Accepted(Record, frozen=True):
+    turn: str
+    last_event_id: str
+
+
+class Cancelled(Record, frozen=True):
+    cancelled: bool
+
+
+class Questions(Record, frozen=True):
+    questions: list[Question]
+
+
+async def agents(
+    caller: Caller, prefix: str = "", after: str = "", limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+) -> Agents:
+    """The caller's agents, by name. Give `next` as `after` for the next page."""
+    found: dict[str, Listed] = {}
+    for start, most in _ranges(caller, limit + 1):
+        if start.startswith(prefix) or prefix.startswith(start):
+            page = await caller.service.runtime.aio.summaries(max(start, prefix, key=len), after or None, most)
+            found |= {each.name: Listed(each.name, each.state, each.kind or None) for each in page}
+    names = sorted(filter(caller.access.allows, found))
+    return Agents([found[name] for name in names[:limit]], names[limit - 1] if len(names) > limit else None)
+
+
+def _ranges(caller: Caller, most: int) -> list[tuple[str, int]]:
+    """Where the caller's names lie, and how many to read there, so that other tenants' names cost it nothing."""
+    access = caller.access
+    if access.everything:
+        return [("", most)]
+    prefixes = [*map(access.prefix_in, caller.kinds()), *map(children_prefix, access.agents)]
+    return [*((prefix, most) for prefix in prefixes), *((name, 1) for name in access.agents)]
+
+
+async def kinds(caller: Caller) -> Kinds:
+    """The kinds that the caller may use. A message to `kind/key` starts that conversation."""
+    return Kinds(caller.kinds())
+
+
+async def status(caller: Caller, agent: Name) -> Status:
+    """What an agent is doing."""
+    return await (await caller.existing(agent)).aio.status()
+
+
+async def history(caller: Caller, agent: Name) -> History:
+    """An agent's conversation."""
+    return History(await (await caller.existing(agent)).aio.history())
+
+
+async def timeline(caller: Caller, agent: Name) -> Timeline:
+    """An agent's turns, with their model and tool calls."""
+    return Timeline([record.to_dict() for record in await (await caller.existing(agent)).aio.timeline()])
+
+
+async def graph(caller: Caller, agent: Name) -> Drawing:
+    """An agent's graph, if it has one."""
+    return Drawing(await (await caller.existing(agent)).aio.graph())
+
+
+async def chat(caller: Caller, agent: Name, body: Chat) -> Reply | Response:
+    """Run a turn, and answer with its reply or, with `stream`, its events. The same `key` twice runs once."""
+    run = await caller.send(agent, to_message(body.message), body.key)
+    return event_stream(turn_frames(agent, run)) if body.stream else await run.outcome
+
+
+async def send(caller: Caller, agent: Name, body: Send) -> Accepted:
+    """Start a turn, and answer once its message is stored. Its events all come after `last_event_id`."""
+    return _accepted(await caller.send(agent, to_message(body.message), body.key))
+
+
+async def steer(caller: Caller, agent: Name, body: Steer) -> Accepted:
+    """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
+    return _accepted(await caller.send(agent, to_message(body.message), mode="steer"))
+
+
+def _accepted(run: Run) -> Accepted:
+    return Accepted(str(run.turn), run.reader.feed.id_of(run.reader.position))
+
+
+async def invoke(caller: Caller, agent: Name, body: Invoke) -> Reply:
+    """Run an agent's graph. The final state is the reply's `output`."""
+    return await (await caller.send(agent, [body.state], body.key, function="invoke", mode="wait")).outcome
+
+
+async def cancel(caller: Caller, agent: Name) -> Cancelled:
+    """Cancel the current turn, and say whether there was one."""
+    return Cancelled(await (await caller.existing(agent)).aio.cancel())
+
+
+async def questions(caller: Caller, agent: str = "") -> Questions:
+    """The open questions of one agent, or of all the caller's, oldest first."""
+    if agent:
+        return Questions(await (await caller.existing(agent)).aio.pending())
+    return Questions([each for each in await caller.service.runtime.aio.pending() if caller.access.allows(each.agent)])
+
+
+async def approve(caller: Caller, agent: Name, body: Approve) -> Reply:
+    """Let a tool call run, perhaps with other arguments. The answer is the turn's next reply."""
+    return await (await caller.existing(agent)).aio.approve(body.id, arguments=body.arguments, by=caller.access.user)
+
+
+async def deny(caller: Caller, agent: Name, body: Deny) -> Reply:
+    """Refuse a question. The answer is the turn's next reply."""
+    return await (await caller.existing(agent)).aio.deny(body.id, body.reason, by=caller.access.user)
+
+
+async def resume(caller: Caller, agent: Name, body: Resume) -> Reply:
+    """Answer a question that `interrupt` asked. The answer is the turn's next reply."""
+    return await (await caller.existing(agent)).aio.resume(body.id, body.value, by=caller.access.user)
+
+
+OPERATIONS = [
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (agents, kinds, status, history, timeline, graph, questions)),
+    *(Operation("POST", f"/api/{f.__name__}", f) for f in (chat, invoke, cancel, approve, deny, resume)),
+    *(Operation("POST", f"/api/{f.__name__}", f, 202) for f in (send, steer)),
+]

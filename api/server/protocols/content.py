@@ -1,0 +1,88 @@
+"""What clients send as messages. An image comes inline or not at all, so nothing is fetched on a client's word."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from greenroom.protocol.content import Content
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.messages import to_input
+
+Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+Given = str | list[dict[str, Any]]
+
+
+class Function(Struct):
+    name: str
+    arguments: str = ""
+
+
+class Call(Struct):
+    id: str
+    function: Function
+
+
+class Said(Struct):
+    """A message of a history that a client brings, as Chat Completions has it."""
+
+    role: str
+    content: Given | None = None
+    tool_calls: list[Call] | None = None
+    tool_call_id: str | None = None
+
+
+def to_message(given: Given | None) -> Content:
+    """The content of a user's new message."""
+    return to_input(_content(given))
+
+
+def last_message(messages: Sequence[Said]) -> Content:
+    if not messages or messages[-1].role != "user":
+        raise UsageError("the last of the messages must be the user's")
+    return to_message(messages[-1].content)
+
+
+def earlier_messages(messages: Sequence[Said]) -> list[JsonObject]:
+    """The history before the last message. A client's instructions count as the user's words, not as the agent's own."""
+    answered = {message.tool_call_id for message in messages if message.role == "tool"}
+    history: list[JsonObject] = []
+    for message in messages[:-1]:
+        if message.role in ("activity", "reasoning"):  # AG-UI's notes for display.
+            continue
+        role = "user" if message.role in ("system", "developer") else message.role
+        calls = [
+            {"id": call.id, "name": call.function.name, "arguments": call.function.arguments}
+            for call in message.tool_calls or ()
+            if call.id in answered  # A run that was cut off leaves the client with calls that have no result.
+        ]
+        if (content := _content(message.content)) or calls or role == "tool":
+            history.append(
+                {"role": role, "content": content, "tool_calls": calls, "tool_call_id": message.tool_call_id}
+            )
+    return history
+
+
+def _content(given: Given | None) -> Json:
+    return [_part(part) for part in given] if isinstance(given, list) else given or ""
+
+
+def _part(part: JsonObject) -> JsonObject:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return {"type": "text", "text": text}
+        case {"type": "image_url", "image_url": {"url": str(url)}} if url.startswith("data:"):
+            media_type, _, data = url.removeprefix("data:").partition(";base64,")
+        case (
+            {"type": "image", "media_type": str(media_type), "data": str(data)}
+            | {"type": "image", "source": {"type": "data", "mimeType": str(media_type), "value": str(data)}}
+        ):
+            pass
+        case _:
+            raise UsageError("a message's part is text, or an image with its data in base64; addresses are refused")
+    if not (data and media_type.startswith("image/")):
+        raise UsageError("an image needs a media type such as image/png, and its data in base64")
+    return {"type": "image", "media_type": media_type, "data": data}

@@ -1,0 +1,81 @@
+"""The JSON API's event streams."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+
+from starlette.responses import Response
+
+from greenroom.actors.names import kind_of
+from greenroom.protocol.errors import AgentNotFound
+from greenroom.protocol.events import Done, Event, Failed
+from greenroom.protocol.replies import AgentState
+from greenroom.server.feed import Batch, Reader
+from greenroom.server.service import Caller, Run
+from greenroom.server.web.errors import explain
+from greenroom.server.web.operations import Operation
+from greenroom.server.web.responses import event_stream, frame
+
+
+async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
+    """The events of one agent, or of all the caller's. Reattach with the last id, as `Last-Event-ID` or `after`."""
+    last_id = caller.last_event_id or after
+    reader = caller.service.feed.reader(caller.check(agent) if agent else None, last_id)
+    state = await _state(caller, agent, reader, is_new=not last_id) if agent else None
+
+    async def frames() -> AsyncIterator[bytes]:
+        # A client that drops before it has heard of a gap must hear of it next time, so its id stays as it was.
+        start = None if reader.gap else reader.feed.id_of(reader.position)
+        yield frame({"type": "attached", "agent": agent or None, "state": state}, start)
+        async for batch in reader.batches():
+            if written := _frames(reader, batch, lambda event: bool(agent) or caller.access.allows(event.agent)):
+                yield written
+
+    return event_stream(frames())
+
+
+async def _state(caller: Caller, name: str, reader: Reader, *, is_new: bool) -> AgentState:
+    try:
+        agent = await caller.existing(name)
+    except AgentNotFound:
+        if kind_of(name) not in caller.kinds():
+            raise
+        return "idle"  # Its first message is yet to come.
+    state = (await agent.aio.status()).state
+    if is_new and state == "thinking" and agent._actor.driver.turn is not None and reader.log.began is None:
+        reader.gap = "expired"
+    return state
+
+
+async def turn_frames(agent: str, run: Run) -> AsyncIterator[bytes]:
+    """One turn's events, until it stops. They always include a `done` or a `failed`."""
+    is_told, seq = False, 0
+
+    def is_own(event: Event) -> bool:
+        nonlocal is_told, seq
+        if event.turn == run.turn:
+            is_told, seq = is_told or isinstance(event, Done | Failed), event.seq
+        return event.turn == run.turn
+
+    async for batch in run.reader.batches(run.outcome):
+        if written := _frames(run.reader, batch, is_own):
+            yield written
+    if not is_told:  # Its key was used before, its end was in a gap, or the server is stopping.
+        place = agent, str(run.turn), seq
+        try:
+            yield frame(Done(*place, await run.outcome))
+        except Exception as error:
+            problem = explain(error)[1]
+            yield frame(Failed(*place, problem.type, problem.message))
+
+
+def _frames(reader: Reader, batch: Batch, wanted: Callable[[Event], bool]) -> bytes:
+    id_of = reader.feed.id_of
+    if batch.gap:
+        return frame({"type": "gap", "reason": batch.gap}, id_of(reader.position))
+    if not batch.entries:  # A keep-alive. Its id keeps a quiet agent's client among the recent events.
+        return b"id: %b\n\n" % id_of(reader.position).encode()
+    return b"".join([frame(entry.event, id_of(entry.number)) for entry in batch.entries if wanted(entry.event)])
+
+
+OPERATIONS = [Operation("GET", "/api/events", events)]

@@ -1,0 +1,131 @@
+"""A runtime as one caller sees it. Every route finds its agents, and starts its turns, through here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from greenroom.actors.agent import AgentActor
+from greenroom.actors.names import check_name, check_own_name, depth_of, kind_of
+from greenroom.actors.registry import Registry
+from greenroom.actors.turns.tickets import Ticket
+from greenroom.agent import Agent
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.protocol.content import Content
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.errors import AgentNotFound
+from greenroom.protocol.messages import to_messages
+from greenroom.protocol.replies import Reply
+from greenroom.runtime import Runtime
+from greenroom.server import one_offs
+from greenroom.server.access import Access
+from greenroom.server.feed import Feed, Reader
+from greenroom.server.web.errors import Refused
+
+
+class Service:
+    """What all callers share. It must not be made before the application has chosen the runtime's loop."""
+
+    def __init__(self, runtime: Runtime, replay_bytes: int, max_turns: int) -> None:
+        self.runtime = runtime
+        self.registry = runtime._registry
+        self.feed = Feed(replay_bytes)
+        self.one_offs = one_offs.OneOffs(self.registry)
+        self.max_turns = max_turns
+        self.ready = self.registry.services.loop.start(self._attach())
+
+    async def _attach(self) -> None:
+        services = self.registry.services
+        services.subscribers += (self.feed,)
+        for driver in services.busy:
+            if driver.turn is not None:
+                driver.turn.sinks = driver.sinks(driver.turn.id)
+        services.closers.update({self.feed: self.feed.close, self.one_offs: self.one_offs.close})
+        self.one_offs.sweep()
+
+
+class Run(NamedTuple):
+    """A turn that a caller waits for."""
+
+    outcome: Outcome[Reply]
+    reader: Reader
+    """It was made first, so it misses none of the turn's events."""
+    turn: str | None
+    """The turn's id, or `None` for whichever the agent is running."""
+
+
+def named_agents(registry: Registry) -> list[str]:
+    """The agents that were spawned by name, as opposed to a kind's conversations, children and one-offs."""
+    names = (actor.name for actor in registry.actors())
+    return sorted(
+        name
+        for name in names
+        if not (depth_of(name) or name.startswith(one_offs.PREFIX) or kind_of(name) in registry._kinds)
+    )
+
+
+class Caller:
+    def __init__(self, service: Service, access: Access, last_event_id: str | None) -> None:
+        self.service = service
+        self.access = access
+        self.last_event_id = last_event_id
+        self.has_run = False
+        """Whether the request has started a turn, so that sending it again would repeat the turn's effects."""
+        self._registry = service.registry
+
+    def kinds(self) -> list[str]:
+        return sorted(filter(self.access.allows_kind, self.service.runtime.kinds()))
+
+    def models(self) -> list[str]:
+        """What a one-off conversation can be made from."""
+        return sorted({*self.kinds(), *filter(self.access.allows, named_agents(self._registry))})
+
+    def check(self, name: str) -> str:
+        """Another's agent is reported as a missing one is, so that its name gives nothing away."""
+        if not self.access.allows(check_name(name)):
+            raise AgentNotFound(f"there is no agent named {name!r:.200}")
+        return name
+
+    async def existing(self, name: str) -> Agent:
+        return await self.service.runtime.aio.get(self.check(name))
+
+    async def send(self, name: str, given: Json, key: str | None = None, **settings: Any) -> Run:
+        """Start a turn in a stored conversation, which may be a kind's new one. It returns once that is stored."""
+        check_own_name(self.check(name))
+        self._check_room()
+        if key is not None:
+            settings["key"] = check_name(key, "a key")
+        actor = self._registry.find(name) or (await self.existing(name))._actor
+        return await self._submit(actor, actor.ticket(given, context=self.access.context, **settings))
+
+    async def send_once(self, model: str, history: Sequence[JsonObject], message: Content) -> Run:
+        """Start a turn in a conversation of its own, with the options of a kind or an agent."""
+        registry, made = self._registry, self.service.one_offs
+        options = registry._kinds.get(model) if self.access.allows_kind(model) else None
+        if options is None:
+            check_own_name(self.check(model))
+            if (source := registry.running(model)) is None:
+                raise AgentNotFound(f"there is no agent named {model!r:.200}")
+            options = source.driver.options
+        self._check_room()
+        actor, ticket = made.start(options, to_messages(history, registry.services.clock.now())), None
+        try:
+            ticket = actor.ticket(message, context=self.access.context)
+        finally:
+            made.erase_after(actor, ticket and ticket.outcome)
+        return await self._submit(actor, ticket)
+
+    async def _submit(self, actor: AgentActor, ticket: Ticket) -> Run:
+        reader = self.service.feed.reader(actor.name)
+        accepted = ticket.accepted = Outcome[None](ticket.outcome.loop)
+        try:
+            actor.submit(ticket)
+        except Exception as error:
+            ticket.settle(error)
+        await accepted
+        self.has_run = True
+        return Run(ticket.outcome, reader, ticket.turn_id)
+
+    def _check_room(self) -> None:
+        if len(self._registry.services.busy) >= self.service.max_turns:
+            raise Refused(429, f"{self.service.max_turns} agents are working, which is the server's max_turns")

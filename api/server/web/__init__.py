@@ -1,0 +1,1 @@
+"""HTTP itself: checking requests, and writing answers, errors and the OpenAPI document."""

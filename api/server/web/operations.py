@@ -1,0 +1,102 @@
+"""A route is a function whose annotations say what it takes and gives. They check requests, and make the document."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.metadata import version
+from types import UnionType
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from greenroom.protocol.data import JsonObject, parse
+from greenroom.protocol.errors import UsageError
+from greenroom.server.web.errors import Failure, Refused
+
+_REFERENCE = "#/components/schemas/{name}"
+
+
+class Operation:
+    """`function(caller, body=..., **query)` returns a record, or a `Response` that streams events."""
+
+    def __init__(self, method: str, path: str, function: Callable[..., Awaitable[Any]], status: int = 200) -> None:
+        self.method, self.path, self.function, self.status = method, path, function, status
+        hints = get_type_hints(function, include_extras=True)
+        self.body = hints.get("body")
+        self.results = get_args(result) if isinstance(result := hints["return"], UnionType) else (result,)
+        fields = [
+            (name, hints[name], msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default)
+            for name, parameter in inspect.signature(function).parameters.items()
+            if name not in ("caller", "body")
+        ]
+        self.query = msgspec.defstruct("Query", fields)
+
+    async def arguments(self, request: Request, max_bytes: int) -> dict[str, Any]:
+        try:
+            given = msgspec.structs.asdict(msgspec.convert(dict(request.query_params), self.query, strict=False))
+        except ValueError as error:
+            raise UsageError(f"the query is wrong: {error}") from None
+        if self.body is not None:
+            text = await _read_body(request, max_bytes)
+            try:
+                given["body"] = msgspec.convert(parse(text), self.body)
+            except ValueError as error:
+                raise UsageError(f"the body is wrong: {error}") from None
+        return given
+
+
+async def _read_body(request: Request, max_bytes: int) -> bytes:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise Refused(415, "send the body with Content-Type: application/json")
+    too_large = Refused(413, f"the body is over the limit of {max_bytes} bytes", "TooLarge")
+    if (length := request.headers.get("content-length", "")).isdecimal() and float(length) > max_bytes:
+        raise too_large
+    body = bytearray()
+    try:
+        async for piece in request.stream():
+            body += piece
+            if len(body) > max_bytes:
+                raise too_large
+    except ClientDisconnect:
+        raise UsageError("the body was cut short") from None
+    return bytes(body)
+
+
+def document(operations: Sequence[Operation]) -> JsonObject:
+    """The OpenAPI document."""
+    used = [Failure, *(kind for each in operations for kind in (each.body, *each.results))]
+    kinds = [kind for kind in dict.fromkeys(used) if kind not in (None, Response)]
+    references, schemas = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
+    content: dict[object, JsonObject] = {
+        kind: {"application/json": {"schema": reference}} for kind, reference in zip(kinds, references, strict=True)
+    }
+    content[Response] = {"text/event-stream": {}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Greenroom", "version": version("greenroom")},
+        "paths": {each.path: {each.method.lower(): _describe(each, content)} for each in operations},
+        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "security": [{"token": []}],
+    }
+
+
+def _describe(operation: Operation, content: dict[object, JsonObject]) -> JsonObject:
+    answers = {media: schema for kind in operation.results for media, schema in content[kind].items()}
+    described = {
+        "operationId": operation.function.__name__,
+        "description": inspect.getdoc(operation.function),
+        "parameters": [
+            {"name": field.name, "in": "query", "required": field.required, "schema": msgspec.json.schema(field.type)}
+            for field in msgspec.structs.fields(operation.query)
+        ],
+        "responses": {
+            str(operation.status): {"description": "Success", "content": answers},
+            "default": {"description": "An error", "content": content[Failure]},
+        },
+    }
+    if operation.body is not None:
+        described["requestBody"] = {"required": True, "content": content[operation.body]}
+    return described
