@@ -9,4 +9,5 @@ export default [
     // tsc checks names, against greenroom.d.ts.
     rules: { "no-undef": "off", eqeqeq: "error", "prefer-const": "error" },
   },
+  { files: ["api/server/inspector/**/*.js"], languageOptions: { sourceType: "module" } },
 ];
