@@ -146,6 +146,15 @@ def test_a_message_that_a_script_writes_is_no_model_call(rt):
     assert (turn.function, outline(turn)) == ("work", [("tool", "add", "done")])
 
 
+def test_the_calls_of_model_written_code_are_inside_its_own(rt):
+    code = "await tools.add({a: 1, b: 2}); await tools.add({a: 1})"
+    llm = ScriptedModel(call("run_js", code=code), "done")
+    agent = rt.spawn("a", llm=llm, tools=[greenroom.CodeMode(tools=[add])])
+    agent.chat("go")
+    _, outer, *inner, _ = agent.timeline()[0].spans
+    assert [(span.parent, span.status) for span in inner] == [(outer.id, "done"), (outer.id, "failed")]
+
+
 @given(st.lists(st.sampled_from(["send", "steer", "follow_up", "cancel"]), max_size=8))
 def test_each_turn_has_its_own_input_whatever_joined_or_left_the_queue(actions):
     with greenroom.Runtime() as rt:

@@ -50,6 +50,7 @@ function refreshLists() {
 function onEvent(event) {
   if (event.type === "attached" || event.type === "gap") {
     setState(byId("connection"), "live");
+    showProblem(null);
     tree.loadKinds().catch(onError);
     refreshLists();
   } else if (event.type === "status") {

@@ -19,8 +19,8 @@ export class Watch {
   #turn = "";
   /** @type {string[]} */
   #ended = [];
-  /** @type {Graph | null} */
-  #graph = null;
+  /** Undefined until it is known. @type {Graph | null | undefined} */
+  #graph;
   #timer = setInterval(() => this.#state === "thinking" && !document.hidden && this.#loadTimeline(), TICK_MS);
 
   #draw = oncePerFrame(() => {
@@ -30,21 +30,22 @@ export class Watch {
   });
 
   #loadHistory = this.#loader(async () => {
-    const ended = this.#ended.splice(0);
+    const ended = [...this.#ended];
     this.#transcript.setHistory((await this.#get("history")).messages, ended);
+    this.#ended.splice(0, ended.length);
     this.#draw();
   });
 
   #loadTimeline = this.#loader(async () => {
     const { timeline } = await this.#get("timeline");
+    if (this.#graph === undefined) this.#graph = (await this.#get("graph")).graph;
     showTimeline(timeline);
-    showGraph(this.#graph, timeline.at(-1)?.spans ?? []);
+    showGraph(this.#graph ?? null, timeline.at(-1)?.spans ?? []);
   });
 
-  #loadAll = this.#loader(async () => {
-    this.#loadHistory();
-    this.#graph = (await this.#get("graph")).graph;
-    this.#loadTimeline();
+  #loadState = this.#loader(async () => {
+    this.#state = (await this.#get("status")).state;
+    this.#draw();
   });
 
   /** @param {string} name */
@@ -56,7 +57,12 @@ export class Watch {
     showTimeline([]);
     showGraph(null, []);
     const onEvent = (/** @type {AgentEvent} */ event) => this.#receive(event);
-    follow(name, { onEvent, onBreak: (error) => this.#report(error), signal: this.#stop.signal });
+    const onBreak = (/** @type {unknown} */ error) => {
+      if (error instanceof ApiError && error.status === 404) this.#state = "not found";
+      this.#report(error);
+      this.#draw();
+    };
+    follow(name, { onEvent, onBreak, signal: this.#stop.signal });
   }
 
   close() {
@@ -98,7 +104,10 @@ export class Watch {
   #restart(event) {
     this.#transcript.apply(event);
     if (event.type === "attached") this.#state = event.state ?? "";
-    this.#loadAll();
+    else this.#loadState();
+    this.#graph = undefined;
+    this.#loadHistory();
+    this.#loadTimeline();
     this.#draw();
   }
 
@@ -113,13 +122,11 @@ export class Watch {
   }
 
   /**
-   * A lost connection shows in the sidebar. An agent that is not found may be a finished sub-agent, or not begun yet.
+   * The page says elsewhere that the connection or token is lost. An agent is not found before its first message.
    * @param {unknown} error
    */
   #report(error) {
-    if (!(error instanceof ApiError) || this.#stop.signal.aborted) return;
-    if (error.status === 404) this.#state = "not found";
-    else showProblem(error);
-    this.#draw();
+    if (this.#stop.signal.aborted) return;
+    if (error instanceof ApiError && error.status !== 401 && error.status !== 404) showProblem(error);
   }
 }

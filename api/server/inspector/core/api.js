@@ -63,18 +63,25 @@ export async function post(route, agent, body, signal) {
 export async function follow(agent, { onEvent, onBreak, signal }) {
   let lastId = "";
   while (!signal?.aborted) {
+    // A browser has few connections to one server, so a tab that is out of sight gives its own up.
+    const hidden = new AbortController();
+    const onHide = () => hidden.abort();
+    while (document.hidden) await new Promise((shown) => addEventListener("visibilitychange", shown, { once: true }));
+    addEventListener("visibilitychange", onHide);
+    const stop = AbortSignal.any(signal ? [signal, hidden.signal] : [hidden.signal]);
     try {
-      const response = await request("events", { agent }, { headers: lastId ? { "Last-Event-ID": lastId } : {}, signal });
-      for await (const { id, data } of frames(response)) {
-        if (signal?.aborted) return;
+      const headers = new Headers(lastId ? { "Last-Event-ID": lastId } : {});
+      for await (const { id, data } of frames(await request("events", { agent }, { headers, signal: stop }))) {
+        stop.throwIfAborted();
         lastId = id ?? lastId;
         if (data) onEvent(parse(data));
       }
       onBreak(null);
     } catch (error) {
-      if (!signal?.aborted) onBreak(error);
+      if (!stop.aborted) onBreak(error);
     }
-    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+    removeEventListener("visibilitychange", onHide);
+    if (!stop.aborted) await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
   }
 }
 

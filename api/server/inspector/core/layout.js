@@ -3,7 +3,7 @@
 export const START = "__start__";
 export const END = "__end__";
 export const NODE_HEIGHT = 28;
-const ROW_HEIGHT = 54;
+const ROW_HEIGHT = 58;
 const GAP = 22;
 const MARGIN = 8;
 
@@ -17,11 +17,12 @@ const MARGIN = 8;
  * @param {Graph} graph
  * @param {(name: string) => number} widthOf
  * @returns {{width: number, height: number, boxes: Map<string, Box>, ways: {edge: Link, through: Box[]}[]}}
+ *   `through` runs from top to bottom, whichever way the edge points.
  */
 export function layout(graph, widthOf) {
   const names = [START, ...graph.nodes.map((node) => node.name), END];
   const links = linksOf(graph, names);
-  const ranks = rank(names, links);
+  const ranks = rank(names, turnLoops(links, names));
 
   /** @type {Box[][]} */
   const rows = [];
@@ -34,12 +35,11 @@ export function layout(graph, widthOf) {
   };
   const boxes = new Map(names.map((name) => [name, place(ranks[name], name)]));
   const ways = links.map((edge) => {
-    const [from, to] = [ranks[edge.source], ranks[edge.target]];
-    const step = Math.sign(to - from);
-    const through = [/** @type {Box} */ (boxes.get(edge.source))];
-    for (let row = from + step; row !== to; row += step) through.push(place(row, undefined));
-    through.push(/** @type {Box} */ (boxes.get(edge.target)));
-    if (step > 0) through.slice(1).forEach((box, index) => box.above.push(through[index]));
+    const [top, bottom] = [edge.source, edge.target].sort((a, b) => ranks[a] - ranks[b]);
+    const through = [/** @type {Box} */ (boxes.get(top))];
+    for (let row = ranks[top] + 1; row < ranks[bottom]; row++) through.push(place(row, undefined));
+    if (top !== bottom) through.push(/** @type {Box} */ (boxes.get(bottom)));
+    through.slice(1).forEach((box, index) => box.above.push(through[index]));
     return { edge, through };
   });
 
@@ -67,49 +67,61 @@ function linksOf({ edges }, names) {
 }
 
 /**
- * Each node's row: its longest way from START that closes no loop. END is below all.
- * @param {string[]} names
+ * For each node, those that must be below it. In a loop, the node that is nearer to START goes above.
  * @param {Link[]} links
+ * @param {string[]} names
  */
-function rank(names, links) {
+function turnLoops(links, names) {
   const leaving = Map.groupBy(links, (link) => link.source);
-  const targets = (/** @type {string} */ name) => (leaving.get(name) ?? []).map((link) => link.target);
-  const seen = new Set([END]);
-  /** @type {string[]} */
-  const finished = [];
+  const reachedFrom = (/** @type {string} */ first) => {
+    const reached = new Set([first]);
+    for (const name of reached) for (const link of leaving.get(name) ?? []) reached.add(link.target);
+    return reached;
+  };
+  const order = new Map([...new Set([...reachedFrom(START), ...names])].map((name, index) => [name, index]));
+  const below = new Map(names.map((name) => [name, name === END ? [] : [END]]));
+  for (const { source, target } of links) {
+    const closesLoop = Number(order.get(target)) <= Number(order.get(source)) && reachedFrom(target).has(source);
+    if (!closesLoop) below.get(source)?.push(target);
+    else if (source !== target) below.get(target)?.push(source);
+  }
+  return below;
+}
+
+/**
+ * Each node's row: the length of the longest way down to it.
+ * @param {string[]} names
+ * @param {Map<string, string[]>} below
+ */
+function rank(names, below) {
+  /** @type {Set<string>} */
+  const finished = new Set();
   const visit = (/** @type {string} */ name) => {
-    if (seen.has(name)) return;
-    seen.add(name);
-    targets(name).forEach(visit);
-    finished.push(name);
+    if (finished.has(name)) return;
+    below.get(name)?.forEach(visit);
+    finished.add(name);
   };
   names.forEach(visit);
 
-  /** @type {Record<string, number>} */
   const ranks = Object.fromEntries(names.map((name) => [name, name === START ? 0 : 1]));
-  const passed = new Set();
-  for (const name of finished.reverse()) {
-    passed.add(name);
-    for (const target of [...targets(name), END]) {
-      if (!passed.has(target)) ranks[target] = Math.max(ranks[target], ranks[name] + 1);
-    }
+  for (const name of [...finished].reverse()) {
+    for (const lower of below.get(name) ?? []) ranks[lower] = Math.max(ranks[lower], ranks[name] + 1);
   }
   return ranks;
 }
 
 /**
- * Put a row's boxes side by side, each near those that lead to it. Edges that run upwards pass on the right.
+ * Put a row's boxes side by side, each as near to those above it as its neighbours allow.
  * @param {Box[]} row
  */
 function arrange(row) {
-  const mean = (/** @type {Box[]} */ boxes) => boxes.reduce((sum, box) => sum + box.x, 0) / (boxes.length || 1);
-  const isUpward = (/** @type {Box} */ box) => box.name === undefined && !box.above.length;
-  const ordered = row.toSorted((a, b) => Number(isUpward(a)) - Number(isUpward(b)) || mean(a.above) - mean(b.above));
-  const downward = ordered.filter((box) => !isUpward(box));
-  const width = downward.reduce((sum, box) => sum + box.width + GAP, -GAP);
-  let x = mean(downward.flatMap((box) => box.above)) - width / 2;
-  for (const box of ordered) {
-    box.x = x + box.width / 2;
-    x += box.width + GAP;
+  const mean = (/** @type {number[]} */ values) => values.reduce((sum, value) => sum + value, 0) / (values.length || 1);
+  const wanted = (/** @type {Box} */ box) => mean(box.above.map((upper) => upper.x));
+  let edge = -Infinity;
+  for (const box of row.toSorted((a, b) => wanted(a) - wanted(b))) {
+    box.x = Math.max(wanted(box), edge + box.width / 2);
+    edge = box.x + box.width / 2 + GAP;
   }
+  const drift = mean(row.map((box) => box.x - wanted(box)));
+  for (const box of row) box.x -= drift;
 }

@@ -18,7 +18,7 @@ export const nameInKind = (kind, key) => `${escape(kind)}/${escape(key)}`;
 export const isChild = (name) => name.includes(CHILD);
 
 /**
- * The way down the tree to an agent. A kind's id starts with a character that no name has, since they may be spelled alike.
+ * The way down the tree to an agent. A kind's id starts with a character that no agent's name can have.
  * @param {string} name
  * @returns {{id: string, label: string}[]}
  */

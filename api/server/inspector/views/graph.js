@@ -7,7 +7,8 @@ import { END, layout, NODE_HEIGHT, START } from "../core/layout.js";
 
 const MAX_LABEL_CHARS = 24;
 const CHAR_WIDTH = 7.3;
-const LOOP_REACH = 36;
+const LOOP_REACH = 26;
+const UPWARD_SHIFT = 16;
 
 /** By path, such as `outer/inner`. @type {Map<string, SVGElement>} */
 const nodes = new Map();
@@ -71,7 +72,7 @@ function label(name) {
 
 function arrowhead() {
   const size = { viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse" };
-  return svg("marker", { id: "arrow", orient: "auto", ...size }, svg("path", { d: "M0 0L8 4L0 8z" }));
+  return svg("marker", { id: "arrow", orient: "auto-start-reverse", ...size }, svg("path", { d: "M0 0L8 4L0 8z" }));
 }
 
 /**
@@ -94,45 +95,42 @@ function drawNode({ x, y, width }, text, title) {
  * @param {Box[]} through
  */
 function drawEdge(edge, through) {
-  const [first, second] = through;
-  const { path, x, y } = second.y > first.y ? downwards(through) : upwards(through);
-  const group = svg("g", { class: `edge ${edge.kind}` }, svg("path", { d: path, "marker-end": "url(#arrow)" }));
+  const isUpward = through[0].name !== edge.source;
+  const { path, x, y } = through.length > 1 ? between(through, isUpward ? UPWARD_SHIFT : 0) : loop(through[0]);
+  const line = svg("path", { d: path, [isUpward ? "marker-start" : "marker-end"]: "url(#arrow)" });
+  const group = svg("g", { class: `edge ${edge.kind}` }, line);
   if (edge.label !== null) group.append(svg("text", { x, y }, label(edge.label)));
   return group;
 }
 
 /**
- * An edge from the bottom of one node to the top of another, and the place for its label.
+ * A line from the bottom of one node to the top of another, and the place for its label.
  * @param {Box[]} through
+ * @param {number} shift keeps it clear of an edge that runs the other way
  */
-function downwards(through) {
+function between(through, shift) {
   const half = NODE_HEIGHT / 2;
-  // Edges that share a node leave and arrive a little apart, on the side that they go to.
-  const port = (/** @type {Box} */ box, /** @type {Box} */ other) =>
-    box.name === undefined ? box.x : box.x + Math.max(-box.width / 4, Math.min(box.width / 4, (other.x - box.x) / 4));
+  // Edges that share a node meet it a little apart, on the side that they go to.
+  const port = (/** @type {Box} */ box, /** @type {Box} */ other) => {
+    const reach = box.name === undefined ? 0 : box.width / 2 - 10;
+    return box.x + Math.max(-reach, Math.min(reach, (other.x - box.x) / 3 + shift));
+  };
   const parts = through.slice(1).map((to, index) => {
     const from = through[index];
     const [x1, y1, x2, y2] = [port(from, to), from.y + half, port(to, from), to.y - half];
-    const curve = `C${x1} ${y1 + half} ${x2} ${y2 - half} ${x2} ${y2}`;
-    return `${index ? "L" : "M"}${x1} ${y1}${curve}`;
+    return `${index ? "L" : "M"}${x1} ${y1}v3C${x1} ${y1 + half + 3} ${x2} ${y2 - half - 3} ${x2} ${y2 - 5}v5`;
   });
   const [first, second] = through;
-  const passes = second.name === undefined;
-  return {
-    path: parts.join(""),
-    x: passes ? second.x : (first.x + second.x) / 2,
-    y: passes ? second.y : (first.y + second.y) / 2 - 3,
-  };
+  const path = parts.join("");
+  if (second.name === undefined) return { path, x: second.x, y: second.y };
+  return { path, x: (port(first, second) + port(second, first)) / 2, y: (first.y + second.y) / 2 + (shift ? 4 : -4) };
 }
 
 /**
- * An edge that closes a loop, from the right side of one node to that of another, or of the same.
- * @param {Box[]} through
+ * The same for an edge from a node to itself.
+ * @param {Box} box
  */
-function upwards(through) {
-  const [from, to] = [through[0], through[through.length - 1]];
-  const [x1, y1, x2, y2] = [from.x + from.width / 2, from.y - 6, to.x + to.width / 2, to.y + 6];
-  const x = Math.max(x1 + LOOP_REACH / 2, x2 + LOOP_REACH / 2, ...through.slice(1, -1).map((box) => box.x)) + 8;
-  const bend = Math.min(NODE_HEIGHT / 2, Math.abs(y2 - y1) / 2) * Math.sign(y2 - y1);
-  return { path: `M${x1} ${y1}Q${x} ${y1} ${x} ${y1 + bend}V${y2 - bend}Q${x} ${y2} ${x2} ${y2}`, x, y: (y1 + y2) / 2 };
+function loop({ x, y, width }) {
+  const side = x + width / 2;
+  return { path: `M${side} ${y - 7}c${LOOP_REACH} -8 ${LOOP_REACH} 22 0 14`, x: side + LOOP_REACH / 2, y: y - 18 };
 }

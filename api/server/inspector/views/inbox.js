@@ -16,7 +16,7 @@ const SETTLE_MS = 250;
 const deciding = new Map();
 
 /**
- * @param {{select: (agent: string) => void, selected: () => string | undefined, onError: (error: unknown) => void}} page
+ * @param {{select(agent: string): void, selected(): string | undefined, onError(error: unknown): void}} page
  * @returns {() => void} a function that brings the inbox up to date
  */
 export function createInbox({ select, selected, onError }) {
@@ -28,7 +28,7 @@ export function createInbox({ select, selected, onError }) {
     const open = new Set(questions.map((question) => question.id));
     for (const [id, request] of deciding) if (!open.has(id)) request.abort();
     const hadFocus = inbox.contains(document.activeElement);
-    // The order never changes, so no button moves under the pointer. Past the limit, the selected agent's still show.
+    // New questions come last, so they move no button from under the pointer.
     showQuestions(questions.filter((question, index) => index < MAX_SHOWN || question.agent === selected()));
     if (hadFocus && !inbox.contains(document.activeElement)) byId("inbox-title").focus();
     setText(byId("inbox-count"), questions.length ? String(questions.length) : "");
@@ -68,12 +68,13 @@ function questionView(question, select, decide) {
   const isApproval = question.kind === "approval";
   const text = isApproval ? json(payload.arguments) : textOrJson(payload);
   const shown = html(isApproval || typeof payload !== "string" ? "pre" : "p", {}, text);
+  const rows = text.split("\n").length;
   const editor = isApproval
-    ? html("textarea", { "aria-label": "Arguments", spellcheck: "false", rows: text.split("\n").length, hidden: "" }, text)
+    ? html("textarea", { "aria-label": "Arguments", spellcheck: "false", rows, hidden: "" }, text)
     : html("textarea", { "aria-label": "Answer", placeholder: "Answer, as JSON or plain text", rows: 1, required: "" });
   const accept = html("button", { class: "primary" }, isApproval ? "Approve" : "Answer");
   const edit = html("button", { type: "button" }, "Edit");
-  const reason = html("input", { "aria-label": "Reason", placeholder: "Reason to deny (optional)" });
+  const reason = html("input", { "aria-label": "Reason", placeholder: "Reason to deny" });
   const error = html("p", { class: "error", role: "alert" });
   const from = html("button", { class: "link", title: asker }, asker);
   const when = moment(question.timestamp) + (expires ? `, until ${moment(expires)}` : "");

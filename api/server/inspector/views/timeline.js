@@ -20,7 +20,7 @@ export function showTimeline(turns) {
 function turnView(first) {
   const state = html("span", { class: "state" });
   const totals = html("span", { class: "totals" });
-  const title = first.function === "chat" ? first.input : `${first.function}(${first.input.slice(1).replace(/]$/, "")})`;
+  const title = first.function === "chat" ? first.input : `${first.function} ${first.input}`;
   const headings = ["Call", "When", "Time", "Tokens", "Cost"].map((text) => html("th", { scope: "col" }, text));
   const rows = html("tbody");
   const table = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), rows);
@@ -35,7 +35,8 @@ function turnView(first) {
     update(turn) {
       setState(state, turn.status);
       const used = tokens(turn) && `${tokens(turn)} tokens`;
-      setText(totals, [moment(turn.start), duration(turn.duration), used, cost(turn.cost)].filter(Boolean).join("  ·  "));
+      const facts = [moment(turn.start), duration(turn.duration), used, cost(turn.cost)];
+      setText(totals, facts.filter(Boolean).join("  ·  "));
       setText(error, turn.error ?? "");
       const hidden = turn.spans.length - MAX_SPANS;
       setText(omitted, hidden > 0 ? `${hidden} earlier calls are not shown.` : "");
