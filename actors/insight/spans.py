@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -76,8 +77,8 @@ class TurnReader:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._effects: dict[str, _Effect] = {}
-        self._stepped: dict[str, int] = {}
-        """By scope, when the script last had a result to act on."""
+        self._stepped: dict[str, list[tuple[int, int]]] = {}
+        """By scope, the highest effect number after each step that asked for any, and the step's time."""
         self._turn = _Effect(0, status="running")
 
     def read(self, own: Iterable[records.Record], drafts: Iterable[str], now: float) -> TimedTurn:
@@ -104,11 +105,8 @@ class TurnReader:
     def _spans(self) -> list[Span]:
         turn, turn_id = self._turn, self._request.id
         spans = []
-        next_start: dict[str, int] = {}
-        for key in sorted(self._effects, key=lambda key: [int(part) for part in key.split(".")], reverse=True):
+        for key in sorted(self._effects, key=lambda key: [int(part) for part in key.split(".")]):
             effect, outer = self._effects[key], key.rpartition(".")[0]
-            # Effects are numbered as they are asked for, so none began after a later one.
-            effect.start = next_start[outer] = min(effect.start, next_start.get(outer, effect.start))
             if effect.kind is None:
                 continue
             if effect.end is None:
@@ -124,7 +122,7 @@ class TurnReader:
                     **self._measure(effect),
                 )
             )
-        return spans[::-1]
+        return spans
 
     def _measure(self, effect: _Effect) -> dict[str, Any]:
         usage = Usage.of(effect.usage)
@@ -144,23 +142,25 @@ class TurnReader:
         return number.isdecimal() and key.removesuffix(number) in self._stepped
 
     def _effect(self, key: str) -> _Effect:
-        """No record says when an effect began, so it is taken to be the last step before its first record."""
         if not self._is_effect(key):
             return _Effect(0)
         if key not in self._effects:
-            self._effects[key] = _Effect(self._stepped[key.rstrip("0123456789")])
+            scope = key.rstrip("0123456789")
+            steps = self._stepped[scope]
+            asking = bisect_left(steps, (int(key.removeprefix(scope)), 0), hi=len(steps) - 1)
+            self._effects[key] = _Effect(steps[asking][1])
         return self._effects[key]
 
     def _is_model(self, key: str) -> None:
         effect = self._effect(key)
         effect.kind = effect.kind or "model"
 
-    def _step(self, scope: str, at: int, inputs: list[Any]) -> None:
+    def _step(self, scope: str, at: int, inputs: list[Any], last: int = -1) -> None:
         numbers = [given for given in inputs if type(given) is int]
         if not self._stepped:
             self._turn.start = at
-        if numbers or scope not in self._stepped:
-            self._stepped[scope] = at
+        if last or scope not in self._stepped:
+            self._stepped.setdefault(scope, []).append((last, at))
         for key in (f"{scope}{number}" for number in numbers):
             if self._effect(key).is_reply:  # A message that a script writes is staged too, but never fed to it.
                 self._is_model(key)

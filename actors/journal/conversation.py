@@ -123,7 +123,7 @@ class Conversation:
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _step(self, record: Record) -> None:
-        _, scope, at, inputs = record
+        _, scope, at, inputs = record[:4]
         self._open.steps.setdefault(scope, []).append((at, inputs))
         for given in inputs if self.joining else ():
             if type(given) is str and given in self.joining:

@@ -176,7 +176,7 @@ class Run:
             raise asyncio.CancelledError
         # Nothing below waits, so a step and its immediate effects are always stored together.
         del self._ready[: len(inputs)]
-        turn.journal.add([STEP, scope, at, recorded])
+        turn.journal.add([STEP, scope, at, recorded, effects[-1][0] if effects else 0])
         turn.effect_count += len(effects)
         if over(turn.effect_count, turn.limits.effects):
             raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")

@@ -69,6 +69,20 @@ def test_times_are_those_of_the_calls_even_if_the_turn_is_steered_meanwhile(rt, 
     assert (turn.start, turn.duration) == (1000, 6)
 
 
+def test_model_calls_that_a_script_makes_at_once_start_together(rt):
+    async def llm(prompt):
+        await asyncio.sleep(float(prompt["messages"][0]["content"]))
+        return "ok"
+
+    script = """async function both() {
+      await Promise.all(["0.01", "0.1"].map((content) => host.llm({messages: [{role: "user", content}]})));
+    }"""
+    agent = rt.spawn("a", llm=llm, script=script)
+    agent.call("both")
+    first, second = agent.timeline()[0].spans
+    assert first.start == second.start
+
+
 def test_a_paused_turn_is_there_after_a_restart(tmp_path):
     options = {"llm": ScriptedModel(call("pay"), "ok", by_prompt=True), "tools": [pay]}
     with greenroom.Runtime(tmp_path / "a.db") as rt:
