@@ -98,6 +98,13 @@ class Conversation:
             self.keys[request.key] = request_id
         if request.mode in ("steer", "follow_up"):
             self.joining[request_id] = request
+        if request.sender is not None and len(self.queue) == 1:
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        """Between turns, a conversation belongs to the runtime whose request is next."""
+        if self.turn is None:
+            self.owner = (next(iter(self.queue.values())).sender or self.owner) if self.queue else None
 
     def _dequeue(self, request_id: str) -> Request:
         self.joining.pop(request_id, None)
@@ -203,15 +210,13 @@ class Conversation:
             self.history = History(messages)
         del self._open
         self.turn, self.seq = None, max(self.seq, seq)
-        if not self.queue:
-            self.owner = None
+        self._pass_on()
 
     def _drop(self, record: Record) -> None:
         _, seq, request_id, status, error = record
         self.ended[request_id] = Ended(request_id, status, self._dequeue(request_id).time / 1000, None, error)
         self.seq = max(self.seq, seq)
-        if self.turn is None and not self.queue:
-            self.owner = None
+        self._pass_on()
 
     def _seed(self, record: Record) -> None:
         _, messages = record

@@ -47,6 +47,7 @@ SCRIPTS = "scripts"  # digest: the script
 OPEN = "open"  # name: the owner of work that is under way, or nothing if it has none
 OWNERS = "owners"  # owner: [machine, process id, heartbeat]
 DUE = "due"  # time + name + question id: nothing. The agent has something to look at from that time.
+INBOX = "inbox"  # name + sender + number: a request or a cancel, for the runtime that owns the agent
 PENDING = "pending"  # name + question id: the question
 DECISIONS = "decisions"  # name + question id: [question, decision]
 BASES = "bases"  # a fork's stream: {stream, length, at} in its parent, or records, once the parent is deleted
@@ -57,7 +58,7 @@ MEMORY = "memory"  # See actors/memory/rows.py.
 SCHEDULE_SUBJECT = "schedule "
 """In `DUE`, this and a schedule's name stand in place of a question id."""
 
-AGENT_TABLES = [PENDING, DECISIONS, SCHEDULES]
+AGENT_TABLES = [INBOX, PENDING, DECISIONS, SCHEDULES]
 """The tables whose keys start with an agent's name and the separator. Deleting the agent erases its rows."""
 
 SEPARATOR = b"\xff"

@@ -36,6 +36,8 @@ class Request(msgspec.Struct):
     window: int | None = None
     root: str | None = None
     """The agent that this is being done for, which takes the answers to its questions."""
+    sender: bytes | None = None
+    """The runtime that its caller waits in, which is to run it. One that never stood in the queue names none."""
     number: int = 0
     """Its place among all of the conversation's requests."""
 
@@ -50,7 +52,7 @@ class Request(msgspec.Struct):
         return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 
