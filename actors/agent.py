@@ -69,9 +69,11 @@ class AgentActor(LoopActor):
         ticket.outcome.guard = self.waiting
         return ticket
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: Ticket, *, waits: bool = False) -> None:
+        """`waits` says that the caller will now wait for the reply."""
         if self._is_free():
-            self.driver.submit(ticket)
+            # A turn's own calls are never eager, or a chain of agents would pile up on one stack.
+            self.driver.submit(ticket, now=waits and current_effect.get() is None)
         else:
             self._post(ticket)
 

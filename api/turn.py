@@ -109,7 +109,7 @@ class EventStream(Turn):
 async def await_reply(actor: AgentActor, ticket: Ticket, timeout: float | None) -> Reply:
     """Send a request and wait. If the caller gives up, nobody could get the result without a key, so cancel it."""
     actor.check_wait()
-    actor.submit(ticket)
+    actor.submit(ticket, waits=True)
     try:
         return await ticket.outcome.wait(timeout)
     except (Exception, KeyboardInterrupt, asyncio.CancelledError):

@@ -123,11 +123,7 @@ def once(key: str, function: Callable[[], Any]) -> Any:
         try:
             entry[0] = to_plain(result, f"the result of once({key!r})")
         finally:
-            loop = attempt.effect.turn.loop
-            if loop.is_current:  # The turn may pause before the loop has another go.
-                attempt.effect.note(name, entry)
-            else:
-                loop.soon_if_open(attempt.effect.note, name, entry)
+            attempt.effect.turn.loop.call_if_open(attempt.effect.note, name, entry)
         return copy(entry[0])
 
     async def record_later(pending: Awaitable[object]) -> Json:

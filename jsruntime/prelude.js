@@ -29,8 +29,23 @@
    * @param {unknown} payload
    */
   function notify(kind, payload) {
-    effects += `,[${lastNumber + 1},${stringify(kind)},${stringify(payload) ?? null}]`;
-    return ++lastNumber;
+    return queue(`${stringify(kind)},${stringify(payload) ?? null}`);
+  }
+
+  /**
+   * The loop's own effects hold only numbers and the host's ids, so they are written without the slow `stringify`.
+   * @param {string} json the kind and the payload
+   */
+  function queue(json) {
+    effects += `,[${++lastNumber},${json}]`;
+    return lastNumber;
+  }
+
+  /** @param {number} number */
+  function resultOf(number) {
+    const promise = Promise.withResolvers();
+    waiting.set(number, promise);
+    return promise.promise;
   }
 
   /** @type {Host["request"]} */
@@ -82,16 +97,18 @@
     functions: Object.create(null),
     request,
     append(/** @type {Message | string} */ message) {
-      notify("append", typeof message === "string" ? { role: "user", content: message } : message.id);
+      if (typeof message === "string") notify("append", { role: "user", content: message });
+      else queue(`"append","${message.id}"`);
       host.length++;
     },
-    llm: (/** @type {LlmOptions | undefined} */ options) => request("llm", { from: options?.from, to: host.length }),
-    tool: (/** @type {ToolCall} */ call) => request("tool", call.id),
+    llm: (/** @type {LlmOptions | undefined} */ options) =>
+      resultOf(queue(`"llm",{"from":${options?.from ?? 0},"to":${host.length}}`)),
+    tool: (/** @type {ToolCall} */ call) => resultOf(queue(`"tool","${call.id}"`)),
     checkpoint(value) {
       notify("checkpoint", value);
     },
-    steering: () => steering.splice(0),
-    followUp: () => followUps.splice(0, 1),
+    steering: () => (steering.length ? steering.splice(0) : []),
+    followUp: () => (followUps.length ? followUps.splice(0, 1) : []),
     extend(given) {
       ({ parse, stringify } = extension = given);
       delete host.extend;

@@ -90,7 +90,9 @@ class TurnLog(msgspec.Struct):
 
     def id_of(self, key: str) -> str:
         """A message's id, from the short form that records use."""
-        return key if key in self.staged else f"{self.request.id}.{key}".removesuffix(".")
+        if not key:
+            return self.request.id
+        return key if key in self.staged else f"{self.request.id}.{key}"
 
     def key_of(self, message_id: str) -> str:
         return message_id.removeprefix(self.request.id).removeprefix(".")

@@ -21,6 +21,7 @@ from greenroom.actors.supervisor import Supervisor
 from greenroom.actors.turns import admission, ending, pauses
 from greenroom.actors.turns.tickets import Callers, Chore, Ticket
 from greenroom.actors.turns.turn import Turn
+from greenroom.handlers.concurrency.eager import start_now, start_soon
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Outlet, Sink
 from greenroom.handlers.delivery.subscribers import catch_up
@@ -71,10 +72,11 @@ class Driver:
         self._due: tuple[bytes, ...] = ()
         """The rows that woke the agent. They stay until it has acted on them, in case the process dies first."""
 
-    def submit(self, caller: Ticket | Chore) -> None:
+    def submit(self, caller: Ticket | Chore, *, now: bool = False) -> None:
+        """With `now`, the caller is about to wait anyway, so the turn may begin before this returns."""
         self.callers.arrivals.append(caller)
         self._stale |= self._contended or not (isinstance(caller, Ticket) and caller.request)
-        self._kick()
+        self._kick(now)
 
     def read(self, view: View) -> Any:
         """The view of the conversation as it is now, or an `Outcome` of it if the store must be asked first."""
@@ -141,17 +143,19 @@ class Driver:
                 sinks.append(ticket.stream)
         return sinks
 
-    def _kick(self) -> None:
+    def _kick(self, now: bool = False) -> None:
         self._kicked = True
         if self.turn is not None:
             if self.turn.ending is None:
                 self._admit(self.turn.journal)
                 self.turn.journal.flush_soon()
         elif self._task is None:
-            self._task = asyncio.Task(self._work(), loop=self.services.loop.asyncio, context=Context())
             self.services.busy.add(self)
+            task = (start_now if now else start_soon)(self._work(), self.services.loop.asyncio, Context())
+            self._task = None if task.done() else task
 
     async def _work(self) -> None:
+        self._task = asyncio.current_task()
         try:
             while self._kicked:
                 self._kicked = False

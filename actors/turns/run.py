@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from greenroom.actors.journal.records import CHECKPOINT, ERROR, HOLD, RESULT, STAGE, STEP
 from greenroom.actors.turns import script_io
 from greenroom.agent_scripts import Script
+from greenroom.handlers.concurrency.eager import start_now, start_soon
 from greenroom.handlers.effect import Effect, Handler, Held, current_effect
 from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.data import Json, JsonObject, decode, encode
@@ -82,7 +83,9 @@ class Run:
         try:
             while self._last is None and self._fatal is None:
                 if self._stepper is None and (self._ready or self._session is None):
-                    self._spawn(await self._advance())
+                    self._spawn(await self._advance(), now=True)
+                    if turn.ending is not None:
+                        await asyncio.sleep(0)  # An effect has stopped the turn, which cancels this task here.
                 else:
                     self._wakeup = turn.loop.asyncio.create_future()
                     await turn.idle(self._worker, self._wakeup)
@@ -213,21 +216,22 @@ class Run:
         self._running[number] = effect, None
         return number, effect, self._handlers[kind], payload
 
-    def _spawn(self, asked: list[_Asked]) -> None:
+    def _spawn(self, asked: list[_Asked], *, now: bool = False) -> None:
         turn = self._turn
+        start = start_now if now and len(asked) == 1 else start_soon
         for item in asked:
-            task = asyncio.Task(self._serve(item), loop=turn.loop.asyncio, context=self._variables.copy())
-            self._running[item[0]] = item[1], task
+            start(self._serve(item), turn.loop.asyncio, self._variables.copy())
         if turn.journal.store.durable:
             turn.journal.flush_soon()
 
     async def _serve(self, item: _Asked) -> None:
         """Serve an effect. If it was the only one, step the script and serve the next too, sparing two wake-ups."""
-        turn = self._turn
+        turn, task = self._turn, asyncio.current_task()
         for left in range(_EFFECTS_PER_TASK, -1, -1):
             number, effect, handler, payload = item
             if not effect.active:
                 return
+            self._running[number] = effect, task
             current_effect.set(effect)
             try:
                 value = await handler(effect, payload)
@@ -235,7 +239,7 @@ class Run:
                 value = error if self._guest is None else self._guest.blame(error)
             if not effect.active:
                 return
-            task = self._running.pop(number)[1]
+            del self._running[number]
             asked: list[_Asked] = []
             try:
                 self._record(number, effect.key, value)
@@ -249,7 +253,6 @@ class Run:
             if len(asked) != 1 or not left:
                 return self._spawn(asked)
             item = asked[0]
-            self._running[item[0]] = item[1], task
             if turn.journal.store.durable:
                 turn.journal.flush_soon()
 

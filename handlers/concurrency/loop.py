@@ -43,8 +43,11 @@ class Loop:
         except RuntimeError:
             raise AgentStopped("the runtime's event loop is closed") from None
 
-    def soon_if_open(self, function: Callable[..., object], *arguments: object) -> None:
-        """The same, for a thread that may outlive the loop."""
+    def call_if_open(self, function: Callable[..., object], *arguments: object) -> None:
+        """The same, for a thread that may outlive the loop. On the loop it calls at once, which keeps the order."""
+        if self.is_current:
+            function(*arguments)
+            return
         with suppress(AgentStopped):
             self.soon(function, *arguments)
 
@@ -61,7 +64,7 @@ class Loop:
 
     def stop(self) -> None:
         """End the loop, if it is our own."""
-        self.soon_if_open(self._stopping.set)
+        self.call_if_open(self._stopping.set)
 
     def _start(self, coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:
         task = self.asyncio.create_task(_settle(coroutine, outcome))

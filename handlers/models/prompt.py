@@ -43,11 +43,12 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
     """
     messages = prompt["messages"]
     copies, history.lent = history.lent or [], None
-    new = messages[len(copies) :]
-    copies += new  # These compare equal at once, and spare a slice of all the rest.
+    kept = len(copies)
+    copies += messages[kept:]  # These compare equal at once, which spares a slice of all the rest.
     if copies != messages:
-        copies, new = messages[:], messages
-    for index, message in enumerate(new, len(messages) - len(new)):
+        copies, kept = messages[:], 0
+    for index in range(kept, len(copies)):
+        message = copies[index]
         copies[index] = message.copy() if len(message) == 2 and type(message["content"]) is str else copy(message)
     lent = {"system": prompt["system"], "messages": copies[:], "tools": decode(tools.specs_json) if tools.specs else []}
     if "output" in prompt:

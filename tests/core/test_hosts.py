@@ -156,3 +156,39 @@ def test_importing_loads_no_heavy_package():
         run_python(f"import sys, greenroom; greenroom.spawn('a').chat('hi'); print({heavy} & set(sys.modules))")
         == "set()\n"
     )
+
+
+def test_turns_that_never_suspend_still_let_the_loop_run():
+    async def llm(prompt):
+        return "at once"
+
+    async def main():
+        async with greenroom.Runtime() as rt:
+            agent, other = rt.spawn("a", llm=llm, window=0), asyncio.create_task(asyncio.sleep(0))
+            for _ in range(200):
+                await agent.aio.chat("hi")
+            assert other.done()
+
+    asyncio.run(main())
+
+
+def test_a_model_and_a_tool_each_run_in_a_task_that_is_not_the_callers():
+    tasks = []
+
+    async def slow():
+        tasks.append(asyncio.current_task())
+        async with asyncio.timeout(0):
+            await asyncio.Event().wait()
+
+    async def llm(prompt):
+        tasks.append(asyncio.current_task())
+        return {"tool_calls": [{"name": "slow"}]} if len(tasks) == 1 else prompt["messages"][-1]["content"]
+
+    async def main():
+        async with greenroom.Runtime() as rt:
+            caller = asyncio.current_task()
+            assert (await rt.spawn("a", llm=llm, tools=[slow]).aio.chat("hi")).content == "TimeoutError"
+            assert len({caller, *tasks[:2]}) == 3
+            assert asyncio.current_task() is caller
+
+    asyncio.run(main())

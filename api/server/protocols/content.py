@@ -76,10 +76,10 @@ def _part(part: JsonObject) -> JsonObject:
             return {"type": "text", "text": text}
         case {"type": "image_url", "image_url": {"url": str(url)}} if url.startswith("data:"):
             media_type, _, data = url.removeprefix("data:").partition(";base64,")
-        case (
-            {"type": "image", "media_type": str(media_type), "data": str(data)}
-            | {"type": "image", "source": {"type": "data", "mimeType": str(media_type), "value": str(data)}}
-        ):
+        case {"type": "image", "media_type": str(media_type), "data": str(data)} | {
+            "type": "image",
+            "source": {"type": "data", "mimeType": str(media_type), "value": str(data)},
+        }:
             pass
         case _:
             raise UsageError("a message's part is text, or an image with its data in base64; addresses are refused")

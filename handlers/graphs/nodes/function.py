@@ -41,7 +41,7 @@ class NodeContext:
         """Send subscribers a `chunk` event, under the id that the node's first new message will get."""
         if not isinstance(text, str):
             raise UsageError(f"write takes text; got {type(text).__name__}")
-        self._effect.turn.loop.soon_if_open(self._emit, text)
+        self._effect.turn.loop.call_if_open(self._emit, text)
 
     def _emit(self, text: str) -> None:
         if not self.cancelled:
