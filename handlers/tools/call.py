@@ -52,11 +52,15 @@ class Rendered:
     details: Json = None
 
 
-async def call_tool(effect: Effect, call_id: Any) -> Message:
-    """The handler for `host.tool(call)`: answer a call from one of this turn's model replies."""
+async def call_tool(effect: Effect, call_id: Any, instead: JsonObject | None = None) -> Message:
+    """The handler for `host.tool(call)`: answer a call from one of this turn's model replies.
+
+    `instead` has the `name` and `arguments` to run, if a script has changed them.
+    """
     call = effect.turn.calls.get(call_id) if isinstance(call_id, str) else None
     if call is None:
         raise ScriptError(f"host.tool was given a call that no model reply of this turn holds: {call_id!r:.80}")
+    call = instead or call
     rendered = await perform(effect, call["name"], call["arguments"], call_id, call.get("fault"))
     content, marks = clip(rendered.content, call_id, effect.options.limits.tool_result_chars)
     announce(effect, call["name"], rendered, content)
