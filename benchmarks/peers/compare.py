@@ -1,0 +1,93 @@
+"""Greenroom beside the best peer of each row, in one run. Linux only.
+
+Run it with the Python that has greenroom installed. The peers install themselves (needs uv).
+The ratio is the peer's figure over ours, so higher is better. Exits 1 if a row misses its goal.
+"""
+
+import argparse
+import json
+import math
+import os
+import platform
+import sys
+from pathlib import Path
+
+import chart
+import measure
+
+# title, workload, figure, the peers' cases to take the best of, the ratio to reach
+ROWS = [
+    ("Cold start to first reply", "cold", "wall_s", ["agno cold"], 2.5),
+    ("A new agent's first turn", "spawn", "exchange_cpu_us", ["agno spawn"], 2),
+    ("Turn at 10 messages", "chat", "turn10_cpu_us", ["autogen chat actor", "agno chat"], 2),
+    ("Turn at 1,000 messages", "chat", "turn1000_cpu_us", ["autogen chat actor"], 3),
+    ("Tool round", "loop", "round_cpu_us", ["agno loop"], 2),
+    ("Streamed chunk", "loop", "chunk_cpu_us", ["autogen loop", "agno loop"], 2),
+    ("HTTP turn at 10 messages", "http", "turn10_cpu_us", ["autogen http aiohttp", "agno http aiohttp"], 2),
+    ("HTTP turn at 200 messages", "http", "turn200_cpu_us", ["autogen http aiohttp", "agno http aiohttp"], 6),
+    ("HTTP tool round", "http", "round_cpu_us", ["agno http aiohttp"], 2.5),
+    ("HTTP chunk", "http", "chunk_cpu_us", ["agno http aiohttp"], 3),
+    ("500 streams at once", "fanout", "cpu_s", ["agno fanout aiohttp"], 2),
+    ("SQLite turn at 10 messages", "durable", "turn10_wall_us", ["agno durable", "langgraph durable"], 2),
+    ("SQLite turn at 400 messages", "durable", "turn400_wall_us", ["agno durable", "langgraph durable"], 4),
+    ("SQLite file for 80 KB of text", "durable", "db_kb", ["openai_agents durable"], 1),
+]
+WORKLOADS = list(dict.fromkeys(row[1] for row in ROWS))
+PEERS = {"agno": "Agno", "autogen": "AutoGen", "langgraph": "LangGraph", "openai_agents": "OpenAI Agents"}
+UNITS = {"s": "s", "us": "µs", "kb": "KB"}
+
+
+def measured_rows(args):
+    for title, workload, figure, cases, goal in ROWS:
+        if args.workloads and workload not in args.workloads:
+            continue
+        ours = measure.medians(f"greenroom {workload}", args.venvs, args.runs)[figure]
+        theirs, case = min((measure.medians(case, args.venvs, args.runs)[figure], case) for case in cases)
+        ratio = math.floor(100 * theirs / ours) / 100  # Rounded down, so that a miss never reads as the goal.
+        yield {
+            "title": title,
+            "workload": workload,
+            "figure": figure,
+            "unit": UNITS[figure.rpartition("_")[2]],
+            "ours": ours,
+            "peer": PEERS[case.split()[0]],
+            "case": case,
+            "theirs": theirs,
+            "ratio": ratio,
+            "goal": goal,
+            "met": ratio >= goal,
+        }
+
+
+def arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--runs", type=int, default=3, help="fresh processes for each case (default: 3)")
+    parser.add_argument("--venvs", type=Path, default=measure.VENVS, metavar="FOLDER", help="where the peers go")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures; chart.py draws them")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw each ratio against its goal")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"no workload is called {', '.join(sorted(unknown))}; choose from {', '.join(WORKLOADS)}")
+    return args
+
+
+def main():
+    args, rows = arguments(), []
+    print("| Row | Greenroom | Best peer | Its figure | Ratio | Goal |\n|---|--:|---|--:|--:|--:|")
+    for row in measured_rows(args):
+        rows.append(row)
+        line = "| {title} | {ours:,g} {unit} | {peer} | {theirs:,g} {unit} | {ratio:.2f}x | {goal}x".format(**row)
+        print(line + (" |" if row["met"] else ", missed |"), flush=True)
+    if args.json:
+        machine = {"python": platform.python_version(), "machine": platform.machine(), "cores": os.cpu_count()}
+        args.json.write_text(json.dumps(machine | {"runs": args.runs, "rows": rows}, indent=2) + "\n")
+    if args.chart:
+        args.chart.write_text(chart.draw(rows), encoding="utf-8")
+    missed = [row["title"] for row in rows if not row["met"]]
+    print(f"\nMissed: {'; '.join(missed)}." if missed else "\nEvery row meets its goal.")
+    sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()

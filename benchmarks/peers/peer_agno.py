@@ -1,0 +1,82 @@
+"""Agno. History is passed as a list. Option: ``aiohttp``."""
+
+from workloads import add, lookup, main, sdk_client
+
+# isort: split
+
+from dataclasses import dataclass
+
+from agno.agent import Agent
+from agno.models.base import Model
+from agno.models.message import Message
+from agno.models.response import ModelResponse
+from agno.tools import tool
+from script import CHUNK, TOOL_ARGS_JSON, parse, reply, wants_tool
+
+TOOLS = [tool(add), tool(lookup)]
+
+
+@dataclass
+class Fake(Model):
+    """Agno bundles no fake model."""
+
+    async def ainvoke(self, messages, **kwargs):
+        seen = len(messages)
+        if wants_tool(parse(self.id), seen):
+            function = {"name": "add", "arguments": TOOL_ARGS_JSON}
+            call = {"id": f"call_{seen}", "type": "function", "function": function}
+            return ModelResponse(role="assistant", tool_calls=[call])
+        return ModelResponse(role="assistant", content=reply(seen))
+
+    async def ainvoke_stream(self, messages, **kwargs):
+        for _ in range(parse(self.id).chunks):
+            yield ModelResponse(content=CHUNK)
+
+    def unused(self, *args, **kwargs):
+        raise NotImplementedError
+
+    invoke = invoke_stream = _parse_provider_response = _parse_provider_response_delta = unused
+
+
+def model(script, http):
+    if not http:
+        return Fake(id=script.name)
+    from agno.models.openai import OpenAIChat
+
+    return OpenAIChat(id=script.name, async_client=sdk_client())
+
+
+class Chat:
+    def __init__(self, model, name, tools=False, db=None):
+        self.db, self.history, stored = None, [], {}
+        if db:
+            from agno.db.sqlite import SqliteDb
+
+            self.db = SqliteDb(db_file=db)
+            # By default Agno would send only the last 3 runs.
+            stored = {
+                "db": self.db,
+                "session_id": name,
+                "add_history_to_context": True,
+                "num_history_runs": 10_000,
+                "cache_session": True,
+            }
+        self.agent = Agent(model=model, name=name, tools=TOOLS if tools else None, telemetry=False, **stored)
+
+    async def say(self, text):
+        if self.db:
+            return (await self.agent.arun(text)).content
+        result = await self.agent.arun([*self.history, Message(role="user", content=text)])
+        self.history = result.messages
+        return result.content
+
+    async def stream(self, text, sink):
+        async for event in self.agent.arun(text, stream=True):
+            if event.event == "RunContent" and event.content:
+                sink(event.content)
+
+    async def close(self):
+        self.db.close()
+
+
+main(model, Chat)
