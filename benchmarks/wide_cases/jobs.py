@@ -1,0 +1,153 @@
+"""Work that is more than one turn. Given a runtime and a size, each returns the timer of the whole job."""
+
+import asyncio
+
+from timing import Timer, answer, calling, conversation, timed
+
+import greenroom
+from wide_cases.turns import new_tool
+
+JOBS = {}
+"""By title: the case, its usual size and its large one."""
+
+
+def job(title, usual, large):
+    def register(case):
+        JOBS[title] = case, usual, large
+
+    return register
+
+
+@greenroom.tool(approval=True)
+async def pay() -> str:
+    return "paid"
+
+
+def payments(count):
+    return {"llm": calling({"tool_calls": [{"name": "pay"}] * count}), "tools": [pay]}
+
+
+def talked(rt, count, **options):
+    """Agents that have each had one turn."""
+    agents = [rt.spawn(f"a{number}", **{"llm": answer} | options) for number in range(count)]
+    for turn in [agent.send("Hello") for agent in agents]:
+        turn.result()
+    return agents
+
+
+async def stuck(prompt):
+    await asyncio.Event().wait()
+
+
+@job("queued messages", 1000, 10_000)
+def queued(rt, size):
+    agent = rt.spawn("a", llm=answer, window=0)
+    return timed(lambda: [turn.result() for turn in [agent.send("Hello") for _ in range(size)]])
+
+
+@job("queued messages, cancelled from the last", 300, 3000)
+def cancelled(rt, size):
+    agent = rt.spawn("a", llm=stuck)
+    turns = [agent.send("Hello") for _ in range(size)]
+    turns[-1].accepted.result()
+    with Timer() as timer:
+        for turn in reversed(turns):
+            turn.cancel()
+        assert all(turn.result().status == "cancelled" for turn in turns)
+    return timer
+
+
+@job("turns with a key", 300, 3000)
+def keyed(rt, size):
+    agent = rt.spawn("a", llm=answer, window=0)
+    return timed(lambda: [agent.chat("Hello", key=str(number)) for number in range(size)])
+
+
+@job("tool rounds in one turn", 50, 500)
+def rounds(rt, size):
+    left = iter(range(size))
+
+    async def model(prompt):
+        return "ok" if next(left, None) is None else {"tool_calls": [{"name": "look_up"}]}
+
+    agent = rt.spawn("a", llm=model, tools=[new_tool(0)], limits=greenroom.Limits(rounds=None))
+    return timed(lambda: agent.chat("Go on."))
+
+
+@job("tool calls at once", 200, 2000)
+def calls(rt, size):
+    agent = rt.spawn("a", llm=calling({"tool_calls": [{"name": "look_up"}] * size}), tools=[new_tool(0)])
+    return timed(lambda: agent.chat("Go on."))
+
+
+@job("questions of one turn, each approved", 20, 200)
+def questions(rt, size):
+    agent = rt.spawn("a", **payments(size))
+    with Timer() as timer:
+        replies = [agent.approve(question.id) for question in agent.chat("Pay.").pending]
+    assert replies[-1].status == "done"
+    return timer
+
+
+@job("paused agents, listed and approved", 100, 1000)
+def paused(rt, size):
+    talked(rt, size, **payments(1))
+    with Timer() as timer:
+        replies = [rt.get(question.agent).approve(question.id) for question in rt.pending()]
+    assert len(replies) == size
+    return timer
+
+
+@job("agents, each with 3 closures as tools", 30, 300)
+def closures(rt, size):
+    with Timer() as timer:
+        for number in range(size):
+            rt.spawn(f"a{number}", llm=answer, tools={name: new_tool(number) for name in "abc"}).chat("Hello")
+    return timer
+
+
+@job("tools, added one by one", 20, 200)
+def added(rt, size):
+    agent = rt.spawn("a", llm=answer)
+    return timed(lambda: [agent.add_tools(**{f"tool{number}": new_tool(number)}) for number in range(size)])
+
+
+@job("subscribers, added one by one", 100, 1000)
+def subscribed(rt, size):
+    agent = rt.spawn("a", llm=answer)
+    return timed(lambda: [agent.subscribe(lambda event: None) for _ in range(size)])
+
+
+@job("messages, in `set_history()`", 1000, 10_000)
+def set_history(rt, size):
+    agent, messages = rt.spawn("a"), conversation(size)
+    return timed(lambda: agent.set_history(messages), 3)
+
+
+@job("messages, in `history()`", 1000, 10_000)
+def history(rt, size):
+    return timed(rt.spawn("a", history=conversation(size)).history, 5)
+
+
+@job("agents, a first turn each, at once", 300, 3000)
+def at_once(rt, size):
+    return timed(lambda: talked(rt, size))
+
+
+@job("agents, `history()` of each", 300, 3000)
+def histories(rt, size):
+    talked(rt, size)
+    return timed(lambda: [agent.history() for agent in rt.agents()])
+
+
+@job("idle agents, in `close()`", 300, 3000)
+def close_idle(rt, size):
+    talked(rt, size)
+    return timed(rt.close)
+
+
+@job("busy agents, in `close()`", 100, 1000)
+def close_busy(rt, size):
+    for turn in [rt.spawn(f"a{number}", llm=stuck).send("Hello") for number in range(size)]:
+        turn.accepted.result()
+    return timed(rt.close)
