@@ -10,13 +10,17 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --con
 # Many tests start a Python of their own, which would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint format install
+.PHONY: run test bench lint format install
 
 run: $(VENV)/run-$(FILES)
 	@$(BIN)/python examples/demo.py $(MODEL)
 
 test: install
 	$(BIN)/pytest -q -n 4 $(ARGS)
+
+bench: $(VENV)/run-$(FILES)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/python benchmarks/peers/compare.py $(ARGS)
 
 lint: install node_modules
 	$(BIN)/ruff check .
