@@ -7,7 +7,6 @@ only while it works. While it is paused it is just its journal, and that is eras
 from __future__ import annotations
 
 import asyncio
-import copy
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -19,7 +18,7 @@ from greenroom.actors.branches.deletion import erase
 from greenroom.actors.journal.records import NOTE, USAGE
 from greenroom.actors.journal.turn_log import CANCELLED
 from greenroom.actors.names import child_name, depth_of
-from greenroom.handlers.hooks import Hooks
+from greenroom.handlers.inheritance import with_inherited_middleware
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json, JsonObject, new_id
 from greenroom.protocol.errors import (
@@ -80,7 +79,7 @@ async def ask_agent(
             name = child_name(turn.agent, name, request_id)
         effect.note(ASKED, [name, request_id, options is not None])
     await turn.commit()
-    delegation = Delegation(turn, effect.key, options and _with_inherited_middleware(effect.options, options))
+    delegation = Delegation(turn, effect.key, options and with_inherited_middleware(effect.options, options))
     try:
         while (reply := await delegation.next_reply(effect, given, function, timeout)).status == "paused":
             await turn.park(effect, reply.pending)
@@ -249,22 +248,18 @@ async def wind_up(turn: Turn, *, for_good: bool) -> None:
 
 
 def share_pause(driver: Driver, conversation: Conversation, asked: list[Question]) -> None:
-    """Requests that wait behind a paused turn, on behalf of the same agent, wait for its questions too.
+    """Tell some of the requests that wait behind a paused turn which questions hold them up. They stay queued.
 
-    Otherwise that agent would be busy for ever, and never pause to let its caller answer them.
+    A user's message may have blocked the only person who could answer. A request on behalf of the agent that takes
+    the answers would keep that agent busy for ever, so that it never paused to let its caller give them.
     """
+    from greenroom.actors.turns.admission import retell  # It imports `Turn`, which imports this module.
+
     for request in conversation.queue.values():
-        if asked and request.root == asked[0].agent:
-            driver.callers.settle(request.id, Reply(request.id, "", "paused", 0, Usage(), pending=tuple(asked)))
-
-
-def _with_inherited_middleware(parent: Options, child: Options) -> Options:
-    inherited = [item for item in parent.middleware.items if getattr(item, "inherited", False)]
-    if inherited := [*parent.runtime_middleware.items, *inherited]:
-        child = copy.copy(child)
-        child.runtime_middleware = parent.runtime_middleware
-        child.middleware = Hooks([*inherited, *child.middleware.items])
-    return child
+        if asked and (request.mode is None or request.root == asked[0].agent) and driver.callers.of(request.id):
+            retell(
+                driver, request.id, Reply(request.id, "", "paused", request.time / 1000, Usage(), pending=tuple(asked))
+            )
 
 
 def _find_peer(turn: Turn, name: str) -> AgentActor:

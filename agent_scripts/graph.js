@@ -110,7 +110,7 @@
 
   host.functions.chat = async (/** @type {Message} */ message) => {
     if (!host.resumed) host.append(message);
-    /** @type {{added: Message[], reply: Message | null}} */
+    /** @type {{added: Message[], reply: Message | number}} with no message to reply with, what `walk` gave */
     const { added, reply } = await host.request("graph.reply", await walk());
     for (const each of added) host.append(each);
     return reply;

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from greenroom.protocol.errors import UsageError
 
 MB = 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
-    """What one agent may use. `None` switches a limit off."""
+class _Chosen:
+    """Remembers which fields were given, since giving the default value is a choice too."""
+
+    _chosen: dict[str, Any]
+
+    def __new__(cls, *_refused: object, **chosen: Any) -> Self:
+        made = super().__new__(cls)
+        object.__setattr__(made, "_chosen", chosen)
+        return made
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(_Chosen):
+    """What one agent may use. `None` switches a limit off. In a team or a node, one left out is the parent's."""
 
     rounds: int | None = 25
     """Model calls in one turn. Each follow-up that joins the turn allows as many again."""
@@ -53,6 +65,10 @@ class Limits:
             value = getattr(self, field.name)
             if value is not None and (type(value) not in (int, float) or not value >= 0):
                 raise UsageError(f"Limits.{field.name} must be a number that is not negative, or None; got {value!r}")
+
+    def laid_over(self, base: Limits) -> Limits:
+        """The limits that were given here, and for the rest, those of `base`."""
+        return Limits(**base._chosen | self._chosen) if self._chosen else base
 
 
 def over(amount: float, limit: float | None, unit: int = 1) -> bool:

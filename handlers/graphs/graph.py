@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.graphs.control import END, START
@@ -26,6 +26,12 @@ _POLICY = tuple(Policy.__dataclass_fields__)
 _KEYS = tuple(Keys.__dataclass_fields__)
 _MAX_NAME_CHARS = 200
 _MAX_NESTING = 32
+_NOT_NODES = {
+    "Kind": "a kind is many agents, so give one of them, as kind(key), or a dict of options",
+    "ScriptedModel": "a callable model would be called with the state, so give it as llm=model",
+    "Supervisor": "a team is an option of an agent, so give {'team': supervisor} as the node",
+    "Swarm": "a team is an option of an agent, so give {'team': swarm} as the node",
+}
 
 
 class Graph:
@@ -90,6 +96,10 @@ class Graph:
         self._routes.append(Route(_text("a route's source", source), route, is_async(route), mapping))
         return self
 
+    def compile(self, *_arguments: object, **_settings: object) -> NoReturn:
+        """There is no such step. This only says what to do instead."""
+        raise UsageError("a graph is not compiled; run it with greenroom.spawn(name, graph=graph).invoke(state)")
+
     def mermaid(self) -> Diagram:
         """The graph as Mermaid text, which a notebook draws. It raises for the same mistakes as `spawn`."""
         return draw(self._plan())
@@ -117,6 +127,8 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
 
     if isinstance(action, Graph):
         return action
+    if advice := _advice(action):
+        raise UsageError(advice)
     if action is None and "script" in settings:
         action = {"script": settings.pop("script")}
         settings.setdefault("call", name)
@@ -135,6 +147,12 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
         return partial(FunctionNode, action, Policy(**take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
+
+
+def _advice(action: object) -> str | None:
+    """For what is easily taken for a node. It goes by name, since some of the classes are in a layer above."""
+    kind = type(action)
+    return _NOT_NODES.get(kind.__name__) if kind.__module__.startswith("greenroom.") else None
 
 
 def _agent(action: Any, settings: dict[str, Any]) -> str | Options | None:

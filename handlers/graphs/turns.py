@@ -28,12 +28,12 @@ class GraphTurns:
         }
 
     async def conclude(self, turn: TurnView, returned: Json) -> Json:
-        """The output of `invoke` is the host's own copy of the state."""
-        if turn.function != "invoke":
+        """The output of `invoke` is the host's own copy of the state. That of a chat with no reply is what it wrote."""
+        if turn.function not in ("invoke", "chat") or type(returned) is not int:
             return returned
         walk = self._walk(turn)
         await walk.merge(turn, returned)
-        return to_plain(walk.state.values, "state")
+        return to_plain(walk.state.values if turn.function == "invoke" else _written(walk) or None, "state")
 
     def _walk(self, turn: TurnView) -> Walk:
         """A turn keeps the graph that it was taken up with, even if the agent is configured meanwhile."""
@@ -60,7 +60,7 @@ class GraphTurns:
             checked = to_messages([*(message.body for message in earlier), *new], 0)[len(earlier) :]
         except (UsageError, TypeError, AttributeError) as error:
             raise NodeError(f"the graph's new messages cannot join the conversation: {error}") from None
-        if kept := {key: values[key] for key in walk.written if key != MESSAGES}:
+        if kept := _written(walk):
             turn.working_state.get(turn).update(kept)
             turn.working_state.save(turn)
         added, reply = [], None
@@ -69,7 +69,11 @@ class GraphTurns:
             added.append({"id": turn.stage(key, message.body).id})
             if message.body["role"] == "assistant":
                 reply = added[-1]
-        return {"added": added, "reply": reply}
+        return {"added": added, "reply": reply or last}
+
+
+def _written(walk: Walk) -> JsonObject:
+    return {key: value for key, value in walk.state.values.items() if key in walk.written and key != MESSAGES}
 
 
 def _given_state(arguments: list[Json]) -> JsonObject:

@@ -8,6 +8,7 @@ from functools import partial
 
 from greenroom.handlers.concurrency.calling import call, is_async
 from greenroom.handlers.effect import Effect, TurnView
+from greenroom.handlers.inheritance import lasting_name
 from greenroom.handlers.invocation import invoke
 from greenroom.handlers.memory.entries import MAX_QUERY_CHARS, MAX_TEXT_CHARS, Embed, Entry, Namespace
 from greenroom.handlers.options import expect
@@ -30,7 +31,8 @@ class Memory(ToolSet):
 
     Args:
         namespace: Text, or a function that makes it from the call's `ToolContext`, as in
-            `lambda call: call.context["user"]`. The default is the agent's name. The model has no say in it.
+            `lambda call: call.context["user"]`. The default is the agent's name, which in a sub-agent or a node is
+            that of its topmost ancestor. The model has no say in it.
         embed: A function from a list of texts to a list of vectors, to search by meaning too.
     """
 
@@ -57,10 +59,12 @@ class Memory(ToolSet):
         """A namespace that cannot be worked out fails the turn. Falling back on a shared one would leak."""
         turn, namespace = effect.turn, self._namespace
         if not callable(namespace):
-            return turn.memory(namespace or turn.agent)
+            return turn.memory(namespace or lasting_name(turn.agent))
+        context = ToolContext(effect, "memory")
+        context.agent = lasting_name(turn.agent)
         try:
             threads = None if is_async(namespace) else turn.threads
-            name = await call(partial(namespace, ToolContext(effect, "memory")), threads, Policy().seconds(effect))
+            name = await call(partial(namespace, context), threads, Policy().seconds(effect))
         except Exception as error:
             raise UsageError(f"the function that gives the memory's namespace raised {describe(error)}") from error
         return turn.memory(name)

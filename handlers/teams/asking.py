@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import check_seconds
 from greenroom.handlers.options import Options, expect
-from greenroom.handlers.teams.sub_agent import TIMEOUT, SubAgent, answer_of, with_defaults_from
+from greenroom.handlers.teams.sub_agent import TIMEOUT, SubAgent, answer_of
 from greenroom.handlers.tools.call import announce, perform
 from greenroom.handlers.tools.result import render
 from greenroom.protocol.content import Content, text_of

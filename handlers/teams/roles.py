@@ -43,9 +43,10 @@ def read_role(whose: str, given: object, allowed: Sequence[str], own: Sequence[s
 
 
 def take_role(options: Options, role: Options, tools: Sequence[Tool]) -> None:
-    """The role's system prompt, tools and middleware follow the agent's. Its other options replace the agent's."""
-    for name in role.given.keys() - {"system", "tools", "middleware"}:
+    """The role's system prompt, tools and middleware follow the agent's. What else it sets replaces the agent's."""
+    for name in role.given.keys() - {"system", "tools", "middleware", "limits"}:
         setattr(options, name, getattr(role, name))
+    options.limits = role.limits.laid_over(options.limits)
     options.system = "\n\n".join(filter(None, (options.system, role.system)))
     options.tools = Toolbox([*options.tools.entries, *role.tools.entries, *((None, tool) for tool in tools)])
     options.middleware = Hooks([*options.middleware.items, *role.middleware.items])

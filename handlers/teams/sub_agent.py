@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from greenroom.agent_scripts import builtin
 from greenroom.handlers.effect import Effect, Held
+from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import RUNNING, check_seconds, unknown_outcome
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Schema
@@ -151,18 +152,6 @@ class SubAgent(Tool):
 
 def answer_of(reply: Reply) -> object:
     return reply.content if reply.output is None else reply.output
-
-
-def with_defaults_from(parent: Options, child: Options) -> Options:
-    """A child with no model or limits of its own has its parent's."""
-    missing = {
-        name: getattr(parent, name) for name in ("llm", "limits") if getattr(child, name) is getattr(Options, name)
-    }
-    if missing:
-        child = copy.copy(child)
-        child.given = {**child.given, **missing}
-        vars(child).update(missing)
-    return child
 
 
 @cache

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.handlers.graphs.messages import MESSAGES
 from greenroom.handlers.graphs.nodes.base import Keys, Node, Outcome, Visit, to_outcome
+from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.protocol.data import Json, to_plain
 from greenroom.protocol.messages import to_input
 from greenroom.protocol.replies import Reply
@@ -41,5 +42,6 @@ class ScriptNode(Node):
 
 async def _ask(visit: Visit, agent: str | Options, function: str, given: Json) -> Reply:
     """`agent` is a running agent's name, or the options of a child that is new for each run of the node."""
-    name, options = (agent, None) if isinstance(agent, str) else (visit.name, agent)
-    return await visit.effect.turn.ask_agent(visit.effect, name, given, function=function, options=options)
+    effect = visit.effect
+    name, options = (agent, None) if isinstance(agent, str) else (visit.name, with_defaults_from(effect.options, agent))
+    return await effect.turn.ask_agent(effect, name, given, function=function, options=options)

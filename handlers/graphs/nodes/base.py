@@ -56,7 +56,8 @@ def to_outcome(returned: object) -> Outcome:
         goto, returned = returned.goto, returned.update
     patch = to_plain(returned, "its patch")
     if patch is not None and type(patch) is not dict:
-        raise UsageError(f"a node returns a dict of changes, a Command or None; got {returned!r:.80}")
+        hint = ". If this function is a model, add it with add_node(name, llm=function)" if type(patch) is str else ""
+        raise UsageError(f"a node returns a dict of changes, a Command or None; got {returned!r:.80}{hint}")
     return [patch] if patch else [], goto
 
 
@@ -82,5 +83,7 @@ class Keys:
 
     def write(self, content: str, output: Json = None) -> JsonObject:
         if self.writes == MESSAGES:
+            if not content and output is not None:
+                content = to_json(output, "its output").decode()
             return {MESSAGES: [{"role": "assistant", "content": content}]}
         return {self.writes: content if output is None else output}
