@@ -75,7 +75,9 @@ class Conversation:
 
     @property
     def has_new_message(self) -> bool:
-        """Whether a request waits that ends a paused turn, rather than stand behind it."""
+        """Whether a request waits that ends a paused turn, rather than stand behind it. Only a chat gives way."""
+        if self.turn is not None and self.turn.request.mode == "wait":
+            return False
         return any(request.mode is None for request in self.queue.values())
 
     def knows(self, request_id: str) -> bool:

@@ -30,8 +30,10 @@ class Request(msgspec.Struct):
     """A chat's content, or another function's arguments."""
     function: str = "chat"
     mode: Mode | None = None
-    """`steer` and `follow_up` join the open turn. `wait` stands behind a paused turn, which any other request ends."""
+    """`steer` and `follow_up` join the open turn. `wait` is for all that is not a user's chat: it stands behind a
+    paused turn, and once it is paused itself, no new message ends it."""
     key: str | None = None
+    """Unless this is a chat, it starts with the function's name, so that each function has keys of its own."""
     context: Json = None
     window: int | None = None
     root: str | None = None
@@ -40,6 +42,11 @@ class Request(msgspec.Struct):
     """The runtime that its caller waits in, which is to run it. One that never stood in the queue names none."""
     number: int = 0
     """Its place among all of the conversation's requests."""
+
+    def __post_init__(self) -> None:
+        if self.key is not None and self.function != "chat":
+            scope = self.function + "\0"
+            self.key = scope + self.key.removeprefix(scope)  # One that is read from the store has it already.
 
     def settings(self) -> JsonObject | None:
         """The optional fields that are set."""

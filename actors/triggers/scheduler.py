@@ -207,7 +207,8 @@ class Scheduler:
             if schedule.timeout is not None:
                 timer = self._clock.call_at(self._clock.now() + schedule.timeout, time_out)
             actor.submit(ticket)
-            return slot.key if (await ticket.outcome).status == "paused" else None
+            assert ticket.request is not None
+            return ticket.request.key if (await ticket.outcome).status == "paused" else None
         except Error as error:
             if isinstance(error, StoreError):
                 raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextvars import Context
 from typing import TYPE_CHECKING
 
 from greenroom.actors.turns.tickets import Ticket
@@ -20,9 +19,8 @@ if TYPE_CHECKING:
 def signal_ticket(actor: AgentActor, name: str, data: object, key: str | None, context: Json) -> Ticket:
     actor.require_code()
     function, arguments = find_signal(actor.driver.options, name).to_request(data)
-    ticket = actor.ticket(arguments, function=function, mode="wait", key=key, context=context)
-    ticket.variables = Context()  # The sender does not wait for the handler, which is no part of its work.
-    return ticket
+    key = key and f"signal {name!r} {key}"  # Signals may share a function, and each has keys of its own.
+    return actor.ticket(arguments, function=function, mode="wait", key=key, context=context)
 
 
 async def signal_peer(registry: Registry, effect: Effect, agent: str, name: str, data: Json) -> None:

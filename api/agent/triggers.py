@@ -20,7 +20,8 @@ class AsyncTriggers(Handle):
     async def signal(self, name: str, data: object = None, *, key: str | None = None, context: object = None) -> Turn:
         """Send one of the agent's `signals`, and return once it is stored. The `Turn` gives its handler's result.
 
-        Data that does not match the signal's schema is refused. `key` and `context` are as for `chat`.
+        Data that does not match the signal's schema is refused. `key` and `context` are as for `chat`, and each
+        signal has keys of its own.
         """
         from greenroom.actors.triggers.signals import signal_ticket
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 
 from greenroom.actors import commands
+from greenroom.actors.names import check_name
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.outcome import refuse_to_block
 from greenroom.handlers.invocation import check_seconds
+from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import AgentStopped
 from greenroom.protocol.messages import to_input
 from greenroom.protocol.replies import Reply, Status
@@ -39,17 +41,22 @@ class AsyncTurns(Handle):
         check_seconds("timeout", timeout)
         return await await_reply(self._actor, self._ticket(message, key, context, window), timeout)
 
-    async def steer(self, message: object) -> Turn:
-        """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
-        return await self._join(message, "steer")
+    async def steer(self, message: object, *, key: str | None = None, context: object = None) -> Turn:
+        """Add a message to the running turn, before its next model call. An idle agent starts a turn with it.
 
-    async def follow_up(self, message: object) -> Turn:
-        """Add a message to the running turn, for when it would end. An idle agent starts a turn with it."""
-        return await self._join(message, "follow_up")
+        `key` is as for `chat`. `context` is for a turn that the message starts: one that it joins keeps its own.
+        """
+        return await self._join(message, "steer", key, context)
 
-    async def _join(self, message: object, mode: str) -> Turn:
+    async def follow_up(self, message: object, *, key: str | None = None, context: object = None) -> Turn:
+        """Add a message to the running turn, for when it would end. Otherwise it is like `steer`."""
+        return await self._join(message, "follow_up", key, context)
+
+    async def _join(self, message: object, mode: str, key: str | None, context: object) -> Turn:
         refuse_to_block(self._actor.driver.services.loop.asyncio)
-        turn: Turn = self._send(Turn, self._actor.ticket(to_input(message), mode=mode))
+        key = None if key is None else check_name(key, "a key")
+        ticket = self._actor.ticket(to_input(message), mode=mode, key=key, context=to_plain(context, "context"))
+        turn: Turn = self._send(Turn, ticket)
         await turn.accepted
         return turn
 

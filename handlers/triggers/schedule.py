@@ -11,6 +11,7 @@ from cronsim import CronSim, CronSimError
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.schema import Invalid
 from greenroom.handlers.scripts.host import use_tool
 from greenroom.handlers.triggers.naming import check_name
 from greenroom.protocol.content import text_of
@@ -25,6 +26,15 @@ _MAX_BYTES = 20_000
 _MIN_SECONDS = 0.01
 _MAX_SECONDS = 10**10
 _MAX_CRON_CHARS = 500
+_CRON_NAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 
 
 @dataclass(frozen=True)
@@ -34,9 +44,9 @@ class Schedule:
     Args:
         name: Unique within its agent.
         every: Seconds, or a `timedelta`. The first run is one interval after it is first registered.
-        cron: Five fields: minute, hour, day, month and day of the week.
+        cron: Five fields: minute, hour, day, month and day of the week. Or `@hourly`, `@daily` and their like.
         at: Once: a `datetime`, ISO 8601 text, or seconds since 1970.
-        timezone: An IANA name, for `cron` and for an `at` that has no offset.
+        timezone: An IANA name. An `at` that has no offset needs it. For `cron`, the default is UTC.
         prompt: A message to the agent.
         tool: The name of one of the agent's tools.
         graph: `True` runs the agent's graph.
@@ -50,7 +60,7 @@ class Schedule:
     every: float | timedelta | None = None
     cron: str | None = None
     at: datetime | str | float | None = None
-    timezone: str = "UTC"
+    timezone: str | None = None
     prompt: str | None = None
     tool: str | None = None
     graph: bool = False
@@ -69,7 +79,7 @@ class Schedule:
     def next_after(self, moment: float) -> float | None:
         """The first time to run after a moment, in seconds since 1970. An interval counts from that moment."""
         if self.cron is not None:
-            times = CronSim(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone)))
+            times = CronSim(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone or "UTC")))
             # Within an hour that the clocks repeat, the first match can be in the earlier one.
             return next((time.timestamp() for time in times if time.timestamp() > moment), None)
         if isinstance(self.every, float):
@@ -84,8 +94,14 @@ class Schedule:
             return
         if "schedules" not in options.given:
             raise UsageError(f"the schedule {self.name!r} runs a tool, so give the agent `schedules`, even if empty")
-        # A tool set's names are known only within a turn.
-        if not (self.tool in options.tools.own.by_name or options.tools.sets):
+        if tool := options.tools.own.by_name.get(self.tool):
+            try:
+                tool.schema.validate(self.input or {})
+            except Invalid as error:
+                raise UsageError(
+                    f"the input of the schedule {self.name!r} does not suit {self.tool}: {error}"
+                ) from None
+        elif not options.tools.sets:  # A tool set's tools are known only within a turn.
             raise UsageError(f"the schedule {self.name!r} runs the tool {self.tool!r:.80}, which the agent lacks")
 
     def to_request(self) -> tuple[str, Json]:
@@ -99,7 +115,7 @@ class Schedule:
         if sum(given is not None for given in (self.every, self.cron, self.at)) != 1:
             raise UsageError("give exactly one of every, cron and at")
         try:
-            zone = ZoneInfo(self.timezone)
+            zone = None if self.timezone is None else ZoneInfo(self.timezone)
         except (LookupError, ValueError, TypeError, OSError):
             raise UsageError(f"timezone is an IANA name such as 'Europe/Oslo'; got {self.timezone!r:.80}") from None
         if self.every is not None:
@@ -108,7 +124,10 @@ class Schedule:
         elif self.at is not None:
             keep("at", _seconds("at", _timestamp(self.at, zone)))
         else:
-            _check_cron(expect("cron", self.cron, str, "text"))
+            line = expect("cron", self.cron, str, "text")
+            keep("cron", line := _CRON_NAMES.get(line, line))
+            _check_cron(line)
+        keep("timezone", self.timezone or "UTC")
 
     def _read_work(self) -> None:
         keep = partial(object.__setattr__, self)
@@ -136,19 +155,23 @@ def _seconds(name: str, value: object) -> float:
     return float(value)
 
 
-def _timestamp(at: object, zone: ZoneInfo) -> object:
+def _timestamp(at: object, zone: ZoneInfo | None) -> object:
     if isinstance(at, str):
         try:
             at = datetime.fromisoformat(at)
         except ValueError:
             raise UsageError(f"at is a time such as '2030-01-31T09:00'; got {at!r:.80}") from None
+    if isinstance(at, datetime) and at.tzinfo is None and zone is None:
+        raise UsageError(f"at={at.isoformat()} could be in any time zone; give it an offset, or give timezone")
     return at.replace(tzinfo=at.tzinfo or zone).timestamp() if isinstance(at, datetime) else at
 
 
 def _check_cron(line: str) -> None:
     # A sixth field means seconds to some programs and years to others.
     if len(line) > _MAX_CRON_CHARS or len(line.split()) != 5:
-        raise UsageError(f"cron has five fields, as in '0 9 * * mon-fri'; got {line!r:.80}")
+        raise UsageError(
+            f"cron has five fields, as in '0 9 * * mon-fri', or is a name such as '@daily'; got {line!r:.80}"
+        )
     try:
         first = next(CronSim(line, datetime(2000, 1, 1)), None)
     except (CronSimError, ValueError) as error:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from greenroom.handlers.concurrency.calling import is_async
@@ -53,10 +55,11 @@ class Signal:
 
     def to_request(self, data: object) -> tuple[str, list[Json]]:
         """The function and the arguments of the turn that handles this data. Raises if it is not valid."""
-        plain = to_plain(data, f"the data of the signal {self.name!r}")
+        what = f"the data of the signal {self.name!r}"
+        plain = _unchanged(data, what)
         validated = self._validate(plain)
         if isinstance(self.handler, str):
-            return self.handler, [to_plain(validated, "the validated data")]
+            return self.handler, [_unchanged(validated, f"once validated for a script, {what}")]
         return SIGNAL_TURN, [self.name, plain]
 
     def _validate(self, data: Json) -> Any:
@@ -64,6 +67,33 @@ class Signal:
             return copy(data) if self._schema is None else self._schema.validate(data)
         except Invalid as error:
             raise UsageError(f"the data of the signal {self.name!r} is not valid: {error}") from None
+
+
+def _unchanged(data: object, what: str) -> Json:
+    """The data as JSON. That would turn a secret into asterisks and bytes into base64, so both are refused."""
+    from pydantic import BaseModel
+
+    plain, parts = to_plain(data, what), [data]
+    seen: dict[int, object] = {}  # A field that JSON leaves out may lead back to its owner.
+    while parts:
+        part = parts.pop()
+        if part is None or isinstance(part, str | int | float) or id(part) in seen:
+            continue
+        seen[id(part)] = part
+        if isinstance(part, bytes | bytearray):
+            raise UsageError(f"{what} holds bytes, which JSON cannot; send them as text")
+        if hasattr(part, "get_secret_value"):
+            raise UsageError(
+                f"{what} holds a {type(part).__name__}, and signals are stored; "
+                "send a reference to the secret, or if it may be stored, its text"
+            )
+        if isinstance(part, Mapping):
+            parts += [*part, *part.values()]
+        elif isinstance(part, list | tuple | set | frozenset | deque | BaseModel):
+            parts += part
+        elif dataclasses.is_dataclass(part):
+            parts += [getattr(part, field.name) for field in dataclasses.fields(part)]
+    return plain
 
 
 def _wants_context(handler: Callable[..., Any], name: str) -> bool:

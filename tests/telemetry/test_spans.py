@@ -236,3 +236,10 @@ print("opentelemetry" in sys.modules)
 print(greenroom.spawn("b", middleware=[greenroom.Telemetry(content=True)]).chat("hi").status)
 """
     assert run_python(source).split() == ["False", "done"]
+
+
+def test_a_signals_span_is_under_its_senders(traced, seen):
+    agent = traced.spawn("a", signals=[greenroom.Signal("paid", repr)])
+    with seen.span("request"):
+        agent.signal("paid", 1).result()
+    assert seen.paths() == ["request", "request > invoke_agent a"]

@@ -264,7 +264,7 @@ def test_a_time_without_an_offset_is_in_the_schedules_zone():
         ({"cron": "61 * * * *"}, "not valid"),
         ({"cron": "0 0 30 2 *"}, "not valid"),
         ({"at": "tomorrow"}, "at is a time"),
-        *(({"every": 1, "timezone": bad}, "IANA") for bad in ("Mars/Base", "Europe", "", "../x", None)),
+        *(({"every": 1, "timezone": bad}, "IANA") for bad in ("Mars/Base", "Europe", "", "../x", 1)),
         ({"every": 1, "tool": "t"}, "one of prompt, tool and graph"),
         ({"every": 1, "timeout": -1}, "timeout is"),
         ({"every": 1, "input": object()}, "input cannot"),
@@ -290,3 +290,25 @@ def test_work_that_the_agent_cannot_do_is_refused(rt):
     with pytest.raises(greenroom.LimitExceeded):
         full.schedule(prompt)
     assert len(full.schedules()) == 100
+
+
+@pytest.mark.parametrize("at", [datetime(2030, 1, 1), "2030-01-01T00:00"])
+def test_a_time_with_no_offset_needs_a_timezone(at):
+    with pytest.raises(greenroom.UsageError, match="any time zone"):
+        Schedule("s", at=at, prompt="Go")
+    assert Schedule("s", at=at, timezone="UTC", prompt="Go") == Schedule("s", at="2030-01-01T00:00Z", prompt="Go")
+
+
+@pytest.mark.parametrize(
+    ("name", "hours"), [("@hourly", 1), ("@daily", 24), ("@weekly", 72), ("@monthly", 31 * 24), ("@yearly", 365 * 24)]
+)
+def test_cron_takes_the_usual_names(name, hours):
+    assert Schedule("s", cron=name, prompt="Go").next_after(0) == hours * 3600
+
+
+def test_a_scheduled_tools_input_is_checked_when_it_is_scheduled(rt):
+    def count(number: int):
+        return number
+
+    with pytest.raises(greenroom.UsageError, match=r"does not suit count: .*number"):
+        rt.spawn("a", tools=[count], schedules=[Schedule("s", every=5, tool="count", input={"nubmer": 1})])

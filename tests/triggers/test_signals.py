@@ -127,3 +127,27 @@ def test_bad_declarations_name_their_cause(rt):
     ]:
         with pytest.raises(greenroom.UsageError, match=cause):
             make()
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+    salt: bytes = b""
+
+
+def test_data_that_json_would_change_is_refused_and_its_text_arrives_whole(rt):
+    def read(login):
+        return [login.password.get_secret_value(), login.salt == b"hello"]
+
+    signals = [Signal("python", read, schema=Login), Signal("script", "f", schema=Login), Signal("any", repr)]
+    agent = rt.spawn("a", signals=signals, script="function f(data) { return data }", trusted=True)
+    text = {"password": "hunter2", "salt": "hello"}
+    for name, data in [
+        ("python", Login(**text)),
+        ("python", text | {"salt": b"hello"}),
+        ("script", text),
+        ("any", [{"deep": pydantic.SecretStr("hunter2")}]),
+    ]:
+        with pytest.raises(greenroom.UsageError, match=r"holds (bytes|a SecretStr)") as raised:
+            agent.signal(name, data)
+        assert "hunter2" not in str(raised.value)
+    assert agent.signal("python", text).result(PATIENCE).output == ["hunter2", True]
