@@ -41,10 +41,12 @@ class Hooks:
         """The settings of the last `Summarization` in the list."""
         found: dict[str, list[Hook]] = {"turn": [], "model": [], "tool": []}
         for item in self.items:
+            if isinstance(item, type):
+                raise UsageError(f"middleware is an object, not a class; write {item.__name__}() with its parentheses")
             hooks = {name: hook for name in found if inspect.iscoroutinefunction(hook := getattr(item, name, None))}
             plain = [name for name in found if name not in hooks and inspect.ismethod(getattr(item, name, None))]
             sets_compaction = getattr(item, "sets_compaction", False)
-            if plain or not (hooks or sets_compaction) or isinstance(item, type):
+            if plain or not (hooks or sets_compaction):
                 raise UsageError(
                     f"middleware is an object whose turn, model or tool methods are all `async def`; got {item!r:.80}"
                 )

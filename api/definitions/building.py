@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from greenroom.definitions.errors import blame
 from greenroom.definitions.inheritance import Definition
+from greenroom.definitions.patterns import confine
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.tools.toolbox import to_toolbox
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.limits import over
+from greenroom.protocol.limits import Limits, over
 
 _MAX_NAMES_SHOWN = 20
 
@@ -52,6 +52,13 @@ class Builder:
             if field in fields:
                 with blame(definition.origin(field), field):
                     options = options.changed(step(fields))
+        if "output" in fields and options.output is not None:
+            with blame(definition.origin("output"), "output"):
+                confine(options.output._schema)
+        if self._models and "model" not in fields and not options.given.keys() & {"llm", "team", "graph"}:
+            names = ", ".join(sorted(map(str, self._models))[:_MAX_NAMES_SHOWN])
+            with blame(definition.origin("id"), "model"):
+                raise UsageError(f"it is missing; name one of {names}, or give load a default with llm=")
         return options
 
     def _system(self, fields: JsonObject) -> JsonObject:
@@ -75,7 +82,7 @@ class Builder:
         for name, value in fields["limits"].items():
             if over(value, getattr(limits, name)):
                 raise UsageError(f"{name} is {value}, which is over the application's {getattr(limits, name)}")
-        return {"limits": dataclasses.replace(limits, **fields["limits"])}
+        return {"limits": Limits(**fields["limits"]).laid_over(limits)}
 
     def _toolbox(self, fields: JsonObject) -> JsonObject:
         tools = to_toolbox({name: _look_up("tool", name, self._tools) for name in fields.get("tools", ())})
@@ -97,7 +104,9 @@ class Builder:
             if function and "script" not in fields:
                 raise UsageError(f"{name!r:.80} names the function {function!r:.80}, but there is no script")
             target = function or _look_up("handler", handler, self._handlers)
-            signals.append(Signal(name, target, schema=given.get("schema")))
+            signals.append(signal := Signal(name, target, schema=given.get("schema")))
+            if signal._schema is not None:
+                confine(signal._schema)
         return {"signals": signals}
 
 

@@ -60,8 +60,12 @@ class Extension:
         self.hooks += Hooks([middleware]).items
         return middleware
 
-    def command(self, function: Callable[..., T], *, name: str | None = None, hint: str = "") -> Callable[..., T]:
+    def command(self, function: Callable[..., Any] | None = None, *, name: str | None = None, hint: str = "") -> Any:
         """Add a slash command: `function(arguments)`, or `function(arguments, context)` to get a `ToolContext`."""
+        if function is None:
+            return partial(self.command, name=name, hint=hint)
+        if not callable(function):
+            raise UsageError(f"command takes a function, and its name as name=...; got {function!r:.40}")
         count = len(inspect.signature(function).parameters)
         if count not in (1, 2):
             raise UsageError(f"a command takes (arguments) or (arguments, context); {function!r:.80} does not")

@@ -111,3 +111,14 @@ def test_a_package_can_import_its_own_modules(rt, tmp_path):
 def test_a_bad_extension_is_named(rt, tmp_path, source, complaint):
     with pytest.raises(greenroom.UsageError, match=rf"faulty\.py.*{complaint}"):
         rt.spawn("a", extensions=write(tmp_path, {"faulty.py": source}))
+
+
+def test_command_decorates_with_settings_too(rt, tmp_path):
+    source = """
+        def setup(extension):
+            @extension.command(name="z", hint="text")
+            def shout(arguments):
+                return arguments.upper()
+    """
+    agent = rt.spawn("a", extensions=write(tmp_path, {"shout.py": source}))
+    assert (agent.chat("/z hi").output, agent.commands()[0].hint) == ("HI", "text")

@@ -227,3 +227,8 @@ class Plain:
 def test_what_is_not_middleware_is_refused(rt, wrong):
     with pytest.raises(greenroom.UsageError, match="middleware is"):
         rt.spawn("a", middleware=[wrong])
+
+
+def test_a_class_given_as_middleware_is_told_to_have_parentheses(rt):
+    with pytest.raises(greenroom.UsageError, match=r"Retry\(\)"):
+        rt.spawn("a", middleware=[greenroom.Retry])
