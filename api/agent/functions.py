@@ -27,9 +27,7 @@ class AsyncFunctions(Handle):
         self, state: object, *, timeout: float | None = None, key: str | None = None, context: object = None
     ) -> Reply:
         """Run the agent's graph from this state. The final state is the reply's `output`."""
-        from greenroom.handlers.graphs.control import check_first_state
-
-        return await self.call("invoke", check_first_state(state), timeout=timeout, key=key, context=context)
+        return await self.call("invoke", state, timeout=timeout, key=key, context=context)
 
     async def compact(self, *, timeout: float | None = None) -> Reply:
         """Summarise the older messages for later prompts, once earlier turns have ended. The history stays whole."""

@@ -76,6 +76,10 @@ class Handle:
             if len(args) != 1:
                 raise UsageError("the function chat takes one message")
             return self._ticket(args[0], key, context, None)
+        if function == "invoke" and len(args) == 1 and "graph" in self._actor.driver.options.given:
+            from greenroom.handlers.graphs.control import check_first_state
+
+            check_first_state(args[0])
         return self._actor.ticket(
             to_plain(args, "the arguments"),
             function=check_name(function, "a function's name"),

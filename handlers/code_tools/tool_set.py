@@ -111,7 +111,8 @@ class CodeTools(ToolSet):
             turn.on_close(self, partial(self._close, turn.loop))
         by_agent = self._interpreters[turn.loop]
         while turn.agent not in by_agent and len(by_agent) >= _MAX_INTERPRETERS:
-            idle = next((agent for agent, interpreter in by_agent.items() if not interpreter.callers), None)
+            unused = (agent for agent, interpreter in by_agent.items() if not interpreter.callers)
+            idle = min(unused, key=lambda agent: lasting_name(agent) == agent, default=None)  # Children's go first.
             if idle is None:
                 break
             await by_agent.pop(idle).close()
