@@ -16,6 +16,7 @@ from greenroom.handlers.code_tools.interpreter import Interpreter
 from greenroom.handlers.code_tools.rewriting import rewrite, search
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import TurnView, current_effect
+from greenroom.handlers.inheritance import lasting_name
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import FunctionTool, Policy, Tool, tool

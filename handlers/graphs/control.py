@@ -37,9 +37,8 @@ class Command:
             raise UsageError(f"a Command cannot resume; {_HOW_TO_RESUME}")
 
 
-def check_first_state(state: object) -> object:
+def check_first_state(state: object) -> None:
     """Refuse what is meant to continue a paused run, since it would wait behind that run."""
     if state is None or isinstance(state, Command):
         given = "None" if state is None else "a Command"
         raise UsageError(f"invoke starts a new run from a dict, not from {given}; {_HOW_TO_RESUME}")
-    return state
