@@ -87,6 +87,23 @@ class Journal:
         FOLD[record[0]](self.conversation, record)
         self._records.append(record)
 
+    async def offer(self, record: Record, rows: dict[Row, bytes | None]) -> bool:
+        """Store an `ACCEPT` that gives an idle agent to its sender, and only then apply it.
+
+        Returns false if another writer came first. Unlike a failed `flush`, that leaves the journal fit to catch up.
+        """
+        await self.flush()
+        sender = record[-1]["sender"]
+        entry = self.stream, self.position, seal([record], self.position)
+        try:
+            await self.store.commit(Change(append=entry, rows=rows | {(OPEN, self.name.encode()): sender}))
+        except Conflict:
+            return False
+        FOLD[record[0]](self.conversation, record)
+        self.position += 1
+        self._listed = sender
+        return True
+
     def put(self, table: str, key: bytes, value: bytes | None) -> None:
         """Write or delete a row together with the next records."""
         if self._rows is None:

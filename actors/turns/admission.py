@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import ACCEPT, DROP
+from greenroom.actors.journal.records import ACCEPT, DROP, Record
+from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.turns.ending import result_of
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.protocol.errors import AgentStopped, Error, flatten
@@ -25,25 +27,42 @@ def admit(driver: Driver, journal: Journal) -> None:
             caller.behind = journal.conversation.accepted
             driver.callers.chores.append(caller)
         elif not caller.outcome.done:
-            _admit_ticket(driver, journal, caller)
+            admit_ticket(driver, journal, caller)
 
 
-def _admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
-    conversation, request, turn = journal.conversation, ticket.request, driver.turn
+def locate(conversation: Conversation, ticket: Ticket) -> None:
+    """Name the ticket's turn, if it goes by a key or stands for whichever is first."""
+    request = ticket.request
     if request is not None and request.key in conversation.keys:
         ticket.turn_id = conversation.keys[request.key]
-    elif request is not None and not conversation.knows(request.id):
-        if ticket.began:
+    elif ticket.turn_id is None:
+        ticket.turn_id = conversation.turn.request.id if conversation.turn else next(iter(conversation.queue), None)
+
+
+def acceptance(request: Request) -> Record:
+    return [ACCEPT, request.id, request.time, request.input, request.settings()]
+
+
+def accept(driver: Driver, journal: Journal, request: Request) -> None:
+    journal.add(acceptance(request))
+    if driver.turn is not None and request.id in journal.conversation.joining:
+        driver.turn.join(request.id)
+
+
+def admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
+    conversation, request, turn = journal.conversation, ticket.request, driver.turn
+    if request is not None and request.key not in conversation.keys and not conversation.knows(request.id):
+        if ticket.was_stored:
             return ticket.settle(AgentStopped(f"the agent {driver.name!r} was deleted by another process"))
         if driver.unreported is not None:
             error, driver.unreported = driver.unreported, None
             return ticket.settle(error)
         ticket.turn_id = request.id
-        journal.add([ACCEPT, request.id, request.time, request.input, request.settings()])
-        if turn is not None and request.id in conversation.joining:
-            turn.join(request.id)
-    elif ticket.turn_id is None:
-        ticket.turn_id = conversation.turn.request.id if conversation.turn else next(iter(conversation.queue), None)
+        if (conversation.turn or conversation.queue) and journal.store.durable:
+            request.sender = driver.services.leases.owner
+        accept(driver, journal, request)
+    else:
+        locate(conversation, ticket)
 
     turn_id = ticket.turn_id
     if turn_id is None or (request is None and not conversation.knows(turn_id)):

@@ -19,6 +19,7 @@ from greenroom.actors.services import Services
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.supervisor import Supervisor
 from greenroom.actors.turns import admission, ending, pauses
+from greenroom.actors.turns.sharing import Sharing
 from greenroom.actors.turns.tickets import Callers, Chore, Ticket
 from greenroom.actors.turns.turn import Turn
 from greenroom.handlers.concurrency.eager import start_now, start_soon
@@ -32,7 +33,6 @@ from greenroom.protocol.limits import over
 from greenroom.protocol.log import DEBUG, WARNING, log
 from greenroom.protocol.replies import Decision, Question, Reply
 
-_OWNER_POLL_SECONDS = 0.02
 _SUBSCRIBER_GRACE_SECONDS = 0.025
 
 T = TypeVar("T")
@@ -63,11 +63,11 @@ class Driver:
         """Erases the agent once it has stopped, while it still has its name."""
         self.is_deleted = False
         self.supervisor: Supervisor | None = None
+        self.sharing: Sharing | None = None
         self._task: asyncio.Task[None] | None = None
         self._kicked = False
         self._stale = False
         """Whether another process may have written since the journal was last read."""
-        self._contended = False
         self._readers: tuple[tuple[View, Outcome[Any]], ...] = ()
         self._due: tuple[bytes, ...] = ()
         """The rows that woke the agent. They stay until it has acted on them, in case the process dies first."""
@@ -75,7 +75,7 @@ class Driver:
     def submit(self, caller: Ticket | Chore, *, now: bool = False) -> None:
         """With `now`, the caller is about to wait anyway, so the turn may begin before this returns."""
         self.callers.arrivals.append(caller)
-        self._stale |= self._contended or not (isinstance(caller, Ticket) and caller.request)
+        self._stale |= self.sharing is not None or not (isinstance(caller, Ticket) and caller.request)
         self._kick(now)
 
     def read(self, view: View) -> Any:
@@ -101,6 +101,10 @@ class Driver:
             self._due += (due,)
         self._stale = True
         self._kick()
+
+    def share(self) -> None:
+        """Another runtime uses this agent too."""
+        self.sharing = self.sharing or Sharing(self)
 
     def sleep(self) -> None:
         """Give back what an idle agent can do without."""
@@ -162,7 +166,8 @@ class Driver:
                 try:
                     await self._advance()
                 except Conflict:  # Another process wrote first. Read the journal again, and go on from there.
-                    self.journal, self._contended, self._kicked = None, True, not self.stopping
+                    self.journal, self._kicked = None, not self.stopping
+                    self.share()
                 except StoreError as error:
                     log(WARNING, "store failed", agent=self.name, error=str(error))
                     self.journal = None
@@ -190,12 +195,9 @@ class Driver:
         """Do the next thing, and set `_kicked` if there may be more."""
         due, journal = self._due, await self._current_journal()
         conversation = journal.conversation
-        owner, leases = conversation.owner, self.services.leases
-        if owner and owner != leases.owner and await leases.is_another_alive(owner):
-            self._serve_readers()
-            if self.callers and not self.stopping:
-                self._contended = self._stale = self._kicked = True
-                await asyncio.sleep(_OWNER_POLL_SECONDS)
+        if conversation.owner and conversation.owner != self.services.leases.owner:
+            self.share()
+        if self.sharing is not None and not await self.sharing.take_turn(journal):
             return
         self._admit(journal)
         open_turn, chores = conversation.turn, self.callers.chores
@@ -213,7 +215,7 @@ class Driver:
             self._kicked = True
         elif self._readers or journal.is_dirty:
             await journal.flush()
-            self._serve_readers()
+            self.serve_readers()
 
     async def _current_journal(self) -> Journal:
         journal, stale, self._stale = self.journal, self._stale, False
@@ -240,7 +242,7 @@ class Driver:
             journal.put(DUE, key, None)
         self._due = tuple(key for key in self._due if key not in due)
 
-    def _serve_readers(self) -> None:
+    def serve_readers(self) -> None:
         if self.journal is not None and not (self._stale and self.turn is None and self.journal.store.durable):
             readers, self._readers = self._readers, ()
             for view, outcome in readers:
@@ -291,6 +293,8 @@ class Driver:
             for request in (open_turn.request, *open_turn.joined):
                 admission.retell(self, request.id, reply)
             delegation.share_pause(self, journal.conversation, asked)
+            if self.callers and journal.store.durable:
+                self.services.leases.watched[self] = None
             return
         journal.add([RESUME, self.services.leases.claim(journal)])
         self.seq = max(self.seq, journal.conversation.seq)
@@ -321,11 +325,11 @@ class Driver:
             if self._kicked:
                 self._admit(journal)
             if self._readers:
-                self.services.loop.soon(self._serve_readers)
+                self.services.loop.soon(self.serve_readers)
             await self._conclude(turn, await turn.run())
         except Conflict:
             for ticket in self.callers.of(turn_id):
-                ticket.began = True
+                ticket.was_stored = True
             raise
         finally:
             turn.stop("suspended")
@@ -368,4 +372,4 @@ class Driver:
         elif conversation.owner == self.services.leases.owner:
             journal.add([RELEASE, self.seq])
         await journal.flush()
-        self._serve_readers()
+        self.serve_readers()

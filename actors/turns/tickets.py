@@ -24,7 +24,7 @@ class Stream(Sink, Protocol):
 class Ticket:
     """One caller's interest in one turn. It is settled the next time that the turn ends or pauses."""
 
-    __slots__ = ("accepted", "began", "cancels", "outcome", "parent", "request", "stream", "turn_id", "variables")
+    __slots__ = ("accepted", "cancels", "outcome", "parent", "request", "stream", "turn_id", "variables", "was_stored")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, turn_id: str | None, request: Request | None = None) -> None:
         self.turn_id = turn_id
@@ -39,8 +39,8 @@ class Ticket:
         self.parent: Effect | None = None
         """The other agent's effect that waits for this turn."""
         self.cancels = False
-        self.began = False
-        """Set if its turn was running when another process wrote to the journal."""
+        self.was_stored = False
+        """Set if the store is known to have had its request. If that is missing later, the agent was deleted."""
 
     def settle(self, result: Reply | BaseException | None) -> None:
         """`None` says that there was no turn to wait for."""
