@@ -109,9 +109,9 @@ class _Sweeper:
         name = key.decode()
         if not self._has_code(name):
             if owner == self._leases.owner:  # Its agent was stopped here, and other runtimes wait for it.
-                actor = self._registry.without_code(name)
-                actor.driver.share()
-                actor._post(Command(commands.wake, ()))
+                stand_in = self._registry.without_code(name)
+                stand_in.driver.share()
+                stand_in._post(Command(commands.wake, ()))
             return False
         actor = self._registry.running(name)
         if not (actor and actor.driver in self._services.busy) and not await self._is_anothers(owner):

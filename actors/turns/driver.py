@@ -195,7 +195,7 @@ class Driver:
         """Do the next thing, and set `_kicked` if there may be more."""
         due, journal = self._due, await self._current_journal()
         conversation = journal.conversation
-        if conversation.owner and conversation.owner != self.services.leases.owner:
+        if conversation.owner and not self.sharing and await self.services.leases.is_another_alive(conversation.owner):
             self.share()
         if self.sharing is not None and not await self.sharing.take_turn(journal):
             return

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import greenroom
-from greenroom.actors import leases
+from greenroom.actors import leases, registry
 from greenroom.actors.journal.journal import Journal
+from greenroom.actors.stores import to_store
 from support import PATIENCE, said, wait_until
 from support.durable import payer, rows
 from support.sharing import Gate
@@ -163,3 +164,24 @@ def test_deleting_an_agent_fails_those_who_wait_for_it_and_leaves_no_letter(pair
     with pytest.raises(greenroom.AgentStopped):
         turn.result(PATIENCE)
     assert rows(durable_store, "inbox", "agents") == []
+
+
+def test_a_runtime_that_is_alone_reads_nothing_for_a_turn(tmp_path, monkeypatch):
+    async def no_sweep(registry):
+        pass
+
+    monkeypatch.setattr(registry, "sweep", no_sweep)
+    store, used = to_store(tmp_path / "store.db"), []
+
+    def counted(name, method):
+        return lambda *arguments: used.append(name) or method(*arguments)
+
+    with greenroom.Runtime(store) as rt:
+        agent = rt.spawn("a")
+        agent.chat("first")
+        for name in "get", "scan", "read":
+            monkeypatch.setattr(store, name, counted(name, getattr(store, name)))
+        for turn in [agent.send("queued") for _ in range(5)]:
+            turn.result()
+        agent.chat("alone")
+        assert used == []
