@@ -24,7 +24,7 @@ from greenroom.protocol.log import WARNING, log
 if TYPE_CHECKING:
     from greenroom.actors.turns.driver import Driver
 
-_FIRST_POLL_SECONDS = 0.005
+_FIRST_POLL_SECONDS = 0.002
 _LONGEST_POLL_SECONDS = 0.1
 
 Letter = Request | str
@@ -39,6 +39,7 @@ class Sharing:
         self._leases = driver.services.leases
         self._posted: dict[Ticket, bytes | None] = {}
         """The tickets that a letter has gone for, and who the owner was."""
+        self._position = 0
         self._poll_seconds = _FIRST_POLL_SECONDS
 
     async def take_turn(self, journal: Journal) -> bool:
@@ -49,7 +50,6 @@ class Sharing:
             await journal.flush()
             await self._wait(journal)
             return False
-        self._poll_seconds = _FIRST_POLL_SECONDS
         if driver.stopping or not driver.has_code:
             if owner == self._leases.owner and driver.services.registry.options_of(driver.name) is None:
                 journal.add([RELEASE, conversation.seq])  # The agent was stopped here before its turn came.
@@ -83,11 +83,12 @@ class Sharing:
         self._follow(journal)
         await self._post(journal)
         if driver.callers.arrivals or driver.callers.chores:
+            # Quick turns are followed closely, and a long one costs the store little.
+            if journal.position != self._position:
+                self._position, self._poll_seconds = journal.position, _FIRST_POLL_SECONDS
             await asyncio.sleep(self._poll_seconds)
             self._poll_seconds = min(self._poll_seconds * 1.5, _LONGEST_POLL_SECONDS)
             driver.wake()
-        else:
-            self._poll_seconds = _FIRST_POLL_SECONDS
 
     def _follow(self, journal: Journal) -> None:
         """Tell the callers what the owner has stored of their turns."""
