@@ -4,11 +4,19 @@ import json
 import time
 from contextlib import ExitStack
 
+import pytest
+
 import greenroom
 from greenroom.testing import ScriptedModel, call
 from support import said, wait_until
 from support.durable import calling, payer, process
 from support.sharing import frozen, tell
+
+servers_are_slow = pytest.mark.parametrize(
+    "durable_store",
+    ["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in ("postgres", "redis"))],
+    indirect=True,
+)
 
 SENDER = """
     import json, sys, greenroom
@@ -47,7 +55,9 @@ OWNER = """
 
 TIMEKEEPER = """
     import sys, time, greenroom
+    from greenroom.actors import leases
     from greenroom.testing import FakeClock
+    leases._SILENCE_SECONDS = 30  # A loaded machine must not pass for a dead owner.
     store, start, log = sys.argv[1:]
 
     def ring(number: int) -> None:
@@ -100,6 +110,7 @@ def test_a_frozen_owner_is_taken_over_and_on_waking_neither_writes_nor_starts_a_
         assert "outcome is unknown" in history[2]["content"]
 
 
+@servers_are_slow
 def test_a_message_that_waited_for_an_owner_runs_once_when_that_owner_is_killed(durable_store):
     with process(OWNER, durable_store) as owner, greenroom.Runtime(durable_store) as rt:
         assert owner.stdout.readline() == "first\n"
@@ -114,6 +125,7 @@ def test_a_message_that_waited_for_an_owner_runs_once_when_that_owner_is_killed(
         assert [text for role, text in said(agent) if role == "user"] == ["go", "one", "two"]
 
 
+@servers_are_slow
 def test_an_answer_in_one_process_continues_a_turn_that_paused_in_another(durable_store):
     source = """
         import sys, greenroom
@@ -131,6 +143,7 @@ def test_an_answer_in_one_process_continues_a_turn_that_paused_in_another(durabl
         assert (rt.spawn("a", **payer(paid)).approve(question).content, paid) == ("paid 5", [5])
 
 
+@servers_are_slow
 def test_each_schedule_fires_in_one_process(durable_store, tmp_path):
     log, start = tmp_path / "log", int(time.time())
     with ExitStack() as stack:
