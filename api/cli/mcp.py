@@ -53,9 +53,9 @@ async def _serve(arguments: argparse.Namespace, imported: Runtime | None) -> Non
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=failed)
 
     server = Server("greenroom", version=version("greenroom"), on_list_tools=list_tools, on_call_tool=call_tool)
-    async with stdio_server() as streams, open_target(arguments, imported) as runtime:
+    async with stdio_server() as (incoming, outgoing), open_target(arguments, imported) as runtime:
         offered = await _offer(runtime)
-        await server.run(*streams, server.create_initialization_options())
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 async def _offer(runtime: Runtime) -> dict[str, Agent | Kind]:

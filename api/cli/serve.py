@@ -32,8 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.drain:
-        check_seconds("--drain", arguments.drain)
+    check_seconds("--drain", arguments.drain)
     with _listen(arguments.host, arguments.port) as listener:
         asyncio.run(_serve(arguments, import_target(arguments), listener))
     return 0

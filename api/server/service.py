@@ -112,11 +112,13 @@ class Caller:
         try:
             ticket = actor.ticket(message, context=self.access.context)
         finally:
-            made.erase_after(actor, ticket and ticket.outcome)
+            made.erase_after(actor, None if ticket is None else ticket.outcome)
         return await self._submit(actor, ticket)
 
     async def _submit(self, actor: AgentActor, ticket: Ticket) -> Run:
-        reader = self.service.feed.reader(actor.name)
+        feed = self.service.feed
+        is_new = ticket.request is not None and ticket.request.key is None  # A key may name the running turn.
+        reader = feed.reader(actor.name, feed.id_of(feed.count) if is_new else None)
         accepted = ticket.accepted = Outcome[None](ticket.outcome.loop)
         try:
             actor.submit(ticket)

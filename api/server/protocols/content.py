@@ -47,7 +47,7 @@ def last_message(messages: Sequence[Said]) -> Content:
 
 
 def earlier_messages(messages: Sequence[Said]) -> list[JsonObject]:
-    """The history before the last message. A client's instructions count as the user's words, not as the agent's own."""
+    """The history before the last message. A client's instructions count as the user's words, not the agent's."""
     answered = {message.tool_call_id for message in messages if message.role == "tool"}
     history: list[JsonObject] = []
     for message in messages[:-1]:

@@ -85,7 +85,7 @@ def document(operations: Sequence[Operation]) -> JsonObject:
 
 def _describe(operation: Operation, content: dict[object, JsonObject]) -> JsonObject:
     answers = {media: schema for kind in operation.results for media, schema in content[kind].items()}
-    described = {
+    described: JsonObject = {
         "operationId": operation.function.__name__,
         "description": inspect.getdoc(operation.function),
         "parameters": [
