@@ -1,0 +1,10 @@
+"""Agents on Ray. Only `greenroom.Cluster` imports this.
+
+The caller's process has a stand-in for each agent's actor (`remote.py`), so its handles are ordinary `Agent`s. What a
+stand-in is asked becomes a call (`calls.py`), which a link (`link.py`) keeps until a shard (`shard.py`) has answered.
+"""
+
+from greenroom.protocol.extras import needs_extra
+
+with needs_extra("cluster"):
+    import ray  # noqa: F401

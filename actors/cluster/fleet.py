@@ -1,0 +1,110 @@
+"""All of a cluster's shards, and the options that each of them must know."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from greenroom.actors.cluster.calls import Call
+from greenroom.actors.cluster.link import CLOSE_SECONDS, Link
+from greenroom.actors.cluster.packing import Definition, Packer
+from greenroom.actors.cluster.placement import shard_of
+from greenroom.actors.cluster.shard import Settings
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.protocol.errors import AgentStopped, Error
+
+
+class Fleet:
+    """Use it on the cluster's loop only."""
+
+    def __init__(self, packer: Packer, settings: Settings, size: int) -> None:
+        self.packer = packer
+        self.settings = settings
+        self.size = size
+        self._links: list[Link] = []
+        """Past `size`, those that are being removed."""
+        self._kinds: dict[str, bytes] = {}
+        self._definitions: dict[str, Definition] = {}
+        self._open: dict[str, tuple[Link, set[int]]] = {}
+        """An agent stays on a shard while it has calls open there, so that a resize cannot reorder them."""
+        self._resizing = asyncio.Lock()
+
+    def start(self) -> None:
+        self._links += [Link(self, index) for index in range(len(self._links), self.size)]
+
+    def greeting(self) -> Iterator[tuple[Any, ...]]:
+        """What a new or restarted shard is told. The size comes last, since that starts its agents."""
+        yield from (("declare_kind", *item) for item in self._kinds.items())
+        yield from (("declare", *item) for item in self._definitions.items())
+        yield "resize", self.size
+
+    def declare_kind(self, kind: str, packed: bytes) -> None:
+        self._kinds[kind] = packed
+        self._tell_all("declare_kind", kind, packed)
+
+    def declare(self, name: str, definition: Definition) -> None:
+        self._definitions[name] = definition
+        self._tell_all("declare", name, definition)
+
+    def ask(self, name: str, call: Call) -> Outcome[Any]:
+        """Send a call to an agent's shard."""
+        if name not in self._open:
+            self._open[name] = self._links[shard_of(name, self.size)], set()
+        link, numbers = self._open[name]
+        numbers.add(call.number)
+
+        def answered(_: object) -> None:
+            numbers.remove(call.number)
+            if not numbers:
+                del self._open[name]
+
+        call.outcome.when_done(answered)
+        return link.ask(call).outcome
+
+    async def ask_all(self, method: str, *arguments: object) -> list[Any]:
+        """The answers that are not `None`."""
+        answers = await asyncio.gather(*(link.ask(Call(method, *arguments)).outcome.wait() for link in self._links))
+        return [answer for answer in answers if answer is not None]
+
+    async def stop(self, name: str, reason: Error, deletes: bool) -> None:
+        self._definitions.pop(name, None)
+        await self.ask_all("stop", name, reason, deletes)
+
+    async def resize(self, size: int, drain: float) -> None:
+        async with self._resizing:
+            self.packer.registry._check_open()
+            self.size = size
+            self._tell_all("resize", size)
+            self.start()
+            await asyncio.gather(*(self._remove(link, drain) for link in self._links[size:]))
+
+    async def close(self, drain: float) -> None:
+        async def close(link: Link) -> None:
+            for call in await _end_after(link, "close", drain):
+                call.settle(None, AgentStopped("the runtime is closed"))
+
+        async with self._resizing:
+            await asyncio.gather(*map(close, self._links))
+
+    async def _remove(self, link: Link, drain: float) -> None:
+        calls = {call.number: call for call in await _end_after(link, "drain", drain)}
+        self._links.remove(link)
+        for name, (held, numbers) in list(self._open.items()):
+            if held is link:
+                self._open[name] = (heir := self._links[shard_of(name, self.size)]), numbers
+                for number in sorted(numbers):
+                    heir.ask(calls.pop(number))
+        for call in calls.values():  # These were for every shard, and this one no longer counts.
+            call.settle(None, None)
+
+    def _tell_all(self, method: str, *arguments: object) -> None:
+        for link in self._links:
+            link.tell(method, *arguments)
+
+
+async def _end_after(link: Link, method: str, drain: float) -> list[Call]:
+    with suppress(Error):  # A shard that is down has nothing to finish.
+        await link.ask(Call(method, drain)).outcome.wait(drain + CLOSE_SECONDS)
+    return await link.end()

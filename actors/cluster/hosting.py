@@ -1,0 +1,130 @@
+"""A shard's agents. It knows the options of all the cluster's, so that any of them can be another's peer here."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+from greenroom.actors import commands
+from greenroom.actors.agent import AgentActor
+from greenroom.actors.cluster.outbox import FarSubscriber, Outbox
+from greenroom.actors.cluster.packing import Definition, unpack
+from greenroom.actors.cluster.placement import shard_of
+from greenroom.actors.names import kind_of
+from greenroom.actors.registry import Registry
+from greenroom.handlers.options import Options
+from greenroom.protocol.errors import Error, UsageError, describe
+from greenroom.protocol.log import WARNING, log
+
+
+class ShardRegistry(Registry):
+    """Only the agents that are placed here start unasked. The store's fencing keeps a second copy of one safe."""
+
+    def __init__(self, index: int, outbox: Outbox, *settings: Any) -> None:
+        super().__init__(*settings)
+        self._index = index
+        self._shards = 0
+        self._outbox = outbox
+        self._definitions: dict[str, Definition] = {}
+        self._applied: dict[str, dict[str, bytes]] = {}
+        self._packed_kinds: dict[str, bytes] = {}
+        self._broken_kinds: dict[str, Error] = {}
+        self._numbered: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+    def resize(self, shards: int) -> None:
+        self._shards = shards
+        for name in list(self._definitions):
+            self._start_if_placed_here(name)
+
+    def declare_kind(self, kind: str, packed: bytes) -> None:
+        self._packed_kinds[kind] = packed
+        try:
+            self.define(kind, self.unpack(packed))
+        except Error as error:
+            self._broken_kinds[kind] = error
+
+    def declare(self, name: str, definition: Definition) -> None:
+        first = self._definitions[name].first if name in self._definitions else self._packed_kinds.get(kind_of(name))
+        self._definitions[name] = definition
+        if actor := self.running(name):
+            if definition.first != first:  # It was started here as one of a kind, or as a fork.
+                actor.driver.options = self.unpack(definition.first)
+                self.pin(actor)
+            self._apply_changes(actor, definition)
+        else:
+            self._start_if_placed_here(name)
+
+    def forget(self, name: str) -> None:
+        self._definitions.pop(name, None)
+        self._applied.pop(name, None)
+
+    def find(self, name: str) -> AgentActor | None:
+        with self._lock:
+            if self.running(name) is None and name in self._definitions:
+                # It is out of the table meanwhile, since its options may hold a handle with its own name.
+                definition = self._definitions.pop(name)
+                try:
+                    options = self.unpack(definition.first)
+                finally:
+                    self._definitions[name] = definition
+                self._applied.pop(name, None)
+                self._apply_changes(self.spawn(name, options), definition)
+            actor = super().find(name)
+        if actor is None and kind_of(name) in self._broken_kinds:
+            raise UsageError(str(self._broken_kinds[kind_of(name)]))
+        return actor
+
+    def options_of(self, name: str) -> Options | None:
+        if name in self._definitions:
+            with suppress(Error):
+                self.find(name)
+        return super().options_of(name)
+
+    def nudge(self, name: str, question_id: str | None = None, due: bytes | None = None) -> None:
+        actor = self.running(name)
+        if self._is_placed_here(name) or (actor is not None and actor.driver.turn is not None):
+            with suppress(UsageError):  # Its options cannot be loaded, which its callers are told.
+                super().nudge(name, question_id, due)
+
+    def unpack(self, packed: bytes) -> Any:
+        try:
+            return unpack(packed, self._resolve)
+        except Error:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"a shard could not load what it was sent. {describe(error)}. Every node needs the same modules"
+            ) from error
+
+    def _resolve(self, reference: tuple[Any, ...]) -> object:
+        match reference:
+            case "agent", name:
+                return self.find(name) or self.without_code(name)
+            case "outlet", number:
+                return self._numbered.setdefault(number, FarSubscriber(self._outbox, number))
+            case "shared", number, packed:
+                found = self._numbered.get(number)
+                return self._numbered.setdefault(number, self.unpack(packed)) if found is None else found
+            case ("scheduler",):
+                return self.scheduler
+        return self
+
+    def _is_placed_here(self, name: str) -> bool:
+        return self._shards > 0 and shard_of(name, self._shards) == self._index
+
+    def _start_if_placed_here(self, name: str) -> None:
+        try:
+            if self._is_placed_here(name):
+                self.find(name)
+        except Error as error:  # Each call to the agent gets this too.
+            log(WARNING, "agent not started", agent=name, error=str(error))
+
+    def _apply_changes(self, actor: AgentActor, definition: Definition) -> None:
+        applied = self._applied.get(actor.name, {})
+        changes = {name: self.unpack(new) for name, new in definition.changes.items() if applied.get(name) != new}
+        if changes:
+            given = {**actor.driver.options.given, **changes}
+            actor.driver.options = Options({name: value for name, value in given.items() if value is not None})
+            commands.configure(actor, lambda _: {})
+            self._applied[actor.name] = definition.changes

@@ -1,0 +1,198 @@
+"""The Ray actor. It does what its caller's messages say, in order, and puts the answers in an outbox."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from greenroom.actors import answers
+from greenroom.actors.agent import AgentActor
+from greenroom.actors.branches import deletion
+from greenroom.actors.cluster.hosting import ShardRegistry
+from greenroom.actors.cluster.outbox import FarStream, News, Outbox
+from greenroom.actors.cluster.packing import Definition
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.turn_log import Request
+from greenroom.actors.overview.stats import measure
+from greenroom.actors.stores import to_store
+from greenroom.handlers.concurrency.clock import Clock
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error
+from greenroom.protocol.log import WARNING, log
+from greenroom.protocol.replies import Decision, Reply
+
+Message = tuple[str, int | None, tuple[Any, ...]]
+"""A method of `Session`, the number of the call if an answer is wanted, and the arguments."""
+
+
+@dataclass(eq=False, repr=False)
+class Settings:
+    """One cluster's. It has no `repr`, since it holds a key and perhaps a password."""
+
+    store: str
+    key: Any
+    threads: int
+
+
+class Shard:
+    """Everything reaches it by a call. Ray would keep a constructor's arguments, keys included, in its own tables."""
+
+    _session: Session | None = None
+    _number = -1
+
+    async def open(self, number: int, index: int, settings: Settings) -> None:
+        """Start afresh. After a broken connection the process may be the old one, so end what it was doing."""
+        await self.close()
+        self._number, self._session = number, Session(index, settings)
+
+    async def send(self, number: int, messages: list[Message]) -> bool:
+        """False if the process has been restarted since `open`."""
+        if self._session is None or number != self._number:
+            return False
+        for message in messages:
+            self._session.receive(*message)
+        return True
+
+    async def fetch(self, number: int) -> list[News] | None:
+        if self._session is None or number != self._number:
+            return None
+        return await self._session.outbox.take()
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.registry.close(0)
+
+
+class Session:
+    """One runtime, on the Ray actor's own loop."""
+
+    def __init__(self, index: int, settings: Settings) -> None:
+        self.outbox = Outbox()
+        self._loop = Loop(asyncio.get_running_loop())
+        store = to_store(settings.store, settings.key)
+        self.registry = ShardRegistry(index, self.outbox, self._loop, store, Clock(), settings.threads)
+        self._streams: dict[int, FarStream] = {}
+
+    def receive(self, method: str, number: int | None, arguments: tuple[Any, ...]) -> None:
+        try:
+            result = getattr(self, method)(*arguments)
+        except Exception as error:
+            if number is None:
+                log(WARNING, "message refused", method=method, exc_info=error)
+            else:
+                self.outbox.put("error", number, error)
+            return
+        if asyncio.iscoroutine(result):
+            result = self._loop.start(result)
+        if number is not None and isinstance(result, Outcome):
+            result.when_done(partial(self._answer, number))
+        elif number is not None:
+            self.outbox.put("result", number, result)
+
+    def _answer(self, number: int, outcome: Outcome[Any]) -> None:
+        self._streams.pop(number, None)
+        if outcome.error is not None:
+            return self.outbox.put("error", number, outcome.error)
+        value = outcome._value
+        self.outbox.put("result", number, value.name if isinstance(value, AgentActor) else value)
+
+    def _actor(self, name: str) -> AgentActor:
+        actor = self.registry.find(name)
+        if actor is None:
+            raise AgentStopped(f"the agent {name!r} was stopped")
+        return actor
+
+    # About the whole shard
+
+    def resize(self, shards: int) -> None:
+        self.registry.resize(shards)
+
+    def declare_kind(self, kind: str, packed: bytes) -> None:
+        self.registry.declare_kind(kind, packed)
+
+    def subscribe_to_all(self, packed: bytes) -> None:
+        self.registry.services._set_subscribers(*self.registry.unpack(packed))
+
+    def stats(self) -> object:
+        return measure(self.registry, time.perf_counter())
+
+    async def drain(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.registry.services.busy:
+                    await asyncio.sleep(0.01)
+
+    def close(self, drain: float) -> Outcome[None]:
+        return self.registry.close(drain)
+
+    # About one agent
+
+    def declare(self, name: str, definition: Definition) -> None:
+        self.registry.declare(name, definition)
+
+    def stop(self, name: str, reason: Error, deletes: bool) -> object:
+        self.registry.forget(name)
+        actor = self.registry.running(name)
+        return actor and (deletion.delete(actor) if deletes else actor._stop_because(reason))
+
+    def submit(
+        self, name: str, number: int, turn_id: str | None, request: Request | None, wants: tuple[bool, bool, bool]
+    ) -> Outcome[Reply]:
+        """Safe to repeat, since the journal takes a request only if it lacks that request's id."""
+        actor = self._actor(name)
+        ticket = actor.watch(turn_id, request)
+        ticket.cancels, acceptance, events = wants
+
+        def tell_acceptance(accepted: Outcome[None]) -> None:
+            if accepted.error is None:
+                self.outbox.put("accepted", number, ticket.turn_id)
+
+        if acceptance:
+            ticket.accepted = Outcome()
+            ticket.accepted.when_done(tell_acceptance)
+        if events:
+            ticket.stream = self._streams[number] = FarStream(self.outbox, number)
+        actor.submit(ticket)
+        return ticket.outcome
+
+    def grant(self, number: int, events: int | None) -> None:
+        """A stream's reader has taken this many more events or, with `None`, has left."""
+        if stream := self._streams.get(number):
+            stream.close() if events is None else stream.grant(events)
+
+    def command(self, name: str, packed: bytes) -> Outcome[Any]:
+        function, arguments = self.registry.unpack(packed)
+        return self._actor(name).command(_answer_once if function is answers.answer else function, *arguments)
+
+    def chore(self, name: str, packed: bytes) -> Outcome[Any]:
+        return self._actor(name).between_turns(self.registry.unpack(packed))
+
+
+async def _answer_once(actor: AgentActor, question_id: str, decision: Decision) -> Reply:
+    """A decision holds the time at which its caller made it, so an equal one in the store is this very call's."""
+    try:
+        return await answers.answer(actor, question_id, decision)
+    except AlreadyDecided:
+        settled = await answers.decisions(actor)
+        question = next((asked for asked, held in settled if asked.id == question_id and held == decision), None)
+        if question is None:
+            raise
+
+    def turn_of(conversation: Conversation) -> str | None:
+        """A sub-agent's question names that agent's turn, so look for the one that was open at the decision."""
+        if question.asker == actor.name:
+            return question.turn
+        later = (ended.turn for ended in conversation.ended.values() if ended.timestamp >= question.timestamp)
+        return next(later, conversation.turn and conversation.turn.request.id)
+
+    actor.submit(ticket := actor.watch(await actor.driver.view(turn_of)))
+    reply: Reply | None = await ticket.outcome
+    if reply is None:
+        raise AgentStopped(f"{actor} was deleted")
+    return reply
