@@ -8,12 +8,15 @@ from contextlib import suppress
 from typing import Any
 
 from greenroom.actors.cluster.calls import Call
+from greenroom.actors.cluster.circles import Wait, find_circle
 from greenroom.actors.cluster.link import CLOSE_SECONDS, Link
 from greenroom.actors.cluster.packing import Definition, Packer
 from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.shard import Settings
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped, Error
+
+_CIRCLE_SECONDS = 1
 
 
 class Fleet:
@@ -30,8 +33,10 @@ class Fleet:
         self._open: dict[str, tuple[Link, set[int]]] = {}
         """An agent stays on a shard while it has calls open there, so that a resize cannot reorder them."""
         self._resizing = asyncio.Lock()
+        self._watching: asyncio.Task[None] | None = None
 
     def start(self) -> None:
+        self._watching = self._watching or asyncio.create_task(self._break_circles())
         self._links += [Link(self, index) for index in range(len(self._links), self.size)]
 
     def greeting(self) -> Iterator[tuple[Any, ...]]:
@@ -87,6 +92,20 @@ class Fleet:
 
         async with self._resizing:
             await asyncio.gather(*map(close, self._links))
+        if self._watching is not None:
+            self._watching.cancel()
+
+    async def _break_circles(self) -> None:
+        """Shards answer at different moments, so a wait counts only if the same turn had it last time too."""
+        before: set[Wait] = set()
+        while True:
+            await asyncio.sleep(_CIRCLE_SECONDS)
+            with suppress(Error):
+                now = set[Wait]().union(*await self.ask_all("waits")) if len(self._links) > 1 else set()
+                found, before = find_circle(now & before), now
+                if found:
+                    self._tell_all("refuse", *found)
+                    before = set()
 
     async def _remove(self, link: Link, drain: float) -> None:
         calls = {call.number: call for call in await _end_after(link, "drain", drain)}

@@ -68,6 +68,8 @@ class ShardRegistry(Registry):
                     options = self.unpack(definition.first)
                 finally:
                     self._definitions[name] = definition
+                if packed := definition.changes.get("schedules"):  # Or the first ones would be stored again.
+                    options = options.changed({"schedules": self.unpack(packed)})
                 self._applied.pop(name, None)
                 self._apply_changes(self.spawn(name, options), definition)
             actor = super().find(name)
@@ -75,11 +77,12 @@ class ShardRegistry(Registry):
             raise UsageError(str(self._broken_kinds[kind_of(name)]))
         return actor
 
+    async def load(self, name: str) -> AgentActor:
+        return self.find(name) or await super().load(name)
+
     def options_of(self, name: str) -> Options | None:
-        if name in self._definitions:
-            with suppress(Error):
-                self.find(name)
-        return super().options_of(name)
+        """The scheduler asks this, so a schedule runs only where its agent is placed."""
+        return super().options_of(name) if self._is_placed_here(name) else None
 
     def nudge(self, name: str, question_id: str | None = None, due: bytes | None = None) -> None:
         actor = self.running(name)
@@ -126,5 +129,5 @@ class ShardRegistry(Registry):
         if changes:
             given = {**actor.driver.options.given, **changes}
             actor.driver.options = Options({name: value for name, value in given.items() if value is not None})
-            commands.configure(actor, lambda _: {})
+            commands.configure(actor, lambda _: {"schedules": changes["schedules"]} if "schedules" in changes else {})
             self._applied[actor.name] = definition.changes

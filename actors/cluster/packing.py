@@ -5,22 +5,26 @@ from __future__ import annotations
 import io
 import itertools
 import pickle
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
 from greenroom.actors.agent import AgentActor
 from greenroom.actors.registry import Registry
+from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import Toolbox, ToolSet
 from greenroom.protocol.errors import Error, UsageError, describe, flatten, rebuild
 
+_MAX_CAUSES = 16
 _RLock = type(threading.RLock())
 _numbers = itertools.count()
 
@@ -82,7 +86,7 @@ class _Pickler(cloudpickle.Pickler):
             if getattr(value, "registry", value) is not packer.registry:
                 raise UsageError("an agent of another runtime cannot be used on this cluster")
             return ("registry",) if value is packer.registry else ("agent", value.name)
-        if value is vars(packer.registry).get("_scheduler", packer):
+        if Scheduler in ancestry:
             return ("scheduler",)
         if _Shared in ancestry or (ToolSet in ancestry and value is not self._root):
             value = value.value if _Shared in ancestry else value
@@ -102,6 +106,10 @@ class _Pickler(cloudpickle.Pickler):
             return threading.RLock, ()
         if kind is weakref.WeakKeyDictionary:
             return kind, ()
+        if kind is FunctionType or kind is ModuleType or issubclass(kind, type):
+            module = str(value.__name__ if kind is ModuleType else value.__module__).partition(".")[0]
+            if module.startswith("greenroom_extension_"):  # It was loaded from a path, so no shard can import it.
+                cloudpickle.register_pickle_by_value(sys.modules[module])  # type: ignore[no-untyped-call]
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
@@ -124,14 +132,18 @@ def pack_result(value: object) -> bytes:
 
 
 def pack_error(error: BaseException) -> bytes:
-    """An error and its cause. Pickle drops causes, and cannot rebuild every exception."""
-    return pack_result([_portable(error), error.__cause__ and _portable(error.__cause__)])
+    """An error and its causes. Pickle drops causes, and cannot rebuild every exception."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and len(chain) < _MAX_CAUSES:
+        chain.append(cause)
+    return pack_result([_portable(each) for each in chain])
 
 
 def unpack_error(packed: bytes) -> BaseException:
-    error: BaseException
-    error, error.__cause__ = pickle.loads(packed)
-    return error
+    chain: list[BaseException] = pickle.loads(packed)
+    for error, cause in itertools.pairwise(chain):
+        error.__cause__ = cause
+    return chain[0]
 
 
 def _portable(error: BaseException) -> BaseException:

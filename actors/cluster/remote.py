@@ -16,6 +16,7 @@ from greenroom.actors.cluster.packing import Definition, Packer
 from greenroom.actors.cluster.shard import Settings
 from greenroom.actors.names import kind_of
 from greenroom.actors.registry import Registry
+from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
@@ -100,12 +101,20 @@ class RemoteActor(AgentActor):
         await super()._shut_down(reason)
 
 
+class _FarScheduler(Scheduler):
+    """Stands for a shard's scheduler in the commands that are sent there."""
+
+    def declare(self, agent: str, options: Options, now: float) -> None:
+        """The agent's shard does this when it gets the options."""
+
+
 class ClusterRegistry(Registry):
     """It runs no turn. It opens the store for what concerns no single agent, such as listing them."""
 
     def __init__(self, settings: Settings, shards: int, *local: Any) -> None:
         super().__init__(*local)
         self.fleet = Fleet(Packer(self), settings, shards)
+        self._scheduler = _FarScheduler(self)
         self._packed_kinds: dict[str, bytes] = {}
         self.services.loop.soon(self.fleet.start)
 

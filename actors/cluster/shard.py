@@ -12,6 +12,7 @@ from typing import Any
 from greenroom.actors import answers
 from greenroom.actors.agent import AgentActor
 from greenroom.actors.branches import deletion
+from greenroom.actors.cluster import circles
 from greenroom.actors.cluster.hosting import ShardRegistry
 from greenroom.actors.cluster.outbox import FarStream, News, Outbox
 from greenroom.actors.cluster.packing import Definition
@@ -121,6 +122,12 @@ class Session:
 
     def stats(self) -> object:
         return measure(self.registry, time.perf_counter())
+
+    def waits(self) -> set[circles.Wait]:
+        return circles.waits(self.registry.services)
+
+    def refuse(self, wait: circles.Wait, circle: list[str]) -> None:
+        circles.refuse(self.registry.services, wait, circle)
 
     async def drain(self, seconds: float) -> None:
         with suppress(TimeoutError):
