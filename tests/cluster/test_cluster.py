@@ -130,7 +130,7 @@ def test_agents_on_one_shard_share_their_middleware(rt):
     class Counting:
         calls = 0
 
-        async def around_model(self, request, proceed):
+        async def model(self, request, proceed):
             self.calls += 1
             return str(self.calls)
 
@@ -246,7 +246,7 @@ def test_agents_on_two_shards_that_ask_each_other_at_once_both_finish(rt, notes)
 def test_a_schedule_runs_on_its_agents_shard(rt):
     agent = rt.spawn("a", llm=process_id)
     here = agent.chat("where?").content
-    agent.schedule(greenroom.Schedule("tick", every=0.05, message="tick"))
+    agent.schedule(greenroom.Schedule("tick", every=0.05, prompt="tick"))
     wait_until(lambda: said(agent).count(("user", "tick")) >= 3)
     assert agent.unschedule("tick")
     assert {text for role, text in said(agent) if role == "assistant"} == {here}

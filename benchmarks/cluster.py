@@ -1,0 +1,111 @@
+"""Turns a second in one process, on one shard and on more, and what a call through a cluster adds.
+
+python benchmarks/cluster.py [--store URL] [--shards 1 2] [--seconds 4]
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import tempfile
+import time
+from contextlib import contextmanager
+
+import greenroom
+
+CALLERS = 128
+BURN_SECONDS = 0.002
+
+
+async def instant(prompt):
+    return "ok"
+
+
+async def burning(prompt):
+    """Stands for tools and middleware that do some work in Python."""
+    until = time.thread_time() + BURN_SECONDS
+    while time.thread_time() < until:
+        pass
+    return "ok"
+
+
+async def chunks(prompt):
+    for _ in range(50_000):
+        yield "x"
+
+
+async def clock(prompt):
+    return f"{os.getpid()} {time.process_time()}"
+
+
+def cpu_seconds(runtime):
+    """The caller's, and that of the other processes that host agents."""
+    hosts = dict(runtime.kinds()["clock"](str(key)).chat("?").content.split() for key in range(32))
+    return time.process_time(), sum(float(used) for process, used in hosts.items() if int(process) != os.getpid())
+
+
+async def load(kind, seconds):
+    """Conversations of ten turns."""
+    deadline = time.perf_counter() + seconds
+
+    async def caller(number):
+        turns = 0
+        while time.perf_counter() < deadline:
+            if turns % 10 == 0:
+                agent = kind(f"{number}.{turns}")
+            await agent.aio.chat("hello")
+            turns += 1
+        return turns
+
+    return sum(await asyncio.gather(*map(caller, range(CALLERS))))
+
+
+def median_ms(function):
+    times = []
+    for _ in range(200):
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times) * 1000
+
+
+def measure(label, runtime, seconds):
+    run = time.time_ns()
+    runtime.define("clock", llm=clock)
+    print(label)
+    for llm in instant, burning:
+        kind = runtime.define(f"{llm.__name__}{run}", llm=llm)
+        before, began = cpu_seconds(runtime), time.perf_counter()
+        turns = asyncio.run(load(kind, seconds))
+        rate = turns / (time.perf_counter() - began)
+        caller, shards = ((now - then) / turns * 1000 for then, now in zip(before, cpu_seconds(runtime), strict=True))
+        print(f"  {llm.__name__:8} {rate:6.0f} turns/s; CPU a turn: caller {caller:.2f} ms, shards {shards:.2f} ms")
+    agent = runtime.spawn(f"alone{run}", llm=instant)
+    print(f"  one chat at a time: {median_ms(lambda: agent.chat('hello')):.2f} ms")
+    agent.configure(llm=chunks)
+    began = time.perf_counter()
+    events = sum(1 for _ in agent.chat_stream("hello"))
+    print(f"  one stream: {events / (time.perf_counter() - began):.0f} chunks/s")
+
+
+@contextmanager
+def store_for(url):
+    with tempfile.TemporaryDirectory() as folder:
+        yield url or f"{folder}/agents.db"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", help="a postgresql:// or redis:// URL; the default is a new SQLite file")
+    parser.add_argument("--shards", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seconds", type=float, default=4)
+    arguments = parser.parse_args()
+    with store_for(arguments.store) as store, greenroom.Runtime(store) as runtime:
+        measure("Runtime", runtime, arguments.seconds)
+    for shards in arguments.shards:
+        with store_for(arguments.store) as store, greenroom.Cluster(store=store, shards=shards) as cluster:
+            measure(f"Cluster(shards={shards})", cluster, arguments.seconds)
+
+
+if __name__ == "__main__":
+    main()
