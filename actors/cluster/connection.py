@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import socket
@@ -20,6 +21,11 @@ from greenroom.protocol.errors import UsageError, describe
 
 LOOPBACK = "127.0.0.1"
 _OBJECT_STORE_BYTES = 200 * 2**20  # It holds only batches that are too large to travel inside a call.
+_LOCAL_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+    "RAY_worker_niceness": "0",  # By default any other busy process starves Ray's workers.
+}
 
 _lock = threading.Lock()
 _users: set[object] = set()
@@ -30,7 +36,7 @@ _users: set[object] = set()
 def on_loopback() -> Iterator[None]:
     """A Ray node that is started inside this listens on loopback only, and contacts nothing outside the machine."""
     with (
-        patch.dict(os.environ, {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        patch.dict(os.environ, _LOCAL_SETTINGS),
         # Otherwise Ray replaces a loopback address with the one that it finds by a route to a public DNS server.
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage reports off, that process asks the clouds' metadata servers where it is.
@@ -84,11 +90,11 @@ def _connect(address: str | None) -> None:
                     "local",
                     include_dashboard=False,
                     object_store_memory=_OBJECT_STORE_BYTES,
-                    logging_level="warning",
+                    logging_level=logging.WARNING,
                     _node_ip_address=LOOPBACK,
                 )
         else:
-            ray.init(address, logging_level="warning")
+            ray.init(address, logging_level=logging.WARNING)
     except (OSError, ValueError, RuntimeError) as error:
         raise UsageError(f"Ray could not be {'reached' if address else 'started'}. {describe(error)}") from error
     finally:

@@ -166,6 +166,7 @@ class Link:
         subject, number, packed = news
         if (call := self._calls.get(number)) is None:
             return
+        content: Any
         try:
             content = unpack_error(packed) if subject == "error" else pickle.loads(packed)
         except Exception as error:

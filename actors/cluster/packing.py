@@ -47,7 +47,7 @@ class Packer:
     def pack(self, value: object, *, root: object = None) -> bytes:
         file = io.BytesIO()
         try:
-            _Pickler(file, self, root).dump(value)
+            _Pickler(file, self, root).dump(value)  # type: ignore[no-untyped-call]
         except Error:
             raise
         except Exception as error:

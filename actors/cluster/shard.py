@@ -196,7 +196,7 @@ async def _answer_once(actor: AgentActor, question_id: str, decision: Decision) 
         if question.asker == actor.name:
             return question.turn
         later = (ended.turn for ended in conversation.ended.values() if ended.timestamp >= question.timestamp)
-        return next(later, conversation.turn and conversation.turn.request.id)
+        return next(later, conversation.turn.request.id if conversation.turn else None)
 
     actor.submit(ticket := actor.watch(await actor.driver.view(turn_of)))
     reply: Reply | None = await ticket.outcome

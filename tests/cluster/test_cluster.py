@@ -19,6 +19,8 @@ from support import PATIENCE, run_python, said, wait_until
 from support.clusters import name_on, process_id
 from support.servers import free_port
 
+pytestmark = pytest.mark.xdist_group("ray")
+
 
 def test_importing_greenroom_does_not_import_ray():
     assert run_python("import sys, greenroom; print('ray' in sys.modules)").strip() == "False"

@@ -1,10 +1,13 @@
 """Losing a whole node."""
 
 import json
+import subprocess
+import sys
+import textwrap
 
 import pytest
 
-from support import ROOT, run_python
+from support import ROOT
 
 
 @pytest.mark.slow
@@ -14,7 +17,8 @@ def test_killing_a_node_under_load_loses_no_turn_and_repeats_no_effect(postgres_
         from support import lost_node
         pathlib.Path(sys.argv[3]).write_text(json.dumps(lost_node.run(sys.argv[1], sys.argv[2])))
     """
-    run_python(program, postgres_server.new_store(), tmp_path / "effects", tmp_path / "seen", cwd=ROOT / "tests")
+    arguments = postgres_server.new_store(), tmp_path / "effects", tmp_path / "seen"
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program), *arguments], cwd=ROOT / "tests", check=True)
     seen = json.loads((tmp_path / "seen").read_text())
     acknowledged, effects = seen["acknowledged"], seen["effects"]
     print(f"{seen['hit']} of {seen['agents']} agents recovered in {seen['seconds']:.1f} s; {len(acknowledged)} turns")

@@ -12,6 +12,8 @@ from greenroom.testing import ScriptedModel, call
 from support import PATIENCE, said, wait_until
 from support.clusters import name_on, process_id
 
+pytestmark = pytest.mark.xdist_group("ray")
+
 
 def text_of(events):
     """What a reader that obeys `retry` shows."""

@@ -11,6 +11,8 @@ import pytest
 
 from support import ROOT
 
+pytestmark = pytest.mark.xdist_group("ray")
+
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT)  # Shards import the same modules, by the same names.
     for line in Path(__file__).with_name("borrowed.txt").read_text().split():

@@ -61,7 +61,9 @@ def run(store, effects_file):
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
                 killed = time.monotonic()
-                wait_until(lambda: all(answered[agent][-3][1] not in doomed for agent in hit))
+                # Ray takes most of half a minute to give a node up. A caller that times out ends this wait.
+                while any(answered[agent][-3][1] in doomed for agent in hit) and not any(c.done() for c in callers):
+                    time.sleep(0.05)
             finally:
                 enough.set()
             for caller in callers:
