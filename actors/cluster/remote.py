@@ -34,7 +34,7 @@ class RemoteActor(AgentActor):
         super().__init__(name, options, registry)
         self._definition = Definition(packed, {})
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: Ticket, *, waits: bool = False) -> None:
         self._post(ticket)
 
     # On the loop
