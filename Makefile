@@ -16,7 +16,7 @@ run: $(VENV)/run-$(FILES)
 	@$(BIN)/python examples/demo.py $(MODEL)
 
 test: install
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
 
 bench: $(VENV)/run-$(FILES)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv

@@ -63,7 +63,7 @@ from greenroom.turn import EventStream, Turn
 if TYPE_CHECKING:
     from greenroom import testing
     from greenroom.actors.branches.tree import Branch
-    from greenroom.cluster import Cluster
+    from greenroom.cluster import Cluster as Cluster  # Not in __all__, since it needs Ray.
     from greenroom.definitions import DefinitionError
     from greenroom.handlers.code_tools import CodeTools
     from greenroom.handlers.compaction import Compaction
@@ -99,7 +99,7 @@ _LAZY = {
 
 __all__ = [
     "END", "MCP", "START", "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided",
-    "AsyncAgent", "AsyncRuntime", "AuthenticationError", "Branch", "CallBudget", "Cluster", "CodeMode", "CodeTools",
+    "AsyncAgent", "AsyncRuntime", "AuthenticationError", "Branch", "CallBudget", "CodeMode", "CodeTools",
     "Command", "Compaction", "ContextOverflow", "Deadlock", "Decision", "DefinitionError", "Error", "Event",
     "EventStream", "Fallback", "Graph", "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
     "Memory", "MiddlewareError", "Model", "ModelError", "ModelRequest", "NetworkError", "NodeContext", "NodeError",
@@ -122,4 +122,4 @@ if not TYPE_CHECKING:
         raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "Cluster"]

@@ -32,7 +32,7 @@ def public(kind):
 
 
 def test_the_packages_names():
-    assert sorted(greenroom.__all__) == sorted(NAMES.split())
+    assert dir(greenroom) == sorted(NAMES.split())
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_both_faces_have_the_same_documented_methods(blocking, asynchronous, nam
 
 
 def test_every_name_has_a_docstring_of_its_own():
-    values = {name: getattr(greenroom, name) for name in greenroom.__all__}
+    values = {name: getattr(greenroom, name) for name in dir(greenroom)}
     values |= {name: getattr(greenroom.testing, name) for name in greenroom.testing.__all__}
     assert [name for name, value in values.items() if not value.__doc__] == []
     assert all(
