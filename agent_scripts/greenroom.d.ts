@@ -57,6 +57,22 @@ interface ChatSteps {
   tool?: (call: ToolCall) => Promise<Message>;
 }
 
+interface Answer {
+  content: string;
+  /** The agent's structured output, or null if it has none. */
+  output: Json;
+}
+
+/** An agent's answer, or why there is none. */
+type AskOutcome = Answer | { error: string };
+
+interface AskAllOptions {
+  /** How many agents work at once. The default is 8. */
+  parallel?: number;
+  /** The seconds that each may work before it is cancelled. */
+  timeout?: number | null;
+}
+
 interface Host {
   /** The number of messages in the conversation. */
   length: number;
@@ -70,7 +86,7 @@ interface Host {
   append(message: NewMessage | Content): void;
   /** Call the model. Text or a list is short for `{messages}`. The reply is not appended. */
   llm(options?: LlmOptions | string | (NewMessage | string)[]): Promise<Message>;
-  /** Run a call from a model's reply, and give the message that answers it. */
+  /** Run a call from a model's reply, with any changes to its name or arguments, and give the message that answers it. */
   tool(call: ToolCall): Promise<Message>;
   /** Run a tool, and give its value. It throws a ToolError if the tool fails or is refused. */
   tool(name: string, args?: object): Promise<any>;
@@ -82,7 +98,11 @@ interface Host {
   interrupt(payload?: unknown): Promise<any>;
   sleep(milliseconds: number): Promise<void>;
   /** Have one of the agent's children or peers run a turn. */
-  ask(agent: string, message: string): Promise<{ content: string; output: any }>;
+  ask(agent: string, message: string): Promise<Answer>;
+  /** With `team` or `peers`: ask many agents at once. The outcomes keep their order, and a failure stops no other. */
+  askAll(requests: { agent: string; message: string }[], options?: AskAllOptions): Promise<AskOutcome[]>;
+  /** With `signals` or `schedules`: signal one of `peers`. It settles once the signal is stored. */
+  signal(agent: string, name: string, data?: Json): Promise<null>;
   /** Take the steering messages that have arrived. */
   steering(): Message[];
   /** Take the next follow-up message, if there is one. */
@@ -101,6 +121,9 @@ declare var host: Host;
 
 /** JSON data that lasts from turn to turn. Tools see it too. */
 declare var state: Record<string, any>;
+
+/** What a tool or a handler that fails throws. Other errors from the host differ only in `name`. */
+declare class ToolError extends Error {}
 
 declare var console: Record<"debug" | "log" | "info" | "warn" | "error", (...values: unknown[]) => void>;
 declare var crypto: { randomUUID(): string };

@@ -37,12 +37,16 @@ interface Guest {
   /** The payload of `fail`. */
   explain(message: string, effect: number | undefined): object;
   log(level: string, text: string): void;
+  /** A column as its author wrote it, if the source was rewritten. */
+  column?(line: number, column: number): number;
 }
 
 /** Evaluates code among the guest's top-level names. */
 type Scope = (code: string, argument?: unknown) => unknown;
 
-interface Sandbox extends Driver, Pick<Extension, "parse" | "stringify"> {
+interface Sandbox extends Driver, Pick<Extension, "parse"> {
+  /** It throws for what JSON cannot hold. `name` is what the error calls the value. */
+  stringify(value: unknown, name?: string): string | undefined;
   request: Host["request"];
   /** A request whose error has the caller's stack. */
   call(kind: string, payload: unknown, convert?: (result: any) => unknown): Promise<any>;
@@ -84,6 +88,9 @@ interface CodeStart {
   /** The characters that variables may take, or 0 if none are kept. */
   budget: number;
 }
+
+/** A position in code, and the text to add there. */
+type Insertion = [at: number, text: string];
 
 interface ExactJson extends JSON {
   parse(text: string, reviver?: (key: string, value: any, context: { source?: string }) => any): any;

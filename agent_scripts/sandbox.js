@@ -25,19 +25,38 @@ host.sandbox = (guest) => {
     );
   }
 
-  /** @type {Extension["stringify"]} */
-  function stringify(value) {
+  /** @type {Sandbox["stringify"]} */
+  function stringify(value, name) {
     const text = stringifyJson(value);
-    if (text === undefined || !(text.includes("{}") || LONG_NUMBER.test(text))) return text;
-    return stringifyJson(value, (_, item) => {
-      if (item instanceof Map || item instanceof Set || item instanceof NativePromise) {
-        throw new TypeError(`a ${item[Symbol.toStringTag]} is not JSON data`);
+    // What JSON cannot hold has come out as one of these.
+    if (text === undefined || !(text.includes("{}") || text.includes("null") || LONG_NUMBER.test(text))) return text;
+    return stringifyJson(value, (key, item) => {
+      if (typeof item === "object") {
+        if (item instanceof Map || item instanceof Set || item instanceof RegExp || item instanceof NativePromise) {
+          throw notJson(`a ${Object.prototype.toString.call(item).slice(8, -1)}`, key, name);
+        }
+      } else if (typeof item === "number" && !Number.isSafeInteger(item)) {
+        if (!Number.isFinite(item)) throw notJson(String(item), key, name);
+        // Written out in full, a large float would arrive as a different integer.
+        if (Number.isInteger(item)) return rawJSON(item.toExponential());
       }
-      // Written out in full, a large float would arrive as a different integer.
-      return Number.isInteger(item) && !Number.isSafeInteger(item) ? rawJSON(item.toExponential()) : item;
+      return item;
     });
   }
 
+  /** @param {string} what @param {string} key @param {string} [name] */
+  function notJson(what, key, name) {
+    const place = `${key && `, at the key ${stringifyJson(key)}`}${name ? `, in ${name}` : ""}`;
+    return new TypeError(`${what} is not JSON data${place}${what === "a Promise" ? "; is an await missing?" : ""}`);
+  }
+
+  Object.defineProperty(Error.prototype, "toJSON", {
+    value() {
+      return { name: this.name, message: this.message, ...this };
+    },
+    writable: true,
+    configurable: true,
+  });
   global.BigInt.prototype.toJSON = function () {
     return rawJSON(String(this));
   };
@@ -117,13 +136,20 @@ host.sandbox = (guest) => {
 
   // Errors
 
+  class ToolError extends Error {
+    name = "ToolError";
+  }
+  global.ToolError = ToolError;
+
   global.Error.stackTraceLimit = 32;
   global.Error.prepareStackTrace = (/** @type {Error} */ _, /** @type {CallSite[]} */ frames) => {
     let stack = "";
     for (const frame of frames) {
       const line = (frame.getLineNumber() ?? 0) - FIRST_LINE;
       if (line < 1) continue;
-      stack += `    at ${frame.getFunctionName() || "<anonymous>"} (${filename}:${line}:${frame.getColumnNumber()})\n`;
+      const column = frame.getColumnNumber() ?? 0;
+      const place = `${filename}:${line}:${guest.column?.(line, column) ?? column}`;
+      stack += `    at ${frame.getFunctionName() || "<anonymous>"} (${place})\n`;
     }
     return stack;
   };
@@ -132,10 +158,12 @@ host.sandbox = (guest) => {
   function describe(value) {
     try {
       if (value instanceof Error) return `${value}\n${value.stack ?? ""}`.trimEnd().toWellFormed();
-      if (typeof value !== "object") return String(value).toWellFormed();
-      return stringifyJson(value, (_, item) => {
+      if (typeof value !== "object" || value instanceof RegExp) return String(value).toWellFormed();
+      return stringifyJson(value, function (key, item) {
         if (item instanceof Map || item instanceof Set) return [...item];
-        if (item instanceof Error || item instanceof NativePromise) return String(item);
+        if (this[key] instanceof Error) return String(this[key]);
+        if (item instanceof RegExp || item instanceof NativePromise) return String(item);
+        if (typeof item === "number" && !Number.isFinite(item)) return String(item);
         return typeof item === "string" ? item.toWellFormed() : item;
       });
     } catch (error) {
@@ -165,7 +193,8 @@ host.sandbox = (guest) => {
   function call(kind, payload, convert) {
     const site = new Error();
     return request(kind, payload).then(convert, (error) => {
-      error.stack = site.stack;
+      if (error.name === "ToolError") Object.setPrototypeOf(error, ToolError.prototype);
+      Object.defineProperty(error, "stack", { value: site.stack, writable: true, configurable: true });
       throw error;
     });
   }
@@ -226,7 +255,8 @@ host.sandbox = (guest) => {
   // Running
 
   /** @type {Sandbox["compile"]} */
-  function compile(source) {
+  function compile(given) {
+    const source = given.replace(/^#!/, "//");
     const strict = /^(?:\s|\/\/.*\n|\/\*(?:(?!\*\/)[^])*\*\/)*["']use strict["']/.test(source) ? '"use strict";' : "";
     const head = `(async function () {${strict} arguments[0](function () { return eval(arguments[0]); });\n`;
     return (0, eval)(`${"\n".repeat(FIRST_LINE - 1)}${head}${source}\n})`);

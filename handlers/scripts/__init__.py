@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,6 +15,7 @@ from greenroom.protocol.data import clean_text
 from greenroom.protocol.errors import UsageError
 
 MAX_SOURCE_CHARS = 1_000_000
+_is_file_name = re.compile(r"[^\n;(){}=]{1,4096}\.[cm]?[jt]s").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,8 @@ def _read(script: object) -> Source:
             raise UsageError(f"cannot read the script {path}: {error}") from error
     else:
         text, filename = expect("script", script, str, "JavaScript source or a Path"), "script.js"
+        if _is_file_name(text):
+            raise UsageError(f"a str given as script is JavaScript source; for a file, pass Path({text!r})")
     if len(text) > MAX_SOURCE_CHARS:
         raise UsageError(f"the script has {len(text)} characters, over the limit of {MAX_SOURCE_CHARS}")
     return Source(clean_text(text), clean_text(filename))

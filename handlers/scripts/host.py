@@ -10,13 +10,14 @@ from typing import Any, ClassVar
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.invocation import interrupt, invoke
-from greenroom.handlers.tools.call import announce, perform
+from greenroom.handlers.tools.call import announce, call_tool, perform
 from greenroom.handlers.tools.tool import policy_of
 from greenroom.protocol.content import text_of
 from greenroom.protocol.data import Json, copy, to_plain
 from greenroom.protocol.errors import RecoveryError, ScriptError, ToolError, UsageError, describe
 from greenroom.protocol.events import Event
 from greenroom.protocol.log import DEBUG, ERROR, INFO, WARNING, log
+from greenroom.protocol.messages import Message
 
 _LEVELS = {"debug": DEBUG, "log": INFO, "info": INFO, "warn": WARNING, "error": ERROR}
 _MAX_LOG_CHARS = 10_000
@@ -41,6 +42,16 @@ async def use_tool(effect: Effect, payload: Json) -> Json:
     if rendered.is_error:
         raise ToolError(text_of(rendered.content))
     return [rendered.is_json, rendered.content]
+
+
+async def answer_call(effect: Effect, payload: Json) -> Message:
+    """`host.tool(call)`. A call that the script has not changed comes as its id alone."""
+    match payload:
+        case [call_id, str(name), dict(arguments)]:
+            return await call_tool(effect, call_id, {"name": name, "arguments": arguments})
+        case list():
+            raise ScriptError(f"host.tool: a call has an id, a name and one object of arguments; got {payload!r:.80}")
+    return await call_tool(effect, payload)
 
 
 async def call_handler(effect: Effect, payload: Json) -> Json:
@@ -112,4 +123,4 @@ def _parameters(function: Callable[..., Any]) -> str:
         return ""
 
 
-EFFECTS: dict[str, Handler] = {"use": use_tool, "call": call_handler, "interrupt": ask_person}
+EFFECTS: dict[str, Handler] = {"use": use_tool, "tool": answer_call, "call": call_handler, "interrupt": ask_person}

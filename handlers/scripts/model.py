@@ -154,7 +154,7 @@ def _check(payload: Json) -> None:
         raise ScriptError(f"host.llm takes an object of options; got {payload!r:.80}")
     for name, value in payload.items():
         if name not in _OPTIONS:
-            raise ScriptError(f"host.llm has no option {name!r:.40}; it takes messages, system, tools, from, onChunk")
+            raise ScriptError(f"host.llm has no option {name!r:.40}")
         if type(value) is not _OPTIONS[name]:
             raise ScriptError(f"host.llm: {name} has the wrong type: {value!r:.40}")
 

@@ -153,7 +153,7 @@ def test_console_goes_to_the_log_as_data(rt, caplog):
 
 
 def test_emit_sends_a_custom_event(rt):
-    agent = scripted(rt, "function chat(text) { host.emit('progress', {text}); }")
+    agent = scripted(rt, "function chat(text) { host.emit('progress', {text}); return ''; }")
     assert [(e.name, e.data) for e in agent.chat_stream("hi") if e.type == "custom"] == [("progress", {"text": "hi"})]
 
 
