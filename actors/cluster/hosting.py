@@ -81,12 +81,11 @@ class ShardRegistry(Registry):
         return self.find(name) or await super().load(name)
 
     def options_of(self, name: str) -> Options | None:
-        """The scheduler asks this, so a schedule runs only where its agent is placed."""
-        return super().options_of(name) if self._is_placed_here(name) else None
+        """The sweeper and the scheduler ask this, and so leave other shards' agents alone."""
+        return super().options_of(name) if self._looks_after(name) else None
 
     def nudge(self, name: str, question_id: str | None = None, due: bytes | None = None) -> None:
-        actor = self.running(name)
-        if self._is_placed_here(name) or (actor is not None and actor.driver.turn is not None):
+        if self._looks_after(name):
             with suppress(UsageError):  # Its options cannot be loaded, which its callers are told.
                 super().nudge(name, question_id, due)
 
@@ -112,6 +111,11 @@ class ShardRegistry(Registry):
             case ("scheduler",):
                 return self.scheduler
         return self
+
+    def _looks_after(self, name: str) -> bool:
+        """Those that are placed here, and for as long as they work here, children and peers."""
+        actor = self.running(name)
+        return (actor is not None and actor.driver in self.services.busy) or self._is_placed_here(name)
 
     def _is_placed_here(self, name: str) -> bool:
         return self._shards > 0 and shard_of(name, self._shards) == self._index

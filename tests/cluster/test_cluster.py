@@ -221,6 +221,16 @@ def test_a_peer_on_another_shard_keeps_one_conversation(rt):
     assert asker.call("main").output == "changed"
 
 
+def test_cancel_reaches_a_peer_that_is_working_on_another_shard(rt, notes):
+    peer = rt.spawn(name_on(rt, 0, "peer"), llm=ScriptedModel([lambda prompt: notes.add("began"), Fault()]))
+    tools = [peer.as_tool(name="peer", shared=True)]
+    asker = rt.spawn(name_on(rt, 1), llm=ScriptedModel(call("peer", task="stall"), "gave up"), tools=tools)
+    turn = asker.send("go")
+    notes.wait_for("began")
+    assert peer.cancel()
+    assert turn.result(PATIENCE).content == "gave up"
+
+
 def test_a_tool_reaches_other_agents_through_the_cluster(rt):
     name = name_on(rt, 0, "later")
     tools = {"ask": lambda: rt.get(name).chat("hi").content}
