@@ -1,0 +1,87 @@
+import pytest
+from ag_ui.core import Event, RunAgentInput
+from pydantic import TypeAdapter
+
+from support.serving import Stream, connect
+
+EVENT = TypeAdapter(Event)
+
+
+@pytest.fixture
+def remote(address):
+    with connect(address) as client:
+        yield client
+
+
+def user(content):
+    return {"id": "m", "role": "user", "content": content}
+
+
+def run(client, agent, *messages, remember=False, **more):
+    given = RunAgentInput.model_validate({"threadId": "t", "runId": "r", "messages": messages, **more})
+    query = {"agent": agent, "remember": remember}
+    with client.stream("POST", "/ag-ui", params=query, json=given.model_dump(by_alias=True)) as response:
+        events = [EVENT.validate_python(event) for event in Stream(response)]
+    assert not any(event.model_extra for event in events)
+    return events
+
+
+def types(events):
+    return [event.type.value for event in events]
+
+
+def text(events):
+    return "".join(event.delta for event in events if event.type.value == "TEXT_MESSAGE_CONTENT")
+
+
+def test_a_run_with_a_tool_gives_the_protocols_events_in_order(remote):
+    events = run(remote, "support", user("call whose {}"))
+    assert " ".join(types(events)).replace("TEXT_MESSAGE_", "").replace("TOOL_CALL", "TOOL") == (
+        "RUN_STARTED START CONTENT END TOOL_START TOOL_ARGS TOOL_END TOOL_RESULT "
+        "START CONTENT CONTENT CONTENT END RUN_FINISHED"
+    )
+    assert events[4].parent_message_id == events[1].message_id
+    assert (events[-1].thread_id, events[-1].run_id, events[-1].outcome.type) == ("t", "r", "success")
+
+
+def test_a_run_sees_the_history_that_it_brings_and_no_other(remote):
+    calls = [{"id": id, "type": "function", "function": {"name": "whose", "arguments": "{}"}} for id in ("a.1", "a.2")]
+    history = [
+        user("one"),
+        {"id": "r", "role": "reasoning", "content": "hmm"},
+        {"id": "a", "role": "assistant", "toolCalls": calls},
+        {"id": "t", "role": "tool", "toolCallId": "a.1", "content": "result"},
+    ]
+    assert text(run(remote, "alice", *history, user("two"))) == "[one][][result][two]"
+    assert text(run(remote, "alice", user("three"))) == "[three]"
+
+
+@pytest.mark.parametrize(
+    ("call", "answer", "result"),
+    [
+        ('pay {"amount": 5}', {"payload": {"approved": True, "editedArgs": {"amount": 2}}}, "paid 2"),
+        ('pay {"amount": 5}', {"payload": {"approved": False}}, "denied"),
+        ('pay {"amount": 5}', {"status": "cancelled"}, "denied"),
+        ("ask_name {}", {"payload": "Ada"}, "they said Ada"),
+    ],
+)
+def test_a_question_is_an_interrupt_that_the_next_run_answers(client, call, answer, result):
+    first = run(client, "support/1", user(f"call {call}"), remember=True)
+    [interrupt] = first[-1].outcome.interrupts
+    resume = [{"interruptId": interrupt.id, "status": "resolved", **answer}]
+    second = run(client, "support/1", remember=True, resume=resume)
+    assert (types(second)[1], second[1].tool_call_id) == ("TOOL_CALL_RESULT", first[4].tool_call_id)
+    assert result in second[1].content and second[-1].outcome.type == "success"
+
+
+def test_thinking_is_reasoning(rt, client):
+    rt.spawn("thinker", llm=lambda prompt: iter([{"thinking": "hmm"}, "yes"]))
+    assert types(run(client, "thinker", user("hi")))[1:7] == [
+        *("REASONING_START", "REASONING_MESSAGE_START", "REASONING_MESSAGE_CONTENT", "REASONING_MESSAGE_END"),
+        *("REASONING_END", "TEXT_MESSAGE_START"),
+    ]
+
+
+@pytest.mark.parametrize(("message", "code"), [("fail", "ModelError"), ("call ask_name {}", "Paused")])
+def test_a_run_with_no_answer_ends_in_an_error(remote, message, code):
+    assert run(remote, "support", user(message))[-1].code == code
