@@ -27,7 +27,11 @@ def clean_text(text: str) -> str:
     """The text with lone surrogates, which stores and providers refuse, replaced by U+FFFD."""
     if text.isascii():
         return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        text.encode("utf-32")  # The quickest way to find a surrogate.
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def parse(text: str | bytes) -> Json:
