@@ -55,9 +55,10 @@ class Tools:
 class Toolbox:
     """What was given as `tools`."""
 
-    def __init__(self, entries: Sequence[tuple[str | None, Any]]) -> None:
+    def __init__(self, entries: Sequence[tuple[str | None, Any]], ready: Sequence[Tool | ToolSet] = ()) -> None:
+        """`ready` is what the first entries have already been made into."""
         self.entries = entries
-        self._items: list[Tool | ToolSet] = [_to_item(item, name) for name, item in entries]
+        self._items: list[Tool | ToolSet] = [*ready, *(_to_item(item, name) for name, item in entries[len(ready) :])]
         self.own = Tools(item for item in self._items if isinstance(item, Tool))
         self.sets = [item for item in self._items if isinstance(item, ToolSet)]
 
@@ -76,7 +77,7 @@ class Toolbox:
         return Tools(tools, "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets))))
 
     def plus(self, other: Toolbox) -> Toolbox:
-        return Toolbox([*self.entries, *other.entries])
+        return Toolbox([*self.entries, *other.entries], self._items)
 
     def minus(self, unwanted: Iterable[object]) -> Toolbox:
         """Without some tools, each given by name or as it was added."""
@@ -86,7 +87,7 @@ class Toolbox:
             kept = [(entry, item) for entry, item in kept if target not in (entry[1], getattr(item, "name", entry[1]))]
             if len(kept) == before:
                 raise UsageError(f"the agent has no tool {target!r:.80}")
-        return Toolbox([entry for entry, _ in kept])
+        return Toolbox([entry for entry, _ in kept], [item for _, item in kept])
 
 
 def _without_clashes(tools: list[Tool]) -> list[Tool]:
