@@ -6,7 +6,7 @@ import inspect
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from greenroom.handlers.schema import Schema
@@ -15,6 +15,8 @@ from greenroom.protocol.data import JsonObject, to_plain
 from greenroom.protocol.errors import UsageError
 
 _EMPTY = inspect.Parameter.empty
+_REMEMBERED = 512
+_SCALARS = (type(None), bool, int, float, str)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +28,6 @@ class Signature:
 
 def read_signature(function: Callable[..., Any], name: str, given_schema: JsonObject | None) -> Signature:
     """Arguments that a `partial` has fixed by keyword stay out of the schema, and so out of the model's reach."""
-    import docstring_parser
-
     source: Any = function
     fixed: set[str] = set()
     while isinstance(source, partial):
@@ -35,10 +35,9 @@ def read_signature(function: Callable[..., Any], name: str, given_schema: JsonOb
     body = inspect.unwrap(
         source if inspect.isroutine(source) else source.__init__ if _is_class(source) else source.__call__
     )
-    docstring = docstring_parser.parse(
+    description, notes = _read_docstring(
         inspect.getdoc(source) or (body.__doc__ if inspect.isfunction(body) else "") or ""
     )
-    description = (docstring.description or "").strip()
     try:
         parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in fixed]
     except ValueError as error:
@@ -46,14 +45,54 @@ def read_signature(function: Callable[..., Any], name: str, given_schema: JsonOb
 
     hints = {parameter.name: _hint(parameter, body, name, needed=given_schema is None) for parameter in parameters}
     context = next((key for key, hint in hints.items() if ToolContext in (hint, *typing.get_args(hint))), None)
-    label = f"the schema of the tool {name!r}"
     if given_schema is not None:
-        return Signature(description, Schema({"type": "object", **given_schema}, label), context)
-    notes = {entry.arg_name: entry.description for entry in docstring.params}
-    parameters = [parameter for parameter in parameters if parameter.name != context]
-    schema = Schema(_arguments_type(name, parameters, hints, notes), label)
+        return Signature(description, Schema({"type": "object", **given_schema}, _label(name)), context)
+    parameters = [p.replace(annotation=hints[p.name]) for p in parameters if p.name != context]
+    arguments = _Arguments(name, tuple(parameters), tuple(notes.get(p.name) for p in parameters))
+    return Signature(description, arguments.schema(), context)
+
+
+def _label(tool: str) -> str:
+    return f"the schema of the tool {tool!r}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Arguments:
+    """All that a schema is made from. Closures and partials made anew for each agent share one, as it is slow."""
+
+    tool: str
+    parameters: tuple[inspect.Parameter, ...]
+    notes: tuple[str | None, ...]
+
+    def schema(self) -> Schema:
+        if any(p.default is not _EMPTY and type(p.default) not in _SCALARS for p in self.parameters):
+            return _new_schema(self)
+        try:
+            hash(self)
+        except TypeError:  # A hint has a list or a dict in its metadata.
+            return _new_schema(self)
+        return _shared_schema(self, repr([(p.annotation, p.default) for p in self.parameters]))
+
+
+@lru_cache(_REMEMBERED)
+def _shared_schema(arguments: _Arguments, _spelling: str) -> Schema:
+    """The spelling tells apart what compares equal: 1 and True, or the same choices in another order."""
+    return _new_schema(arguments)
+
+
+def _new_schema(arguments: _Arguments) -> Schema:
+    schema = Schema(_arguments_type(arguments), _label(arguments.tool))
     schema.json.pop("title", None)
-    return Signature(description, schema, context)
+    return schema
+
+
+@lru_cache(_REMEMBERED)
+def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
+    """The description, and what it says of each parameter."""
+    import docstring_parser
+
+    docstring = docstring_parser.parse(text)
+    return (docstring.description or "").strip(), {entry.arg_name: entry.description for entry in docstring.params}
 
 
 def _is_class(value: object) -> bool:
@@ -79,18 +118,16 @@ def _hint(parameter: inspect.Parameter, body: Any, tool: str, *, needed: bool) -
         ) from error
 
 
-def _arguments_type(
-    tool: str, parameters: list[inspect.Parameter], hints: dict[str, Any], notes: dict[str, str | None]
-) -> Any:
+def _arguments_type(arguments: _Arguments) -> Any:
     """A TypedDict, unlike a model, takes any parameter name and validates straight to keyword arguments."""
     from pydantic import ConfigDict, Field, with_config
     from pydantic.fields import FieldInfo
     from typing_extensions import TypedDict
 
     fields: dict[str, Any] = {}
-    takes_extras = False
-    for parameter in parameters:
-        hint, default = hints[parameter.name], parameter.default
+    tool, takes_extras = arguments.tool, False
+    for parameter, note in zip(arguments.parameters, arguments.notes, strict=True):
+        hint, default = parameter.annotation, parameter.default
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise UsageError(
                 f"tools get their arguments by keyword, but {parameter.name!r} of {tool!r} is positional-only"
@@ -98,7 +135,7 @@ def _arguments_type(
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             takes_extras |= parameter.kind is parameter.VAR_KEYWORD
             continue
-        if note := notes.get(parameter.name):
+        if note:
             hint = Annotated[hint, Field(description=note)]
         if isinstance(default, FieldInfo):
             hint = Annotated[hint, default]
