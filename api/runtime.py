@@ -25,7 +25,7 @@ from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
-from greenroom.handlers.options import Options, expect
+from greenroom.handlers.options import Options, expect, read_ahead
 from greenroom.protocol.errors import AgentStopped, Error, UsageError
 from greenroom.protocol.replies import Question
 
@@ -61,11 +61,13 @@ class AsyncRuntime:
 
     async def spawn(self, name: str, **options: Any) -> Agent:
         """The same as `Runtime.spawn`."""
+        options = await read_ahead(options)
         await check_syntax(self._runtime._registry.services, options)
         return self._runtime.spawn(name, **options)
 
     async def define(self, kind: str, **options: Any) -> Kind:
         """The same as `Runtime.define`."""
+        options = await read_ahead(options)
         await check_syntax(self._runtime._registry.services, options)
         return self._runtime.define(kind, **options)
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import to_outlet
 from greenroom.handlers.effect import Handler, TurnView
@@ -18,7 +19,7 @@ from greenroom.handlers.models.call import call_model, compact
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.tools.call import call_tool
 from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
-from greenroom.protocol.data import Json, clean_text
+from greenroom.protocol.data import Json, clean_text, load_serialiser
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.messages import Message, to_messages
@@ -82,7 +83,17 @@ class Options:
                 given.pop(name, None)
             else:
                 given[name] = _READERS[name](value) if name in _READERS else value
+        if not given.keys() <= _PLAIN_CHAT:
+            load_serialiser()
         return Options(given)
+
+
+async def read_ahead(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The same options, with those that read files or import libraries made ready where no loop is held up."""
+    slow = {name: value for name, value in given.items() if name in _SLOW and value is not None}
+    if isinstance(given.get("llm"), str):
+        slow["llm"] = given["llm"]
+    return {**given, **(await off_loop(lambda: Options().changed(slow).given) if slow else {})}
 
 
 def check_window(window: object) -> int:
@@ -108,10 +119,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "subscribers": lambda value: tuple(map(to_outlet, _listed("subscribers", value))),
     "middleware": lambda value: Hooks(_listed("middleware", value)),
     "limits": lambda value: expect("limits", value, Limits, "a greenroom.Limits"),
-    "output": Output,
+    "output": lambda value: value if isinstance(value, Output) else Output(value),
     "window": check_window,
     "history": lambda value: tuple(to_messages(value, time.time())),
 }
+
+_PLAIN_CHAT = {"llm", "system", "subscribers", "limits", "window", "history"}
+"""With only these, a turn converts none of the user's values to JSON."""
+_SLOW = {"tools", "output", "script", "skills", "prompts", "extensions"}
 
 _FEATURES = {
     "compaction": "compaction",

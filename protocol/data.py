@@ -34,6 +34,11 @@ def clean_text(text: str) -> str:
     return text
 
 
+def load_serialiser() -> None:
+    """Import now what `parse` and `to_json` need, so that their first use does not stall a loop."""
+    import pydantic_core  # noqa: F401
+
+
 def parse(text: str | bytes) -> Json:
     """Parse JSON from outside. Integers keep every digit. Raises `ValueError`, also on deep nesting."""
     import pydantic_core

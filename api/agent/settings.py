@@ -9,7 +9,9 @@ from greenroom.actors.guests.syntax import check_syntax
 from greenroom.agent.conversation import AsyncConversation
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
+from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
+from greenroom.handlers.options import read_ahead
 from greenroom.handlers.tools.toolbox import to_toolbox
 
 
@@ -17,6 +19,7 @@ class AsyncSettings(AsyncConversation):
     async def configure(self, /, **options: Any) -> None:
         """Change any of the options of `spawn`, from the next model or tool call on. `None` restores a default."""
         history = options.pop("history", None)
+        options = await read_ahead(options)
         await check_syntax(self._actor.driver.services, options)
         await self._actor.command(commands.configure, lambda _: options)
         if history is not None:
@@ -24,7 +27,7 @@ class AsyncSettings(AsyncConversation):
 
     async def add_tools(self, /, *tools: object, **named: object) -> None:
         """Give the agent more tools."""
-        added = to_toolbox(tools).plus(to_toolbox(named))
+        added = await off_loop(lambda: to_toolbox(tools).plus(to_toolbox(named)))
         await self._actor.command(
             commands.configure, lambda now: {"tools": to_toolbox(now.given.get("tools", ())).plus(added)}
         )

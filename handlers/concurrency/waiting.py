@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -39,6 +39,11 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         mode.blocking = before
     coroutine.close()
     raise RuntimeError("a blocking call awaited something that needs an event loop")
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Do slow work where it stalls no loop: right here under `run_blocking`, and otherwise on a thread."""
+    return work() if mode.blocking else await asyncio.to_thread(work)
 
 
 class Waiter:
