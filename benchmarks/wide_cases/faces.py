@@ -7,7 +7,7 @@ import socket
 import time
 from functools import partial
 
-from timing import Timer, timed, timed_async
+from timing import Timer, temporary_store, timed, timed_async
 
 import greenroom
 
@@ -18,10 +18,15 @@ def check(content):
     assert content.startswith("ok"), content[:200]
 
 
-def blocking(options, message, times):
-    with greenroom.Runtime() as rt:
+def blocking(options, message, times, store=None):
+    with greenroom.Runtime(store) as rt:
         agent = rt.spawn("a", **options)
         return timed(lambda: check(agent.chat(message).content), times)
+
+
+def on_sqlite(options, message, times):
+    with temporary_store() as store:
+        return blocking(options, message, times, store)
 
 
 def stream(options, message, times):
@@ -89,6 +94,7 @@ def over_http(options, message, times, *, streamed=False):
 
 FACES = {
     "blocking": blocking,
+    "SQLite": on_sqlite,
     "aio": aio,
     "ref": ref,
     "stream": stream,

@@ -1,6 +1,12 @@
 """Work that is more than one turn. Given a runtime and a size, each returns the timer of the whole job."""
 
 import asyncio
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
 
 from timing import Timer, answer, calling, conversation, timed
 
@@ -37,6 +43,70 @@ def talked(rt, count, **options):
 
 async def stuck(prompt):
     await asyncio.Event().wait()
+
+
+@contextmanager
+def provider():
+    """A model behind HTTP, in another process so that only our side is counted."""
+    command = [sys.executable, Path(__file__).parents[1] / "peers/fake_server.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = f"http://127.0.0.1:{server.stdout.readline().strip()}/v1"
+            yield greenroom.model("openai:r0-c0-d0", base_url=url, api_key="none")
+        finally:
+            server.terminate()
+
+
+def provider_turn(rt, **options):
+    with provider() as model:
+        agent = rt.spawn("a", llm=model, **options)
+        return timed(lambda: agent.chat("Go on."), 7)
+
+
+@job("messages, in a turn with a provider", 1000, 10_000)
+def provider_messages(rt, size):
+    return provider_turn(rt, history=conversation(size, "Grüße 世界 🎭" * 10))
+
+
+@job("tools, in a turn with a provider", 20, 200)
+def provider_tools(rt, size):
+    return provider_turn(rt, tools={f"tool{number}": new_tool(number) for number in range(size)})
+
+
+@job("KB of an earlier image, in a turn with a provider", 500, 5000)
+def provider_image(rt, size):
+    return provider_turn(rt, history=conversation(1, [greenroom.Image(b"\x89PNG" + bytes(size * 1000))]))
+
+
+@job("messages, in a turn of a user's script", 1000, 10_000)
+def scripted(rt, size):
+    script = "async function chat(message) { host.append(message); return await host.llm(); }"
+    agent = rt.spawn("a", llm=answer, script=script, history=conversation(size), trusted=True)
+    return timed(lambda: agent.chat("Go on."), 7)
+
+
+@job("items in a graph's state, through 10 nodes", 2000, 20_000)
+def graph_state(rt, size):
+    graph, names = greenroom.Graph(), [f"n{number}" for number in range(10)]
+    for name in names:
+        graph.add_node(name, lambda state: {"count": state["count"] + 1})
+    for edge in pairwise([greenroom.START, *names, greenroom.END]):
+        graph.add_edge(*edge)
+    agent, state = rt.spawn("a", graph=graph), {"count": 0, "rows": [{"id": number} for number in range(size)]}
+    return timed(lambda: agent.invoke(state), 3)
+
+
+@job("follow-ups to one turn", 100, 1000)
+def follow_ups(rt, size):
+    release = threading.Event()
+    agent = rt.spawn("a", llm=lambda prompt: release.wait() and "ok")
+    turn = agent.send("Hello")
+    with Timer() as timer:
+        for _ in range(size):
+            agent.follow_up("And this.")
+        release.set()
+        turn.result()
+    return timer
 
 
 @job("queued messages", 1000, 10_000)
@@ -80,7 +150,26 @@ def calls(rt, size):
     return timed(lambda: agent.chat("Go on."))
 
 
-@job("questions of one turn, each approved", 20, 200)
+@job("questions of one turn, asked and listed", 100, 1000)
+def asked(rt, size):
+    agent = rt.spawn("a", **payments(size))
+    with Timer() as timer:
+        assert len(agent.chat("Pay.").pending) == len(agent.pending()) == size
+    return timer
+
+
+@job("questions of one turn, approved at once", 20, 200)
+def approved_together(rt, size):
+    async def approve(questions):
+        await asyncio.gather(*(agent.aio.approve(question.id) for question in questions))
+
+    agent = rt.spawn("a", **payments(size))
+    timer = timed(lambda: asyncio.run(approve(agent.chat("Pay.").pending)))
+    assert agent.status().state == "idle"
+    return timer
+
+
+@job("questions of one turn, approved one by one", 10, 100)
 def questions(rt, size):
     agent = rt.spawn("a", **payments(size))
     with Timer() as timer:
