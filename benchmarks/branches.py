@@ -1,8 +1,6 @@
 """What branches and approvals cost on SQLite, by the length of the conversation: python benchmarks/branches.py"""
 
-import tempfile
-import time
-from pathlib import Path
+from timing import temporary_store, timed
 
 import greenroom
 
@@ -18,12 +16,7 @@ async def model(prompt):
 
 def milliseconds(work, times=5):
     """The least CPU time of several runs."""
-    spent = []
-    for _ in range(times):
-        start = time.process_time()
-        work()
-        spent.append(time.process_time() - start)
-    return min(spent) * 1000
+    return min(timed(work, times).cpu_samples) * 1000
 
 
 def measure(rt, length):
@@ -48,5 +41,5 @@ def measure(rt, length):
 
 
 for length in (200, 2_000, 20_000):
-    with tempfile.TemporaryDirectory() as folder, greenroom.Runtime(Path(folder, "store.db")) as rt:
+    with temporary_store() as store, greenroom.Runtime(store) as rt:
         print(f"{length} messages:", ", ".join(f"{name} {ms:.1f} ms" for name, ms in measure(rt, length).items()))

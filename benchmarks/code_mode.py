@@ -12,13 +12,13 @@ from __future__ import annotations
 import asyncio
 import itertools
 import json
-import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+
+from timing import NO_TELEMETRY, use_test_support
 
 FEW, MANY, LAPS = 10, 510, 5
 CODE = "{{ let n = 0; for (let i = 0; i < {}; i++) n = Number(await tools.add({{a: n, b: 1}})); globalThis.n = n; }} n"
@@ -35,7 +35,7 @@ async def add(a: int, b: int) -> int:
 def with_greenroom() -> tuple[Turn, Callable[[], float]]:
     import greenroom
 
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    use_test_support()
     from support.sandbox import cpu_seconds, workers_of
 
     async def llm(prompt: dict) -> object:
@@ -100,10 +100,9 @@ async def measure(side: str) -> dict[str, float]:
 
 
 def main(peer_python: str) -> None:
-    quiet = os.environ | {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
     figures = {}
     for side, python in (("greenroom", sys.executable), ("langchain-quickjs", peer_python)):
-        figures[side] = json.loads(subprocess.check_output([python, __file__, "--side", side], env=quiet))
+        figures[side] = json.loads(subprocess.check_output([python, __file__, "--side", side], env=NO_TELEMETRY))
         print(f"{side:18} {figures[side]['processor']:7.0f} µs processor {figures[side]['elapsed']:7.0f} µs elapsed")
     print(f"{figures['langchain-quickjs']['processor'] / figures['greenroom']['processor']:.1f} times cheaper")
 

@@ -13,14 +13,12 @@ import contextlib
 import itertools
 import json
 import operator
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 from typing import Annotated, TypedDict
+
+from timing import NO_TELEMETRY, Timer, temporary_store
 
 CHAIN, FAN_OUT, ROUNDS = 100, 1000, 100
 SHAPES = {"chain": (CHAIN, 9), "fan-out": (FAN_OUT, 3), "loop": (ROUNDS, 9)}  # Nodes run, and samples.
@@ -62,13 +60,12 @@ def build(graph, names, shape, style, rounds=ROUNDS):
 
 async def measure(shape, invoke):
     nodes, samples = SHAPES[shape]
-    costs = []
+    timer = Timer()
     for sample in range(samples + 1):
-        began = time.process_time()
-        state = await invoke(str(sample), {"count": 0, "items": []})
-        costs.append((time.process_time() - began) / nodes * 1e6)
+        with timer:
+            state = await invoke(str(sample), {"count": 0, "items": []})
         assert state["count"] + len(state["items"]) == nodes
-    return statistics.median(costs[1:])
+    return statistics.median(timer.cpu_samples[1:]) / nodes * 1e6
 
 
 async def ours(shape, path, style):
@@ -108,18 +105,17 @@ async def theirs(shape, path, style):
 
 
 def run_case(side, shape, store, style):
-    with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(side(shape, f"{folder}/bench.db" if store == "sqlite" else None, style))
+    with temporary_store() as path:
+        return asyncio.run(side(shape, str(path) if store == "sqlite" else None, style))
 
 
 def compare(python):
     print(f"{'':24}{'Greenroom':>10}" + (f"{'LangGraph':>11}{'ratio':>7}" if python else ""))
-    quiet = os.environ | {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
     for case in CASES:
         cost = run_case(ours, *case)
         row = f"{' '.join(case):24}{cost:10.0f}"
         if python:
-            peer = json.loads(subprocess.check_output([python, __file__, "--peer-case", *case], env=quiet))
+            peer = json.loads(subprocess.check_output([python, __file__, "--peer-case", *case], env=NO_TELEMETRY))
             row += f"{peer:11.0f}{cost / peer:7.2f}"
         print(row, flush=True)
 
@@ -129,14 +125,14 @@ def long_loops():
 
     print(f"{'steps':>8}{'us a step':>12}{'bytes a step':>14}")
     for rounds in (1000, 10_000):
-        with tempfile.TemporaryDirectory() as folder:
-            with greenroom.Runtime(f"{folder}/loop.db") as rt:
+        with temporary_store() as path:
+            with greenroom.Runtime(path) as rt:
                 graph = build(greenroom.Graph(), greenroom, "loop", "async", rounds)
                 agent = rt.spawn("loop", graph=graph, limits=greenroom.Limits(graph_steps=rounds))
-                began = time.process_time()
-                assert agent.invoke({"count": 0}).output == {"count": rounds}
-                cost = (time.process_time() - began) / rounds * 1e6
-            size = sum(path.stat().st_size for path in Path(folder).iterdir())
+                with Timer() as timer:
+                    assert agent.invoke({"count": 0}).output == {"count": rounds}
+                cost = timer.cpu / rounds * 1e6
+            size = sum(file.stat().st_size for file in path.parent.iterdir())
         print(f"{rounds:8}{cost:12.0f}{size / rounds:14.0f}")
 
 

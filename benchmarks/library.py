@@ -2,18 +2,16 @@
 
 import json
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
+
+from timing import answer, timed
 
 import greenroom
 
 
 def milliseconds(work, repeats=1):
-    start = time.process_time()
-    for _ in range(repeats):
-        work()
-    return (time.process_time() - start) * 1000 / repeats
+    return timed(work, repeats).cpu * 1000
 
 
 def fill(folder, count):
@@ -25,10 +23,6 @@ def fill(folder, count):
             path = folder / name.format(number)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
-
-
-async def answer(prompt):
-    return "ok"
 
 
 def measure(count):

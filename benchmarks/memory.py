@@ -1,12 +1,10 @@
 """Memory on SQLite: `python benchmarks/memory.py [entries]`. Words follow Zipf's law, as in real text."""
 
 import random
-import statistics
 import sys
-import tempfile
-import time
 from itertools import accumulate
-from pathlib import Path
+
+from timing import Timer, temporary_store
 
 import greenroom
 
@@ -21,15 +19,14 @@ def sentence(length):
 
 
 def report(label, function, arguments):
-    times = []
+    timer = Timer()
     for argument in arguments:
-        start = time.process_time()
-        function(argument)
-        times.append((time.process_time() - start) * 1000)
-    print(f"{label:32} median {statistics.median(times):9.2f}  worst {max(times):9.2f}  ms of CPU")
+        with timer:
+            function(argument)
+    print(f"{label:32} median {timer.cpu * 1000:9.2f}  worst {max(timer.cpu_samples) * 1000:9.2f}  ms of CPU")
 
 
-with tempfile.TemporaryDirectory() as folder, greenroom.Runtime(Path(folder, "memory.db")) as rt:
+with temporary_store() as store, greenroom.Runtime(store) as rt:
     memory = rt.memory("bench")
     entries = [{"key": str(number), "text": sentence(15)} for number in range(ENTRIES)]
     report(f"put_many of {ENTRIES}", memory.put_many, [entries])

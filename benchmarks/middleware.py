@@ -1,13 +1,13 @@
 """What compaction and each built-in middleware add to a turn, in CPU time: python benchmarks/middleware.py"""
 
 import asyncio
-import time
+
+from timing import conversation, timed_async
 
 import greenroom
 
 TURNS = 200
 RUNS = 7
-SHORT = [{"role": role, "content": "word " * 20} for role in ("user", "assistant")]
 
 
 async def model(prompt):
@@ -18,20 +18,15 @@ async def turn_us(**options):
     async with greenroom.Runtime() as rt:
         agent = rt.spawn("agent", llm=model, **options)
         await agent.aio.chat("warm up")
-        start = time.process_time()
-        for _ in range(TURNS):
-            await agent.aio.chat("hi")
-        return (time.process_time() - start) / TURNS * 1e6
+        return (await timed_async(lambda: agent.aio.chat("hi"), TURNS)).cpu * 1e6
 
 
 async def compact_ms(messages):
     async with greenroom.Runtime() as rt:
         compaction = greenroom.Compaction(context_window=8000)
-        agent = rt.spawn("agent", llm=model, history=SHORT * (messages // 2), compaction=compaction)
+        agent = rt.spawn("agent", llm=model, history=conversation(messages), compaction=compaction)
         await agent.aio.status()
-        start = time.process_time()
-        await agent.aio.compact()
-        return (time.process_time() - start) * 1e3
+        return (await timed_async(agent.aio.compact)).cpu * 1e3
 
 
 CASES = {

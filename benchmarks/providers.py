@@ -8,14 +8,13 @@ The server is another process, so only the client is counted. The formats take t
 import asyncio
 import functools
 import multiprocessing
-import sys
-import time
-from pathlib import Path
+
+from timing import Timer, conversation, timed_async, use_test_support
 
 import greenroom
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from support.wire import FORMATS, MODELS, is_streamed, reply, serving
+use_test_support()
+from support.wire import FORMATS, MODELS, is_streamed, reply, serving  # noqa: E402
 
 ROUNDS, TURNS, CHUNKS = 5, 20, 2000
 
@@ -33,17 +32,14 @@ def serve(pipe):
 
 async def per_turn(agent):
     await agent.aio.chat("Warm up.")
-    began = time.process_time()
-    for _ in range(TURNS):
-        await agent.aio.chat("Go on.")
-    return (time.process_time() - began) / TURNS
+    return (await timed_async(lambda: agent.aio.chat("Go on."), TURNS)).cpu
 
 
 async def per_chunk(agent):
-    began = time.process_time()
-    chunks = sum([event.type == "chunk" async for event in agent.chat_stream("Go on.")])
+    with Timer() as timer:
+        chunks = sum([event.type == "chunk" async for event in agent.chat_stream("Go on.")])
     assert chunks == CHUNKS
-    return (time.process_time() - began) / CHUNKS
+    return timer.cpu / CHUNKS
 
 
 async def measure(url):
@@ -52,7 +48,7 @@ async def measure(url):
     print(f"{'CPU, µs':12}", *(f"{form:>18}" for form in FORMATS))
     async with greenroom.Runtime() as rt:
         for row, (length, run) in rows.items():
-            history = [{"role": ("user", "assistant")[index % 2], "content": "word " * 20} for index in range(length)]
+            history = conversation(length)
             best = dict.fromkeys(FORMATS, float("inf"))
             for attempt in range(ROUNDS):
                 for form, model in models.items():

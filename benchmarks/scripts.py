@@ -11,12 +11,13 @@ import asyncio
 import statistics
 import sys
 import time
-from pathlib import Path
+
+from timing import answer, use_test_support
 
 import greenroom
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from support.sandbox import RUNAWAYS, cpu_seconds, workers_of
+use_test_support()
+from support.sandbox import RUNAWAYS, cpu_seconds, workers_of  # noqa: E402
 
 SCRIPT = """
 async function chat(message) {
@@ -34,10 +35,6 @@ function fill(count) {
 LAPS, AGENTS, TURNS = 5, 6, 15
 
 
-async def llm(prompt: object) -> str:
-    return "ok"
-
-
 def processor_seconds() -> float:
     return time.process_time() + sum(map(cpu_seconds, workers_of()))
 
@@ -51,7 +48,7 @@ async def turns(rt: greenroom.Runtime) -> None:
     for lap in range(LAPS):
         for case in cases:
             calls, messages, trusted = case
-            options = {"llm": llm, "handlers": {"answer": llm}, "script": SCRIPT, "trusted": trusted}
+            options = {"llm": answer, "handlers": {"answer": answer}, "script": SCRIPT, "trusted": trusted}
             agents = [rt.spawn(f"{case}-{lap}-{i}", **options) for i in range(AGENTS)]
             for agent in agents:
                 await agent.aio.call("fill", messages)
@@ -87,7 +84,7 @@ async def crowd(rt: greenroom.Runtime, count: int = 1000) -> None:
 
 
 async def runaways(rt: greenroom.Runtime) -> None:
-    bystander = rt.spawn("bystander", llm=llm)
+    bystander = rt.spawn("bystander", llm=answer)
     await bystander.aio.chat("warm")
     print("Runaway, with a limit of 0.5 s          ended after s   longest built-in turn ms")
     for name, body in RUNAWAYS.items():

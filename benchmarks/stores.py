@@ -6,10 +6,8 @@ Without --store it uses temporary SQLite files. A store that is named should be 
 import argparse
 import asyncio
 import secrets
-import statistics
-import tempfile
-import time
-from pathlib import Path
+
+from timing import Timer, conversation, temporary_store
 
 import greenroom
 from greenroom.actors.journal.records import AGENTS, pack, unpack
@@ -22,21 +20,8 @@ async def llm(prompt):
     return TEXT
 
 
-class Timer:
-    """Each `with` adds a sample. CPU time is the whole process's, so it includes the store's thread."""
-
-    def __init__(self):
-        self.samples = []
-
-    def __enter__(self):
-        self.began = time.perf_counter(), time.process_time()
-
-    def __exit__(self, *exception):
-        self.samples.append((time.perf_counter() - self.began[0], time.process_time() - self.began[1]))
-
-    def report(self, label):
-        wall, cpu = (statistics.median(column) * 1000 for column in zip(*self.samples, strict=True))
-        print(f"{label:<56}{wall:9.2f} ms{cpu:9.2f} ms of CPU")
+def report(timer, label):
+    print(f"{label:<56}{timer.wall * 1000:9.2f} ms{timer.cpu * 1000:9.2f} ms of CPU")
 
 
 async def turns(location, key):
@@ -46,16 +31,14 @@ async def turns(location, key):
             timed = []
             for size in (100, 10_000):
                 agent = rt.spawn(f"turns-{size}-{window}", llm=llm)
-                await agent.aio.set_history(
-                    [{"role": role, "content": TEXT} for role in ("user", "assistant")] * (size // 2)
-                )
+                await agent.aio.set_history(conversation(size, TEXT))
                 timed.append((size, agent, Timer()))
             for _ in range(25):
                 for _, agent, timer in timed:
                     with timer:
                         await agent.aio.chat(TEXT, window=window)
         for size, _, timer in timed:
-            timer.report(f"a turn at {size:,} messages, {window or 'all'} in the prompt")
+            report(timer, f"a turn at {size:,} messages, {window or 'all'} in the prompt")
 
 
 async def waking(location, key):
@@ -68,7 +51,7 @@ async def waking(location, key):
             with timer:
                 agent = rt.spawn("sleeper", llm=llm)
                 assert (await agent.aio.status()).message_count == 200
-    timer.report("waking an agent of 200 messages")
+    report(timer, "waking an agent of 200 messages")
 
 
 async def throughput(location, key):
@@ -77,7 +60,7 @@ async def throughput(location, key):
         for _ in range(10):
             with timer:
                 await asyncio.gather(*(agent.aio.chat(TEXT) for agent in agents))
-    timer.report("100 agents, one turn each, at once")
+    report(timer, "100 agents, one turn each, at once")
 
 
 async def fill(location, key, conversations):
@@ -106,7 +89,7 @@ async def opening(location, key, conversations):
                 users = rt.define("user", llm=llm)
                 assert await rt.aio.pending() == []
                 assert len(await users(str(conversations * n // 5)).aio.history()) == 2
-    timer.report(f"opening {conversations:,} conversations, and reading one")
+    report(timer, f"opening {conversations:,} conversations, and reading one")
 
 
 async def main():
@@ -115,8 +98,8 @@ async def main():
     parser.add_argument("--key")
     parser.add_argument("--conversations", type=int, default=1_000_000)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        location = options.store or Path(folder) / "benchmark.db"
+    with temporary_store() as path:
+        location = options.store or path
         for measure in (turns, waking, throughput):
             await measure(location, options.key)
         await opening(location, options.key, options.conversations)

@@ -3,9 +3,7 @@
 python benchmarks/teams.py
 """
 
-import tempfile
-import time
-from pathlib import Path
+from timing import answer, calling, temporary_store, timed
 
 import greenroom
 from greenroom.testing import call
@@ -13,19 +11,8 @@ from greenroom.testing import call
 UNLIMITED = greenroom.Limits(tool_result_chars=None)
 
 
-async def answer(prompt):
-    return "ok"
-
-
 async def work(task: str):
     return "ok"
-
-
-def calling(step):
-    async def model(prompt):
-        return "ok" if prompt["messages"][-1]["role"] == "tool" else step
-
-    return model
 
 
 def fan_out(size):
@@ -49,18 +36,15 @@ def cases():
 def microseconds(store, options, turns, each):
     with greenroom.Runtime(store) as runtime:
         agent = runtime.spawn("measured", **options, window=0, limits=UNLIMITED)
-        began = time.process_time()
-        for _ in range(turns):
-            agent.chat("go")
-        return (time.process_time() - began) / turns / each * 1e6
+        return timed(lambda: agent.chat("go"), turns).cpu / each * 1e6
 
 
 def main():
     print(f"{'µs of CPU':<24}{'memory':>10}{'SQLite':>10}")
     for name, (options, turns, each) in cases().items():
         microseconds(None, options, 1, each)  # Imports and caches are not what is measured.
-        with tempfile.TemporaryDirectory() as folder:
-            costs = [microseconds(store, options, turns, each) for store in (None, Path(folder) / "teams.db")]
+        with temporary_store() as path:
+            costs = [microseconds(store, options, turns, each) for store in (None, path)]
         print(f"{name:<24}{costs[0]:>10.0f}{costs[1]:>10.0f}")
 
 

@@ -1,11 +1,11 @@
 """What tracing adds to a turn, and what listing many agents takes, in CPU time: python benchmarks/telemetry.py"""
 
 import asyncio
-import time
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
+from timing import timed_async
 
 import greenroom
 from greenroom.protocol.usage import ModelCall, Tokens
@@ -22,10 +22,7 @@ async def model(prompt):
 
 async def cpu_us(work, times):
     await work()
-    start = time.process_time()
-    for _ in range(times):
-        await work()
-    return (time.process_time() - start) / times * 1e6
+    return (await timed_async(work, times)).cpu * 1e6
 
 
 async def turn_us(middleware):

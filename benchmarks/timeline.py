@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from timing import Timer, answer
+
 import greenroom
 
 
@@ -14,15 +16,10 @@ async def main() -> None:
                 await agent.chat("Hello")
             turns = size
             await agent.timeline()
-            in_all, on_loop = time.process_time(), time.thread_time()
-            for _ in range(10):
-                await agent.timeline()
-            in_all, on_loop = time.process_time() - in_all, time.thread_time() - on_loop
-            print(f"{size:>6} turns: {in_all * 100:.1f} ms, of which {on_loop * 100:.2f} ms on the loop")
-
-
-async def answer(_prompt: object) -> str:
-    return "Hello to you"
+            with Timer() as in_all, Timer(time.thread_time) as on_loop:
+                for _ in range(10):
+                    await agent.timeline()
+            print(f"{size:>6} turns: {in_all.cpu * 100:.1f} ms, of which {on_loop.cpu * 100:.2f} ms on the loop")
 
 
 asyncio.run(main())

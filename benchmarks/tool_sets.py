@@ -3,9 +3,10 @@
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from timing import Timer, calling
 
 import greenroom
 from greenroom.testing import call
@@ -23,20 +24,14 @@ FUNCTION = "def f{0}(a, b):\n    total = old(a, b) + {0}\n    return [total * n 
 
 @contextmanager
 def timed(what, count=1):
-    start = time.process_time()
-    yield
-    print(f"{what:48}{(time.process_time() - start) * 1000 / count:10.2f} ms", flush=True)
+    with Timer() as timer:
+        yield
+    print(f"{what:48}{timer.cpu * 1000 / count:10.2f} ms", flush=True)
 
 
 def caller(rt, tools, name, **arguments):
     """A function that runs a turn of one tool call."""
-
-    async def llm(prompt):
-        last = prompt["messages"][-1]
-        assert not last.get("is_error"), last
-        return "done" if last["role"] == "tool" else call(name, **arguments)
-
-    agent = rt.spawn(f"agent-{len(rt.agents())}", llm=llm, tools=[tools])
+    agent = rt.spawn(f"agent-{len(rt.agents())}", llm=calling(call(name, **arguments)), tools=[tools])
     return lambda: agent.chat("go")
 
 

@@ -1,9 +1,8 @@
 """The CPU time of a signal and of a scheduled run, at two sizes: `python benchmarks/triggers.py`."""
 
-import tempfile
 import threading
-import time
-from pathlib import Path
+
+from timing import Timer, temporary_store, timed
 
 import greenroom
 from greenroom.testing import FakeClock
@@ -12,10 +11,7 @@ from greenroom.testing import FakeClock
 def signals(store, count):
     with greenroom.Runtime(store) as rt:
         agent = rt.spawn("a", signals=[greenroom.Signal("ping", abs, schema=int)])
-        start = time.process_time()
-        for number in range(count):
-            agent.signal("ping", number).result()
-        return (time.process_time() - start) / count
+        return timed(lambda: agent.signal("ping", -1).result(), count).cpu
 
 
 def schedules(store, agents, each):
@@ -25,11 +21,11 @@ def schedules(store, agents, each):
         kind = rt.define("k", tools={"note": lambda: ran.release()}, schedules=declared)
         for key in range(agents):
             kind(str(key)).schedules()
-        start = time.process_time()
-        clock.advance(60)
-        for _ in range(agents * each):
-            ran.acquire()
-        return (time.process_time() - start) / (agents * each)
+        with Timer() as timer:
+            clock.advance(60)
+            for _ in range(agents * each):
+                ran.acquire()
+        return timer.cpu / (agents * each)
 
 
 for label, measure, *size in [
@@ -39,6 +35,6 @@ for label, measure, *size in [
     ("2,000 agents due at once", schedules, 2000, 1),
     ("100 schedules of one agent", schedules, 1, 100),
 ]:
-    with tempfile.TemporaryDirectory() as folder:
-        in_memory, on_disk = (measure(store, *size) * 1000 for store in (None, Path(folder, "s.db")))
+    with temporary_store() as path:
+        in_memory, on_disk = (measure(store, *size) * 1000 for store in (None, path))
     print(f"{label:28} {in_memory:5.2f} ms each in memory, {on_disk:5.2f} on SQLite")
