@@ -49,7 +49,7 @@ class Document:
                 f"{self.path}, line {line}: the front matter is not YAML: {error.problem}. "
                 "A value that holds ': ' or brackets needs quotes"
             ) from None
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
             raise UsageError(f"{self.path}: the front matter is not YAML: {error}") from None
         if not isinstance(fields, dict | None):
             raise UsageError(f"{self.path}: the front matter must be lines of `name: value`")

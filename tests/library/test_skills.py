@@ -92,12 +92,13 @@ def test_front_matter_is_read_as_people_save_it(rt, tmp_path, text):
         (skill("a b"), "name is 1 to 64"),
         (skill("a", "x" * 1025), "1024"),
         (skill("a", "[" * 600), "not YAML"),
+        (skill("a", r'"\U99999999"'), "not YAML"),
         (skill("a", "[" * 20_000), "over the limit"),
         (skill("a", body="x" * 2**20), "over the limit"),
         (skill("a").encode("utf-16"), "save it as UTF-8"),
         (skill("good"), "two skills are named 'good'"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_skill_is_named(rt, tmp_path, text, complaint):
     write(tmp_path, {"good/SKILL.md": skill("good"), "faulty/SKILL.md": text})
