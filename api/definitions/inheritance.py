@@ -36,7 +36,7 @@ class Definition:
             if name in self.fields:
                 self.fields[name] = self._fill(name, self.fields[name])
         for index, schedule in enumerate(self.fields.get("schedules", ())):
-            if "prompt" in schedule:
+            if schedule.get("prompt") is not None:
                 schedule["prompt"] = self._fill(f"schedules.{index}.prompt", schedule["prompt"])
 
     def origin(self, field: str) -> str:

@@ -40,6 +40,7 @@ def test_memory_gives_its_tools(rt):
     [
         {"schedules": [{"name": "a", "cron": "never", "prompt": "p"}]},
         {"schedules": [{"name": "a", "every": 5}]},
+        {"schedules": [{"name": "a", "every": 5, "prompt": None}]},
         {"schedules": [{"name": "a", "every": 0.001, "prompt": "p"}]},
         {"signals": {"a": {}}},
         {"signals": {"a": {"handler": "absent"}}},
