@@ -20,7 +20,7 @@ from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtim
 from greenroom.cli.terminal import as_line, show_question, standard_streams, user_name
 from greenroom.cli.transcript import Transcript
 from greenroom.protocol.errors import AgentNotFound, Error, LimitExceeded, UsageError, describe
-from greenroom.protocol.events import Event
+from greenroom.protocol.events import Event, StatusEvent
 from greenroom.protocol.replies import Question
 from greenroom.runtime import Runtime
 
@@ -84,11 +84,14 @@ class _Chat:
         self._is_interactive = sys.stdin.isatty()
         self._transcript = Transcript()
         self._inbox: SimpleQueue[Event | None] = SimpleQueue()
+        self._has_more_events = False
         self._agent: Agent = rt.spawn(name, subscribers=[self._receive], **options)
         self._commands = self._agent.commands()
 
     async def _receive(self, event: Event) -> None:
         self._inbox.put(event)
+        if isinstance(event, StatusEvent):
+            self._has_more_events = event.state == "thinking"
 
     def run(self) -> int:
         if self._is_interactive:
@@ -128,7 +131,7 @@ class _Chat:
             raise
 
     def _wait_for_open_turn(self) -> None:
-        while self._agent.status().state == "thinking":
+        while self._agent.status().state == "thinking" or self._has_more_events:
             time.sleep(_POLL_SECONDS)
 
     def _settle_questions(self) -> None:
