@@ -23,8 +23,8 @@ SCRIPT = """
 async function chat(message) {
   host.append(message);
   let reply = {role: "assistant", content: "ok"};
-  if (message.content === "a handler") reply.content = await host.call("answer", message.content);
-  if (message.content === "the model") reply = await host.llm();
+  if (message === "a handler") reply.content = await host.call("answer", message);
+  if (message === "the model") reply = await host.llm();
   host.append(reply);
   return reply;
 }
