@@ -63,19 +63,19 @@ from greenroom.turn import EventStream, Turn
 if TYPE_CHECKING:
     from greenroom import testing
     from greenroom.actors.branches.tree import Branch
-    from greenroom.cluster import Cluster as Cluster  # Not in __all__, since it needs Ray.
+    from greenroom.cluster import Cluster as Cluster
     from greenroom.definitions import DefinitionError
-    from greenroom.handlers.code_tools import CodeTools
+    from greenroom.handlers.code_tools import CodeTools as CodeTools
     from greenroom.handlers.compaction import Compaction
     from greenroom.handlers.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
-    from greenroom.handlers.mcp import MCP
+    from greenroom.handlers.mcp import MCP as MCP
     from greenroom.handlers.memory import Memory
     from greenroom.handlers.middleware import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
     from greenroom.handlers.providers.model import Model, model, register_provider
     from greenroom.handlers.providers.provider import Provider
     from greenroom.handlers.scripts.code_mode import CodeMode
     from greenroom.handlers.teams import SubAgent, Supervisor, Swarm
-    from greenroom.handlers.telemetry import Telemetry
+    from greenroom.handlers.telemetry import Telemetry as Telemetry
     from greenroom.handlers.triggers import Schedule, Signal
 
 # Imported on first use, so that a program pays only for what it needs.
@@ -97,15 +97,16 @@ _LAZY = {
     "handlers.triggers": ("Schedule", "Signal"),
 }
 
+# Cluster, CodeTools, MCP and Telemetry need extras, so `import *` leaves them out.
 __all__ = [
-    "END", "MCP", "START", "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided",
-    "AsyncAgent", "AsyncRuntime", "AuthenticationError", "Branch", "CallBudget", "CodeMode", "CodeTools",
+    "END", "START", "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided",
+    "AsyncAgent", "AsyncRuntime", "AuthenticationError", "Branch", "CallBudget", "CodeMode",
     "Command", "Compaction", "ContextOverflow", "Deadlock", "Decision", "DefinitionError", "Error", "Event",
     "EventStream", "Fallback", "Graph", "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
     "Memory", "MiddlewareError", "Model", "ModelError", "ModelRequest", "NetworkError", "NodeContext", "NodeError",
     "OutcomeUnknown", "OutputError", "Provider", "Question", "QuestionNotFound", "RateLimit", "RateLimitError",
     "RecoveryError", "Reply", "Retry", "Runtime", "Schedule", "ScriptError", "Send", "Signal", "Stats", "Status",
-    "Store", "StoreError", "SubAgent", "Summarization", "Summary", "Supervisor", "Swarm", "Telemetry", "Timeout",
+    "Store", "StoreError", "SubAgent", "Summarization", "Summary", "Supervisor", "Swarm", "Timeout",
     "TooDeep", "ToolApproval", "ToolCall", "ToolContext", "ToolError", "ToolResult", "ToolSet", "Turn",
     "UnknownModel", "Usage", "UsageError", "add_messages", "interrupt", "model", "once", "register_provider", "spawn",
     "testing", "tool",
@@ -122,4 +123,4 @@ if not TYPE_CHECKING:
         raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__all__, "Cluster"]
+        return list({*__all__, *(name for names in _LAZY.values() for name in names)})

@@ -264,12 +264,9 @@ def spawn(name: str, **options: Any) -> Agent:
 @atexit.register
 def _close_at_exit() -> None:
     for registry in list(_on_own_threads):
-        loop = registry.services.loop
         with suppress(Error):
             registry.close(0).result(_EXIT_SECONDS)
-        loop.stop()
-        if loop.thread is not None:
-            loop.thread.join(_EXIT_SECONDS)
+        registry.services.loop.stop()
 
 
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads, so it starts afresh.

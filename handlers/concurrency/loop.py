@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
 from greenroom.protocol.errors import AgentStopped
 
 T = TypeVar("T")
+
+_EXIT_SECONDS = 2
+_ending: WeakSet[threading.Thread] = WeakSet()
+
+
+@atexit.register
+def _let_loops_end() -> None:
+    """A loop closes its connections as it ends, and exit would cut its daemon thread off."""
+    for thread in list(_ending):
+        thread.join(_EXIT_SECONDS)
 
 
 class Loop:
@@ -65,6 +77,8 @@ class Loop:
     def stop(self) -> None:
         """End the loop, if it is our own."""
         self.call_if_open(self._stopping.set)
+        if self.thread is not None:
+            _ending.add(self.thread)
 
     def _start(self, coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:
         task = self.asyncio.create_task(_settle(coroutine, outcome))

@@ -192,3 +192,21 @@ def test_a_model_and_a_tool_each_run_in_a_task_that_is_not_the_callers():
             assert asyncio.current_task() is caller
 
     asyncio.run(main())
+
+
+def test_a_closed_runtimes_loop_finishes_its_clean_up_before_exit():
+    program = """
+        import asyncio, greenroom
+        async def connection():
+            try:
+                yield
+            finally:
+                await asyncio.sleep(0.1)
+                print("closed")
+        held = connection()
+        async def llm(prompt):
+            return await anext(held) or "ok"
+        with greenroom.Runtime() as rt:
+            rt.spawn("a", llm=llm).chat("hi")
+    """
+    assert run_python(program) == "closed\n"
