@@ -20,7 +20,7 @@ from starlette.types import Receive, Scope, Send
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import UsageError
+from greenroom.protocol.errors import Error, UsageError
 from greenroom.protocol.limits import MB
 from greenroom.runtime import Runtime
 from greenroom.server.access import Access, Authorize
@@ -63,7 +63,7 @@ def create_app(
             raise UsageError(f"{name} is a number above 0; got {limit!r:.40}")
     origins = frozenset(expect("origins", origins, list | tuple | set | frozenset, "a list"))
     gate = Gate(runtime, authorize, origins, int(max_body_mb * MB), max_requests, max_turns, int(replay_mb * MB))
-    routes = [Route(each.path, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
+    routes = [Route(each.route, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
     routes.append(Route("/openapi.json", _openapi))
     if find_spec("greenroom.server.inspector"):
         routes += import_module("greenroom.server.inspector").routes
@@ -98,8 +98,11 @@ class Gate:
     async def enter(self, request: Request) -> Caller:
         self._check_origin(request)
         hook = self._authorize
-        found = hook(request) if is_async(hook) else await asyncio.to_thread(hook, request)
-        access = await found if inspect.isawaitable(found) else found
+        try:
+            found = hook(request) if is_async(hook) else await asyncio.to_thread(hook, request)
+            access = await found if inspect.isawaitable(found) else found
+        except Error as error:  # Such as a wrong `Access`, which is not the client's mistake.
+            raise RuntimeError("the authorize hook failed") from error
         if access is None:
             raise Refused(401, "the request has no valid token")
         if not isinstance(access, Access):
@@ -143,7 +146,7 @@ class Endpoint:
                 result = await operation.function(caller, **await operation.arguments(request, gate.max_body))
                 response = result if isinstance(result, Response) else json_response(result, operation.status)
             except Exception as error:
-                response = _failure(error)
+                response = _failure(error, caller)
                 if caller is not None and caller.has_run:  # OpenAI's clients would run the turn's tools again.
                     response.headers["x-should-retry"] = "false"
             await response(scope, receive, send)
@@ -152,12 +155,13 @@ class Endpoint:
                 gate.leave(caller)
 
 
-def _failure(error: Exception) -> Response:
+def _failure(error: Exception, caller: Caller | None = None) -> Response:
     if isinstance(error, HTTPException):  # From the router, or from the application's hook.
         response = _failure(Refused(error.status_code, str(error.detail)))
         response.headers.update(error.headers or {})
         return response
-    status, problem = explain(error)
+    is_operator, has_run = (caller.access.everything, caller.has_run) if caller else (False, False)
+    status, problem = explain(error, is_operator=is_operator, has_run=has_run)
     return json_response(Failure(problem), status, _HEADERS.get(status))
 
 

@@ -26,7 +26,7 @@ KEEP_ALIVE_SECONDS = 15
 _BATCH_BYTES = 32 * 1024
 _ENTRY_BYTES = 280  # What an event and its entry take, apart from their text.
 
-Gap = Literal["restart", "expired"]
+Gap = Literal["unknown_id", "expired"]
 
 
 class Entry(NamedTuple):
@@ -110,7 +110,7 @@ class Feed(Outlet):
                 if epoch == self._epoch and number.isdecimal() and len(number) < 20 and int(number) <= self.count:
                     reader.position = int(number)
                 else:
-                    reader.gap = "restart"
+                    reader.gap = "unknown_id"  # Another process gave it, or this one before a restart.
             return reader
 
     def _log_of(self, agent: str) -> Log:
@@ -137,7 +137,9 @@ class Reader:
         self.position = position
         self.gap: Gap | None = None
 
-    async def batches(self, until: Outcome[Any] | None = None) -> AsyncIterator[Batch]:
+    async def batches(
+        self, until: Outcome[Any] | None = None, pace: float = KEEP_ALIVE_SECONDS
+    ) -> AsyncIterator[Batch]:
         """Events as they come. It ends with the feed or, if given an outcome, when that has settled."""
         feed, waiters, quiet = self.feed, self.log.waiters, False
         if until is not None:
@@ -150,7 +152,7 @@ class Reader:
                     waiters.add(waiter := Waiter())
             if waiter is not None:
                 try:
-                    quiet = not await waiter.wait(KEEP_ALIVE_SECONDS)
+                    quiet = not await waiter.wait(pace)
                 finally:
                     with feed.lock:
                         waiters.discard(waiter)

@@ -6,21 +6,23 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.names import check_name, check_own_name, depth_of, kind_of
+from greenroom.actors.names import check_name, check_own_name, depth_of, kind_of, name_in_kind
 from greenroom.actors.registry import Registry
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent import Agent
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.content import Content
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.errors import AgentNotFound
+from greenroom.protocol.errors import AgentNotFound, Error, UsageError
+from greenroom.protocol.events import Event
 from greenroom.protocol.messages import to_messages
 from greenroom.protocol.replies import Reply
 from greenroom.runtime import Runtime
 from greenroom.server import one_offs
 from greenroom.server.access import Access
 from greenroom.server.feed import Feed, Reader
-from greenroom.server.web.errors import Refused
+from greenroom.server.web.errors import Problem, Refused, explain
+from greenroom.server.web.withholding import event_without_causes
 
 
 class Service:
@@ -83,11 +85,37 @@ class Caller:
     def check(self, name: str) -> str:
         """Another's agent is reported as a missing one is, so that its name gives nothing away."""
         if not self.access.allows(check_name(name)):
-            raise AgentNotFound(f"there is no agent named {name!r:.200}")
+            raise self._missing(name)
         return name
 
     async def existing(self, name: str) -> Agent:
-        return await self.service.runtime.aio.get(self.check(name))
+        self.check(name)
+        try:
+            return await self.service.runtime.aio.get(name)
+        except AgentNotFound:
+            raise self._missing(name) from None
+
+    def _missing(self, name: str) -> Error:
+        """It depends only on the name and the caller's kinds, never on what exists."""
+        kinds, (kind, _, key) = self.kinds(), name.partition("/")
+        if name in kinds:
+            return AgentNotFound(f"{name!r:.200} is a kind; {self.how_to_name(name)}")
+        if key and kind in kinds and not (kind_of(name) or depth_of(name)):
+            right = name_in_kind(kind, key)
+            return UsageError(f"%, / and ~ are escaped in a key, so the name is {right!r}; a URL encodes that again")
+        return AgentNotFound(f"there is no agent named {name!r:.200}")
+
+    def how_to_name(self, kind: str) -> str:
+        key = "KEY" if self.access.tenant is None else f"{self.access.tenant}:KEY"
+        return f"name a conversation, such as {name_in_kind(kind, key)!r}"
+
+    def shown(self, event: Event) -> Event:
+        """An event as the caller may see it."""
+        return event if self.access.everything else event_without_causes(event)
+
+    def problem(self, error: Exception) -> Problem:
+        """What the caller may know of a turn's error."""
+        return explain(error, is_operator=self.access.everything)[1]
 
     async def send(self, name: str, given: Json, key: str | None = None, **settings: Any) -> Run:
         """Start a turn in a stored conversation, which may be a kind's new one. It returns once that is stored."""

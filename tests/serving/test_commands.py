@@ -59,7 +59,7 @@ def test_an_open_turn_goes_on_after_a_restart_and_its_client_is_told_of_the_gap(
     with server_process(tmp_path, TEST_STORE="store.db", TEST_GO="1") as (_, url), connect(url) as client:
         wait_until(lambda: get(client, "agents", prefix="support").json()["agents"][0]["state"] == "idle")
         with attached(client, "support/1", stream.last_id) as stream:
-            assert stream.until("gap")[1:] == [{"type": "gap", "reason": "restart"}]
+            assert stream.until("gap")[1:] == [{"type": "gap", "reason": "unknown_id"}]
         assert get(client, "history", agent="support/1").json()["messages"][-1]["content"] == "before after"
 
 

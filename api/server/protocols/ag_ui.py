@@ -14,7 +14,7 @@ from greenroom.protocol.errors import QuestionNotFound, UsageError
 from greenroom.protocol.events import Event, MessageEvent, Thinking, ToolEnd, ToolStart
 from greenroom.protocol.replies import Question, Reply
 from greenroom.server.protocols.content import Call, Given, Name, Said, earlier_messages, last_message
-from greenroom.server.protocols.relay import Relay, refuse_pause
+from greenroom.server.protocols.relay import Relay
 from greenroom.server.service import Caller, Run
 from greenroom.server.web.errors import Problem
 from greenroom.server.web.operations import Operation
@@ -64,7 +64,7 @@ async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = Fa
         run = await caller.send(agent, last_message(messages))
     else:
         run = await caller.send_once(agent, earlier_messages(messages), last_message(messages))
-    return event_stream(_Events(body, remember).frames(run))
+    return event_stream(_Events(caller, agent, body, remember).frames(run))
 
 
 async def _resume(caller: Caller, name: str, entries: list[ResumeEntry]) -> Run:
@@ -100,8 +100,8 @@ async def _give(agent: Agent, answers: list[tuple[str, JsonObject]], user: str |
 
 
 class _Events(Relay):
-    def __init__(self, request: RunInput, remember: bool) -> None:
-        super().__init__()
+    def __init__(self, caller: Caller, name: str, request: RunInput, remember: bool) -> None:
+        super().__init__(caller, name)
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
         self._remember = remember
         self._calls = {call.id for message in request.messages for call in message.tool_calls or ()}
@@ -136,7 +136,7 @@ class _Events(Relay):
     def end(self, reply: Reply) -> Iterator[object]:
         yield from self._close()
         if not self._remember:
-            refuse_pause(reply)
+            self._refuse_pause(reply)
         outcome: JsonObject = {"type": "success" if reply.status == "done" else "cancelled"}
         if reply.status == "paused":
             outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, reply.pending))}

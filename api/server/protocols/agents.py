@@ -15,6 +15,7 @@ from greenroom.server.protocols.events import turn_frames
 from greenroom.server.service import Caller, Run
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
+from greenroom.server.web.withholding import timeline_without_causes
 
 
 class Steer(Struct, forbid_unknown_fields=True):
@@ -129,7 +130,8 @@ async def history(caller: Caller, agent: Name) -> History:
 
 async def timeline(caller: Caller, agent: Name) -> Timeline:
     """An agent's turns, with their model and tool calls."""
-    return Timeline([record.to_dict() for record in await (await caller.existing(agent)).aio.timeline()])
+    turns = [record.to_dict() for record in await (await caller.existing(agent)).aio.timeline()]
+    return Timeline(turns if caller.access.everything else timeline_without_causes(turns))
 
 
 async def graph(caller: Caller, agent: Name) -> Drawing:
@@ -140,7 +142,7 @@ async def graph(caller: Caller, agent: Name) -> Drawing:
 async def chat(caller: Caller, agent: Name, body: Chat) -> Reply | Response:
     """Run a turn, and answer with its reply or, with `stream`, its events. The same `key` twice runs once."""
     run = await caller.send(agent, to_message(body.message), body.key)
-    return event_stream(turn_frames(agent, run)) if body.stream else await run.outcome
+    return event_stream(turn_frames(caller, agent, run)) if body.stream else await run.outcome
 
 
 async def send(caller: Caller, agent: Name, body: Send) -> Accepted:

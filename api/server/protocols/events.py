@@ -6,13 +6,10 @@ from collections.abc import AsyncIterator, Callable
 
 from starlette.responses import Response
 
-from greenroom.actors.names import kind_of
-from greenroom.protocol.errors import AgentNotFound
 from greenroom.protocol.events import Done, Event, Failed
-from greenroom.protocol.replies import AgentState
-from greenroom.server.feed import Batch, Reader
+from greenroom.server.elsewhere import POLL_SECONDS, Lookout, look
+from greenroom.server.feed import KEEP_ALIVE_SECONDS, Batch, Reader
 from greenroom.server.service import Caller, Run
-from greenroom.server.web.errors import explain
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream, frame
 
@@ -21,33 +18,33 @@ async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
     """The events of one agent, or of all the caller's. Reattach with the last id, as `Last-Event-ID` or `after`."""
     last_id = caller.last_event_id or after
     reader = caller.service.feed.reader(caller.check(agent) if agent else None, last_id)
-    state = await _state(caller, agent, reader, is_new=not last_id) if agent else None
+    state, lookout = None, None
+    if agent:
+        seen = await look(caller, agent)
+        state = seen.state
+        if seen.is_here and not last_id and reader.log.began is None:
+            reader.gap = "expired"
+        if caller.service.registry.services.store.durable:
+            lookout = Lookout(caller, agent, reader, seen)
 
     async def frames() -> AsyncIterator[bytes]:
         # A client that drops before it has heard of a gap must hear of it next time, so its id stays as it was.
         start = None if reader.gap else reader.feed.id_of(reader.position)
         yield frame({"type": "attached", "agent": agent or None, "state": state}, start)
-        async for batch in reader.batches():
-            if written := _frames(reader, batch, lambda event: bool(agent) or caller.access.allows(event.agent)):
+        if lookout and (notice := lookout.opening()):
+            yield frame(notice)
+        async for batch in reader.batches(pace=POLL_SECONDS if lookout else KEEP_ALIVE_SECONDS):
+            if written := _frames(
+                caller, reader, batch, lambda event: bool(agent) or caller.access.allows(event.agent)
+            ):
                 yield written
+            if lookout and (notice := await lookout.after_batch(had_events=bool(batch.entries))):
+                yield frame(notice)
 
     return event_stream(frames())
 
 
-async def _state(caller: Caller, name: str, reader: Reader, *, is_new: bool) -> AgentState:
-    try:
-        agent = await caller.existing(name)
-    except AgentNotFound:
-        if kind_of(name) not in caller.kinds():
-            raise
-        return "idle"  # Its first message is yet to come.
-    state = (await agent.aio.status()).state
-    if is_new and state == "thinking" and agent._actor.driver.turn is not None and reader.log.began is None:
-        reader.gap = "expired"
-    return state
-
-
-async def turn_frames(agent: str, run: Run) -> AsyncIterator[bytes]:
+async def turn_frames(caller: Caller, agent: str, run: Run) -> AsyncIterator[bytes]:
     """One turn's events, until it stops. They always include a `done` or a `failed`."""
     is_told, seq = False, 0
 
@@ -58,24 +55,26 @@ async def turn_frames(agent: str, run: Run) -> AsyncIterator[bytes]:
         return event.turn == run.turn
 
     async for batch in run.reader.batches(run.outcome):
-        if written := _frames(run.reader, batch, is_own):
+        if written := _frames(caller, run.reader, batch, is_own):
             yield written
     if not is_told:  # Its key was used before, its end was in a gap, or the server is stopping.
         place = agent, str(run.turn), seq
         try:
             yield frame(Done(*place, await run.outcome))
         except Exception as error:
-            problem = explain(error)[1]
+            problem = caller.problem(error)
             yield frame(Failed(*place, problem.type, problem.message))
 
 
-def _frames(reader: Reader, batch: Batch, wanted: Callable[[Event], bool]) -> bytes:
+def _frames(caller: Caller, reader: Reader, batch: Batch, wanted: Callable[[Event], bool]) -> bytes:
     id_of = reader.feed.id_of
     if batch.gap:
         return frame({"type": "gap", "reason": batch.gap}, id_of(reader.position))
     if not batch.entries:  # A keep-alive. Its id keeps a quiet agent's client among the recent events.
         return b"id: %b\n\n" % id_of(reader.position).encode()
-    return b"".join([frame(entry.event, id_of(entry.number)) for entry in batch.entries if wanted(entry.event)])
+    return b"".join(
+        [frame(caller.shown(each.event), id_of(each.number)) for each in batch.entries if wanted(each.event)]
+    )
 
 
 OPERATIONS = [Operation("GET", "/api/events", events)]

@@ -10,11 +10,11 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from greenroom.protocol.data import JsonObject, Record
-from greenroom.protocol.errors import UsageError
+from greenroom.protocol.errors import AgentNotFound, UsageError
 from greenroom.protocol.events import Event, Thinking
 from greenroom.protocol.replies import Reply
 from greenroom.server.protocols.content import Name, Said, earlier_messages, last_message
-from greenroom.server.protocols.relay import Relay, refuse_pause
+from greenroom.server.protocols.relay import Relay
 from greenroom.server.service import Caller, Run
 from greenroom.server.web.errors import Failure, Problem, Refused
 from greenroom.server.web.operations import Operation
@@ -49,14 +49,28 @@ class Completion(Record, frozen=True):
     object: str = "chat.completion"
 
 
+class Model(Record, frozen=True):
+    id: str
+    object: str = "model"
+    created: int = 0
+    owned_by: str = "greenroom"
+
+
 class Models(Record, frozen=True):
-    data: list[JsonObject]
+    data: list[Model]
     object: str = "list"
 
 
 async def models(caller: Caller) -> Models:
     """The caller's kinds and named agents."""
-    return Models([{"id": name, "object": "model", "created": 0, "owned_by": "greenroom"} for name in caller.models()])
+    return Models([Model(name) for name in caller.models()])
+
+
+async def model(caller: Caller, id: Name) -> Model:
+    """One of the caller's kinds or named agents."""
+    if id not in caller.models():
+        raise AgentNotFound(f"there is no kind or agent named {id!r:.200}")
+    return Model(id)
 
 
 async def completions(caller: Caller, body: CompletionRequest) -> Completion | Response:
@@ -70,13 +84,13 @@ async def completions(caller: Caller, body: CompletionRequest) -> Completion | R
         run = await caller.send(body.model, message)
     else:
         raise UsageError("with remember the server has the history, so send only the new message")
-    relay = _Chunks(body, run)
+    relay = _Chunks(caller, body, run)
     return event_stream(relay.stream()) if body.stream else relay.whole(await run.outcome)
 
 
 class _Chunks(Relay):
-    def __init__(self, request: CompletionRequest, run: Run) -> None:
-        super().__init__()
+    def __init__(self, caller: Caller, request: CompletionRequest, run: Run) -> None:
+        super().__init__(caller, request.model)
         self._run = run
         self._remember = request.remember
         self._wants_usage = request.stream_options is not None and request.stream_options.include_usage
@@ -118,7 +132,7 @@ class _Chunks(Relay):
 
     def _finish_reason(self, reply: Reply) -> str:
         if not self._remember:
-            refuse_pause(reply)
+            self._refuse_pause(reply)
         if reply.status == "paused":
             raise Refused(409, "the turn waits for a person's answer; see /api/questions", "Paused")
         if reply.status == "cancelled":
@@ -131,4 +145,8 @@ def _usage(reply: Reply) -> JsonObject:
     return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
 
 
-OPERATIONS = [Operation("GET", "/v1/models", models), Operation("POST", "/v1/chat/completions", completions)]
+OPERATIONS = [
+    Operation("GET", "/v1/models", models),
+    Operation("GET", "/v1/models/{id}", model),
+    Operation("POST", "/v1/chat/completions", completions),
+]

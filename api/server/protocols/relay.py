@@ -7,15 +7,17 @@ from collections.abc import AsyncIterator, Iterator
 
 from greenroom.protocol.events import Chunk, Event, Retry
 from greenroom.protocol.replies import Reply
-from greenroom.server.service import Run
-from greenroom.server.web.errors import Problem, Refused, explain
+from greenroom.server.service import Caller, Run
+from greenroom.server.web.errors import Problem, Refused
 from greenroom.server.web.responses import KEEP_ALIVE, frame
 
 
 class Relay(ABC):
     """Turns events into another protocol's. Its client gets the reply's text exactly, or else an error."""
 
-    def __init__(self) -> None:
+    def __init__(self, caller: Caller, name: str) -> None:
+        self._client = caller
+        self._name = name
         self._message = ""
         self._sent: list[str] = []
         """The text of that message, the latest, so far."""
@@ -44,7 +46,7 @@ class Relay(ABC):
                     raise Refused(409, "the client fell behind, and the text that it needs has gone", "Gap")
                 for entry in batch.entries:
                     if run.turn in (None, entry.event.turn):
-                        ready += self._translate(entry.event)
+                        ready += self._translate(self._client.shown(entry.event))
                 if ready or not batch.entries:
                     yield b"".join(map(frame, ready)) or KEEP_ALIVE
                     ready = []
@@ -52,7 +54,7 @@ class Relay(ABC):
             ready += self._rest_of(reply)
             ready += self.end(reply)
         except Exception as error:
-            ready.append(self.fail(explain(error)[1]))
+            ready.append(self.fail(self._client.problem(error)))
         yield b"".join(map(frame, ready))
 
     def _translate(self, event: Event) -> Iterator[object]:
@@ -77,8 +79,10 @@ class Relay(ABC):
         if rest := reply.content[len(sent) :]:
             yield from self.text(reply.id, rest)
 
-
-def refuse_pause(reply: Reply) -> None:
-    """For a one-off conversation, which is gone before anyone could answer it."""
-    if reply.status == "paused":
-        raise Refused(409, "the turn needs a person's answer, which a one-off cannot wait for; set remember", "Paused")
+    def _refuse_pause(self, reply: Reply) -> None:
+        """For a one-off conversation, which is gone before anyone could answer it."""
+        if reply.status == "paused":
+            message = "the turn needs a person's answer, which a one-off cannot wait for; set remember"
+            if self._name in self._client.kinds():
+                message += f", and {self._client.how_to_name(self._name)}"
+            raise Refused(409, message, "Paused")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+import traceback
 from http import HTTPStatus
 
 from greenroom.protocol import errors
 from greenroom.protocol.data import Record
-from greenroom.protocol.log import WARNING, log
 
 _STATUSES: dict[type[Exception], int] = {
     errors.UsageError: 400,
@@ -23,6 +24,11 @@ _STATUSES: dict[type[Exception], int] = {
 }
 _FOR_THE_LOG = errors.AgentCrashed, errors.StoreError, errors.AuthenticationError
 """Their messages describe the server's insides."""
+_OF_THE_REQUEST = errors.UsageError, errors.AgentNotFound, errors.QuestionNotFound, errors.AlreadyDecided
+"""Until a turn runs, their messages are about what the caller sent."""
+
+# Uvicorn prints this logger. Under another server it reaches the root logger's handlers, or else standard error.
+_server_log = logging.getLogger("uvicorn.error")
 
 
 class Refused(Exception):
@@ -45,13 +51,16 @@ class Failure(Record, frozen=True):
     error: Problem
 
 
-def explain(error: Exception) -> tuple[int, Problem]:
-    """The status for an error, and what the client may know of it."""
+def explain(error: Exception, *, is_operator: bool, has_run: bool = True) -> tuple[int, Problem]:
+    """The status for an error, and what the client may know of it. What it may not know is logged."""
     if isinstance(error, Refused):
         return error.status, Problem(error.kind, errors.describe(error, kind=False))
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if isinstance(error, errors.Error) and not isinstance(error, _FOR_THE_LOG):
-        return status, Problem(*errors.flatten(error))
-    log(WARNING, "request failed", exc_info=error)
+        is_callers = not has_run and isinstance(error, _OF_THE_REQUEST) and error.__cause__ is None
+        if is_operator or is_callers or isinstance(error, errors.LimitExceeded):
+            return status, Problem(*errors.flatten(error))
+    # As text, because some log renderers would print each frame's variables, keys among them.
+    _server_log.error("A request to Greenroom failed\n%s", "".join(traceback.format_exception(error)).rstrip())
     kind = type(error).__name__ if isinstance(error, errors.Error) else "InternalError"
     return status, Problem(kind, "the request failed; the server's log says why")

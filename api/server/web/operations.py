@@ -33,10 +33,13 @@ class Operation:
             if name not in ("caller", "body")
         ]
         self.query = msgspec.defstruct("Query", fields)
+        self.in_path = [name for name, *_ in fields if f"{{{name}}}" in path]
+        self.route = path.replace("}", ":path}")  # A name may hold slashes.
 
     async def arguments(self, request: Request, max_bytes: int) -> dict[str, Any]:
+        named = {**request.query_params, **{name: request.path_params[name] for name in self.in_path}}
         try:
-            given = msgspec.structs.asdict(msgspec.convert(dict(request.query_params), self.query, strict=False))
+            given = msgspec.structs.asdict(msgspec.convert(named, self.query, strict=False))
         except ValueError as error:
             raise UsageError(f"the query is wrong: {error}") from None
         if self.body is not None:
@@ -89,7 +92,12 @@ def _describe(operation: Operation, content: dict[object, JsonObject]) -> JsonOb
         "operationId": operation.function.__name__,
         "description": inspect.getdoc(operation.function),
         "parameters": [
-            {"name": field.name, "in": "query", "required": field.required, "schema": msgspec.json.schema(field.type)}
+            {
+                "name": field.name,
+                "in": "path" if field.name in operation.in_path else "query",
+                "required": field.required,
+                "schema": msgspec.json.schema(field.type),
+            }
             for field in msgspec.structs.fields(operation.query)
         ],
         "responses": {

@@ -1,0 +1,82 @@
+import pytest
+
+import greenroom
+from greenroom.server import Access
+from support.serving import attached, get, post, serving
+
+SECRET = "postgres://app:hunter2@db"
+
+
+def broken(*_):
+    raise RuntimeError(SECRET)
+
+
+class BrokenMiddleware:
+    async def model(self, request, proceed):
+        broken()
+
+
+def broken_graph():
+    graph = greenroom.Graph()
+    graph.add_node("broken", lambda state: broken())
+    graph.add_edge(greenroom.START, "broken")
+    graph.add_edge("broken", greenroom.END)
+    return graph
+
+
+def complete(client, model, text="hi", **more):
+    body = {"model": model, "messages": [{"role": "user", "content": text}], **more}
+    return client.post("/v1/chat/completions", json=body)
+
+
+@pytest.fixture
+def acme(rt, model):
+    with serving(rt, lambda request: Access(tenant="acme")) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    "options", [{"llm": lambda prompt: broken()}, {"middleware": [BrokenMiddleware()]}, {"graph": broken_graph()}]
+)
+def test_only_the_operator_sees_the_text_of_the_applications_exception(rt, acme, client, options, caplog):
+    rt.define("broken", **options)
+    name = "broken/acme:1"
+    with attached(acme, name) as stream:
+        answers = [
+            post(acme, "chat", name, message="hi"),
+            post(acme, "chat", name, message="hi", stream=True),
+            complete(acme, "broken"),
+            complete(acme, "broken", stream=True),
+        ]
+        seen = stream.until("failed")
+    assert all(seen[-1]["error"] in answer.text for answer in answers)
+    assert SECRET not in str([seen, get(acme, "timeline", agent=name).json(), *(each.text for each in answers)])
+    assert SECRET in post(client, "chat", name, message="hi").text and SECRET in caplog.text
+
+
+def test_a_wrong_access_is_the_servers_fault_and_is_logged(rt, caplog):
+    with serving(rt, lambda request: Access(tenant=17)) as client:
+        assert get(client, "kinds").status_code == 500
+    assert any(each.name == "uvicorn.error" and "got 17" in each.getMessage() for each in caplog.records)
+
+
+@pytest.mark.parametrize("key, escaped", [("a/b", "a%2Fb"), ("50%", "50%25"), ("a~b", "a%7Eb")])
+def test_a_key_that_is_not_escaped_is_shown_its_name(acme, client, key, escaped):
+    for caller in (acme, client):
+        refused = post(caller, "chat", f"support/acme:{key}", message="hi")
+        assert refused.status_code == 400 and f"'support/acme:{escaped}'" in refused.text
+        assert post(caller, "chat", f"support/acme:{escaped}", message="hi").status_code == 200
+
+
+def test_a_kind_is_told_apart_from_its_conversations(acme, client):
+    for caller, example in ((acme, "support/acme:KEY"), (client, "support/KEY")):
+        assert example in complete(caller, "support", remember=True).text
+        paused = complete(caller, "support", 'call pay {"amount": 1}')
+        assert paused.status_code == 409 and example in paused.text
+
+
+def test_one_model_can_be_read_by_those_who_may_use_it(rt, acme, client):
+    rt.spawn("team/bob")
+    assert acme.get("/v1/models/support").json() == acme.get("/v1/models").json()["data"][0]
+    assert client.get("/v1/models/team%2Fbob").json()["object"] == "model"
+    assert [acme.get(f"/v1/models/{name}").status_code for name in ("alice", "nobody")] == [404, 404]
