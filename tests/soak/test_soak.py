@@ -75,14 +75,13 @@ def complaints(monkeypatch):
     """Errors in the logs, except the crashes that the test causes. pytest would keep every entry, like a leak."""
     found = []
 
-    class Handler(logging.Handler):
-        def emit(self, record):
-            if "no_such_method" not in (text := self.format(record)):
-                found.append(text)
+    def take(record):
+        if record.levelno >= logging.ERROR and "no_such_method" not in (text := logging.Formatter().format(record)):
+            found.append(text)
+        return False
 
     for name in ("greenroom", "asyncio", "pykka"):
-        monkeypatch.setattr(logging.getLogger(name), "handlers", [Handler(logging.ERROR)])
-        monkeypatch.setattr(logging.getLogger(name), "propagate", False)
+        monkeypatch.setattr(logging.getLogger(name), "filters", [take])
     return found
 
 
