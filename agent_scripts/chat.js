@@ -13,7 +13,8 @@ host.chat = async (message, { llm = host.llm, tool = host.tool } = {}) => {
     let last = reply;
     if (reply.tool_calls) {
       // The calls run at once, and their results keep the calls' order.
-      const results = await Promise.all(reply.tool_calls.map((call) => tool(call)));
+      const calls = reply.tool_calls;
+      const results = calls.length === 1 ? [await tool(calls[0])] : await Promise.all(calls.map((call) => tool(call)));
       appendAll(results);
       const ending = results.find((result) => result.ends_turn);
       if (!ending) continue;

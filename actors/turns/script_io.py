@@ -68,9 +68,10 @@ def append(turn: Turn, key: str, given: Json, finishing: bool) -> None:
 
         turn.journal.add([STAGE, key, turn.elapsed(), *read_message(turn, given)])
         message = turn.log.staged[f"{turn.id}.{key}"]
-    _check_pairing(turn, message.body)
-    is_reply = finishing and message.body["role"] == "assistant"
-    turn.append(message, announce=not is_reply and message.id != turn.id)
+    if turn.history.unanswered or len(message.body) > 2:
+        _check_pairing(turn, message.body)
+    is_between = message.id != turn.id and not (finishing and message.body["role"] == "assistant")
+    turn.append(message, announce=is_between)
 
 
 def _check_pairing(turn: Turn, body: JsonObject) -> None:

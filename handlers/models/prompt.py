@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.data import JsonObject, copy, decode
+from greenroom.protocol.data import JsonObject, copy, decode, encode
 from greenroom.protocol.history import BYTES_PER_TOKEN, History
 
 SMALL = 2500 * BYTES_PER_TOKEN
@@ -49,7 +49,12 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
         copies, kept = messages[:], 0
     for index in range(kept, len(copies)):
         message = copies[index]
-        copies[index] = message.copy() if len(message) == 2 and type(message["content"]) is str else copy(message)
+        if type(message["content"]) is not str:
+            copies[index] = copy(message)  # This shares an image's data.
+        elif "tool_calls" in message or "native" in message:
+            copies[index] = decode(encode(message))
+        else:
+            copies[index] = message.copy()
     lent = {"system": prompt["system"], "messages": copies[:], "tools": decode(tools.specs_json) if tools.specs else []}
     if "output" in prompt:
         lent["output"] = copy(prompt["output"])
