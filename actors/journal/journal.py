@@ -70,12 +70,17 @@ class Journal:
         self.stream = stream
         for entry in await self.store.read(stream, self.position):
             records = unseal(entry, self.position, self.name)
-            if records[0][0] == FORK:
-                from greenroom.actors.branches.forks import inheritance
+            try:
+                if records[0][0] == FORK:
+                    from greenroom.actors.branches.forks import inheritance
 
-                records = await inheritance(self.store, stream, self.name) + records
-            for record in records:
-                FOLD[record[0]](self.conversation, record)
+                    records = await inheritance(self.store, stream, self.name) + records
+                for record in records:
+                    FOLD[record[0]](self.conversation, record)
+            except (StoreError, Conflict):
+                raise
+            except Exception as error:  # The checksum holds, but the records make no sense.
+                raise StoreError(f"the journal of {self.name!r} is damaged at entry {self.position}") from error
             self.position += 1
         if not self.position:
             if await self.store.get(AGENTS, self.name.encode()) != row:

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import greenroom
+from greenroom.actors.journal.records import seal, unseal
 from greenroom.actors.stores.memory import MemoryStore
 from greenroom.testing import ScriptedModel, call
-from support.fuzz import briefly, mangled
+from support.fuzz import briefly, mangled, reshaped, result_or_error
 
 
 class Lasting(MemoryStore):
@@ -49,3 +50,13 @@ def test_an_entry_with_damaged_bytes_is_refused(written, data):
     with pytest.raises(greenroom.StoreError):
         read_with(store, entries, position, entry)
     assert read_with(store, entries, position, entries[position]) == history
+
+
+@briefly
+@given(st.data())
+def test_wrong_records_under_a_good_checksum_give_a_history_or_an_error(written, data):
+    store, entries, _ = written
+    position = data.draw(st.integers(0, len(entries) - 1))
+    records = data.draw(reshaped(unseal(entries[position], position, "a")).filter(lambda it: "ud800" not in repr(it)))
+    with result_or_error():
+        assert isinstance(read_with(store, entries, position, seal(records, position)), list)
