@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import OrderedDict, defaultdict
+from contextvars import Context as Variables
 
 from greenroom.agent_scripts import Script
 from greenroom.jsruntime.context import Context
@@ -10,6 +12,8 @@ from greenroom.jsruntime.session import ContextLost
 
 _MAX_IN_USE = 1024
 _MAX_SPARE = 64
+_TRIM_SECONDS = 2
+"""A burst is often followed by another, so the contexts beyond `_MAX_SPARE` are kept this long."""
 
 
 class Pool:
@@ -22,6 +26,7 @@ class Pool:
     def __init__(self) -> None:
         self.in_use: OrderedDict[Loan, None] = OrderedDict()
         self._spare: defaultdict[bytes, list[Context]] = defaultdict(list)
+        self._trimming = False
 
     def open(self, script: Script) -> Loan:
         if len(self.in_use) >= _MAX_IN_USE:
@@ -30,6 +35,19 @@ class Pool:
         loan = Loan(self, spare.pop() if spare else Context(script.loops), spare)
         self.in_use[loan] = None
         return loan
+
+    def trim_later(self) -> None:
+        if not self._trimming:
+            self._trimming = True
+            asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._trim, context=Variables())
+
+    def _trim(self) -> None:
+        """A few at a time, because freeing a thousand would stall the loop."""
+        self._trimming = False
+        for spare in self._spare.values():
+            del spare[max(_MAX_SPARE, len(spare) - 2 * _MAX_SPARE) :]
+            if len(spare) > _MAX_SPARE:
+                self.trim_later()
 
     def close(self) -> None:
         self._spare.clear()
@@ -56,6 +74,8 @@ class Loan:
 
     def close(self) -> None:
         self._pool.in_use.pop(self, None)
-        if self._context is not None and len(self._spare) < _MAX_SPARE:
+        if self._context is not None:
             self._spare.append(self._context)
+            if len(self._spare) > _MAX_SPARE:
+                self._pool.trim_later()
         self._context = None

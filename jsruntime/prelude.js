@@ -18,9 +18,9 @@
   const origins = new WeakMap();
   let effects = "";
   /** @type {Message[]} */
-  let steering = [];
+  const steering = [];
   /** @type {Message[]} */
-  let followUps = [];
+  const followUps = [];
   let lastNumber = 0;
 
   /**
@@ -29,15 +29,16 @@
    * @param {unknown} payload
    */
   function notify(kind, payload) {
-    return queue(`${stringify(kind)},${stringify(payload) ?? null}`);
+    return queue(stringify(kind) + "," + (stringify(payload) ?? null));
   }
 
   /**
    * The loop's own effects hold only numbers and the host's ids, so they are written without the slow `stringify`.
+   * Strings are joined with `+`, which costs QuickJS less than a template.
    * @param {string} json the kind and the payload
    */
   function queue(json) {
-    effects += `,[${++lastNumber},${json}]`;
+    effects += ",[" + ++lastNumber + "," + json + "]";
     return lastNumber;
   }
 
@@ -61,9 +62,8 @@
    */
   async function start(turn) {
     // A context is reused, so nothing of the last run may remain.
-    waiting.clear();
-    steering = [];
-    followUps = [];
+    if (waiting.size) waiting.clear();
+    steering.length = followUps.length = 0;
     lastNumber = turn.number ?? 0;
     host.resumed = turn.resumed;
     host.length = turn.length;
@@ -98,12 +98,12 @@
     request,
     append(/** @type {Message | string} */ message) {
       if (typeof message === "string") notify("append", { role: "user", content: message });
-      else queue(`"append","${message.id}"`);
+      else queue('"append","' + message.id + '"');
       host.length++;
     },
     llm: (/** @type {LlmOptions | undefined} */ options) =>
-      resultOf(queue(`"llm",{"from":${options?.from ?? 0},"to":${host.length}}`)),
-    tool: (/** @type {ToolCall} */ call) => resultOf(queue(`"tool","${call.id}"`)),
+      resultOf(queue('"llm",{"from":' + (options?.from ?? 0) + ',"to":' + host.length + "}")),
+    tool: (/** @type {ToolCall} */ call) => resultOf(queue('"tool","' + call.id + '"')),
     checkpoint(value) {
       notify("checkpoint", value);
     },
@@ -131,7 +131,7 @@
 
   function drain() {
     extension?.drain();
-    const text = `[${effects.slice(1)}]`;
+    const text = "[" + effects.slice(1) + "]";
     effects = "";
     return text;
   }

@@ -81,6 +81,8 @@ class History:
     def bodies(self, start: int, stop: int) -> list[JsonObject]:
         """What a model sees of `messages[start:stop]`, less any call or result whose other half is outside."""
         bodies, starts = self._bodies, self._starts
+        if not start and stop == len(starts) and not self.unanswered:
+            return bodies[:]
         first = starts[start] if start < len(starts) else len(bodies)
         end = starts[stop] if stop < len(starts) else len(bodies)
         while first < end and bodies[first]["role"] == "tool":

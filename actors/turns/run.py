@@ -83,7 +83,7 @@ class Run:
         try:
             while self._last is None and self._fatal is None:
                 if self._stepper is None and (self._ready or self._session is None):
-                    self._spawn(await self._advance(), now=True)
+                    self._spawn(await self._advance(asyncio.current_task()), now=True)
                     if turn.ending is not None:
                         await asyncio.sleep(0)  # An effect has stopped the turn, which cancels this task here.
                 else:
@@ -116,9 +116,9 @@ class Run:
         self._ready.append(given)
         self._wake()
 
-    async def _advance(self) -> list[_Asked]:
+    async def _advance(self, task: asyncio.Task[Any] | None) -> list[_Asked]:
         """Take the script one step on. Returns the effects that now need serving."""
-        self._stepper = asyncio.current_task()
+        self._stepper = task
         asked: list[_Asked] = []
         try:
             if self._session is None:
@@ -181,7 +181,7 @@ class Run:
         del self._ready[: len(inputs)]
         turn.journal.add([STEP, scope, at, recorded, effects[-1][0] if effects else 0])
         turn.effect_count += len(effects)
-        if over(turn.effect_count, turn.limits.effects):
+        if turn.limits.effects is not None and turn.effect_count > turn.limits.effects:
             raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
         for number, kind, payload in effects:
             if kind in self._immediate:
@@ -244,7 +244,7 @@ class Run:
             try:
                 self._record(number, effect.key, value)
                 if not self._running and self._stepper is None:
-                    asked = await self._advance()
+                    asked = await self._advance(task)
             except Exception as error:
                 self._fatal = self._fatal or error
             if self._ready or self._last or not asked:

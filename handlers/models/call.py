@@ -202,4 +202,4 @@ def _to_message(effect: Effect, reply: JsonObject) -> Message:
         marks["stop"] = reply["stop"]
     if effect.options.output and not calls and (correction := effect.options.output.review(effect, reply)):
         marks["correction"] = correction
-    return Message(effect.id, turn.clock.now(), body, marks or None)
+    return Message(effect.id, 0, body, marks or None)  # The journal gives it its time.

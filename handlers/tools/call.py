@@ -69,7 +69,7 @@ async def call_tool(effect: Effect, call_id: Any, instead: JsonObject | None = N
         body["is_error"] = True
     if rendered.ends_turn:
         marks |= {"ends_turn": True, "is_json": rendered.is_json}
-    return Message(effect.id, effect.turn.clock.now(), body, marks or None)
+    return Message(effect.id, 0, body, marks or None)  # The journal gives it its time.
 
 
 def announce(effect: Effect, name: str, rendered: Rendered, shown: Content) -> None:
