@@ -18,11 +18,11 @@ from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
 from greenroom.handlers.effect import current_effect
 from greenroom.handlers.options import Options
-from greenroom.protocol.content import size_of
+from greenroom.protocol.conversation.content import size_of
+from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import Json, encode, new_id
 from greenroom.protocol.errors import AgentNotFound, Error, LimitExceeded, MailboxFull
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.messages import to_input
 
 if TYPE_CHECKING:
     from greenroom.actors.registry import Registry

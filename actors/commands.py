@@ -14,9 +14,9 @@ from greenroom.actors.journal.records import HEAD, SEED
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.options import Options
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import decode
 from greenroom.protocol.errors import AgentStopped
-from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import AgentState, Status
 from greenroom.protocol.usage import Usage
 

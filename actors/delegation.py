@@ -20,6 +20,7 @@ from greenroom.actors.journal.turn_log import CANCELLED
 from greenroom.actors.names import child_name, depth_of
 from greenroom.handlers.inheritance import with_inherited_middleware
 from greenroom.handlers.options import Options
+from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import Json, JsonObject, new_id
 from greenroom.protocol.errors import (
     AgentNotFound,
@@ -33,7 +34,6 @@ from greenroom.protocol.errors import (
 )
 from greenroom.protocol.events import Event
 from greenroom.protocol.limits import over
-from greenroom.protocol.messages import to_input
 from greenroom.protocol.replies import Question, Reply
 from greenroom.protocol.usage import Usage
 

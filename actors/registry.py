@@ -13,9 +13,9 @@ from greenroom.actors.agent import AgentActor, Command
 from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.mailbox import unregister
 from greenroom.actors.names import check_name, check_own_name, kind_of
+from greenroom.actors.ownership.sweeper import sweep
 from greenroom.actors.services import Services
 from greenroom.actors.stores.base import Store
-from greenroom.actors.sweeper import sweep
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from greenroom.actors.journal.scripts import Scripts
-from greenroom.actors.leases import Leases
+from greenroom.actors.ownership.leases import Leases
 from greenroom.actors.stores.base import Store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop

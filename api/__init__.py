@@ -23,7 +23,7 @@ from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import tool
 from greenroom.handlers.tools.toolbox import ToolSet
-from greenroom.protocol.content import Image
+from greenroom.protocol.conversation.content import Image
 from greenroom.protocol.errors import (
     AgentCrashed,
     AgentExists,

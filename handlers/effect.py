@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from greenroom.agent_scripts import Script
+from greenroom.protocol.conversation.history import History
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.state import Patch, State
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import Error
 from greenroom.protocol.events import Event
-from greenroom.protocol.history import History
-from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import Decision, Reply
-from greenroom.protocol.state import Patch, State
 from greenroom.protocol.usage import ModelCall
 
 if TYPE_CHECKING:

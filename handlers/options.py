@@ -19,10 +19,10 @@ from greenroom.handlers.models.call import call_model, compact
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.tools.call import call_tool
 from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
+from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import Json, clean_text, load_serialiser
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
-from greenroom.protocol.messages import Message, to_messages
 
 if TYPE_CHECKING:
     from greenroom.handlers.library.commands import CommandTable

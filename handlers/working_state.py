@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
+from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import JsonObject, clean_text, decode, parse, to_json
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.state import Patch
 
 if TYPE_CHECKING:
     from greenroom.handlers.effect import TurnView

@@ -9,8 +9,8 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import AGENTS, HEAD, Record
 from greenroom.actors.names import check_own_name, depth_of
 from greenroom.actors.stores.base import Conflict
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.errors import AgentExists, AgentNotFound, UsageError
-from greenroom.protocol.messages import Message
 
 
 async def fork(actor: AgentActor, name: str, at: str | None) -> AgentActor:

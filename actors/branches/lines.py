@@ -13,9 +13,9 @@ import msgspec
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.records import PATCH, SEED, Record
 from greenroom.handlers.options import expect
+from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import Json, JsonObject, clean_text, encode, new_id, parse
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.messages import Message, to_messages
 
 
 class _StateLine(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):

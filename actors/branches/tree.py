@@ -6,11 +6,11 @@ import msgspec
 
 from greenroom.actors.journal import records
 from greenroom.actors.journal.conversation import Conversation, Node
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.history import History
+from greenroom.protocol.conversation.state import State, Version
 from greenroom.protocol.data import Record
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.history import History
-from greenroom.protocol.state import State, Version
 
 _PREVIEW_CHARS = 80
 

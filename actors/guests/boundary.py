@@ -20,9 +20,9 @@ from greenroom.handlers.scripts.messages import show
 from greenroom.handlers.scripts.model import ModelCalls
 from greenroom.handlers.scripts.timers import Timers
 from greenroom.jsruntime import ContextLost, Session
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode, encode
 from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, rebuild
-from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import Decision
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from greenroom.actors.journal.records import NOTE
+from greenroom.protocol.conversation.state import Patch, State, Version
 from greenroom.protocol.data import Json, parse, to_json
 from greenroom.protocol.errors import LimitExceeded, ScriptError
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.state import Patch, State, Version
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn

@@ -11,7 +11,7 @@ from greenroom.actors.delegation import ASKED
 from greenroom.actors.journal import records
 from greenroom.actors.journal.turn_log import Request
 from greenroom.handlers.tools.call import CALL
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.data import Record, encode
 from greenroom.protocol.errors import ModelError, rebuild
 from greenroom.protocol.usage import ModelCall, Usage

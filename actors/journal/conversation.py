@@ -11,9 +11,9 @@ from greenroom.actors.journal import records
 from greenroom.actors.journal.records import Record
 from greenroom.actors.journal.turn_log import Ended, Failure, Request, TurnLog
 from greenroom.handlers.effect import Held
-from greenroom.protocol.history import History
-from greenroom.protocol.messages import Message
-from greenroom.protocol.state import State, Version
+from greenroom.protocol.conversation.history import History
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.state import State, Version
 from greenroom.protocol.usage import ModelCall
 
 _SEQ_JUMP = 10**9

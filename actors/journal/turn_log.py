@@ -8,9 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 from greenroom.handlers.effect import Held
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.state import Version
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.messages import Message
-from greenroom.protocol.state import Version
 from greenroom.protocol.usage import ModelCall
 
 Mode = Literal["steer", "follow_up", "wait"]

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.records import unpack
-from greenroom.actors.leases import BEAT_SECONDS
+from greenroom.actors.ownership.leases import BEAT_SECONDS
 from greenroom.actors.triggers.timetable import Slot, Timetable, enter, update
 from greenroom.handlers.concurrency.clock import Timer
 from greenroom.handlers.options import Options

@@ -12,11 +12,11 @@ from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.call import CALL
 from greenroom.handlers.tools.clipping import whole_text
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
 from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
-from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import Decision, Reply
 from greenroom.protocol.usage import Usage
 

@@ -13,10 +13,9 @@ from greenroom.agent_scripts import Script
 from greenroom.handlers.concurrency.eager import start_now, start_soon
 from greenroom.handlers.effect import Effect, Handler, Held, current_effect
 from greenroom.jsruntime import ContextLost, Session
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode, encode
 from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, flatten
-from greenroom.protocol.limits import over
-from greenroom.protocol.messages import Message
 
 if TYPE_CHECKING:
     from greenroom.actors.guests.boundary import Guest

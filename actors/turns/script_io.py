@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from greenroom.actors.journal.records import STAGE
 from greenroom.actors.journal.turn_log import Failure, Request
 from greenroom.handlers.effect import Held
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import Error, ScriptError, rebuild
-from greenroom.protocol.messages import Message
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn

@@ -23,12 +23,12 @@ from greenroom.handlers.hooks import Hook, wrap
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.options import Options
 from greenroom.handlers.working_state import WorkingState
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import Json, JsonObject, copy, new_id
 from greenroom.protocol.errors import Error, StoreError
 from greenroom.protocol.events import Event, MessageEvent
-from greenroom.protocol.messages import Message
 from greenroom.protocol.replies import Decision, Question, Reply
-from greenroom.protocol.state import Patch
 from greenroom.protocol.usage import ModelCall
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from greenroom.actors import commands
 from greenroom.actors.names import check_name
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
+from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.messages import to_messages
 
 if TYPE_CHECKING:
     from greenroom.actors.branches.tree import Branch

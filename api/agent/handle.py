@@ -11,9 +11,9 @@ from greenroom.actors.agent import AgentActor
 from greenroom.actors.names import check_name
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.handlers.options import check_window
+from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.messages import to_input
 from greenroom.turn import EventStream, Turn
 
 T = TypeVar("T", bound=Turn)

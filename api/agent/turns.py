@@ -11,9 +11,9 @@ from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.outcome import refuse_to_block
 from greenroom.handlers.invocation import check_seconds
+from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import AgentStopped
-from greenroom.protocol.messages import to_input
 from greenroom.protocol.replies import Reply, Status
 from greenroom.protocol.usage import Usage
 from greenroom.turn import Turn, await_reply

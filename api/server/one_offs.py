@@ -15,10 +15,10 @@ from greenroom.actors.names import depth_of
 from greenroom.actors.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import new_id
 from greenroom.protocol.errors import Error
 from greenroom.protocol.log import WARNING, log
-from greenroom.protocol.messages import Message
 
 PREFIX = "~once/"
 """No kind has such names, so they belong to no tenant and no restart goes on with them."""

@@ -11,11 +11,11 @@ from greenroom.actors.registry import Registry
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent import Agent
 from greenroom.handlers.concurrency.outcome import Outcome
-from greenroom.protocol.content import Content
+from greenroom.protocol.conversation.content import Content
+from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import AgentNotFound, Error, UsageError
 from greenroom.protocol.events import Event
-from greenroom.protocol.messages import to_messages
 from greenroom.protocol.replies import Reply
 from greenroom.runtime import Runtime
 from greenroom.server import one_offs

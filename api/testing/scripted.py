@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
+from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.data import JsonObject, copy
 from greenroom.protocol.errors import InvalidRequest, ModelError
-from greenroom.protocol.messages import is_identifier
 
 
 @dataclass(frozen=True)

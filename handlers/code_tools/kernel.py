@@ -14,7 +14,7 @@ from jupyter_client.asynchronous.client import AsyncKernelClient
 
 from greenroom.handlers.code_tools.interpreter import MAX_OUTPUT
 from greenroom.handlers.tools.result import ToolResult
-from greenroom.protocol.content import Image
+from greenroom.protocol.conversation.content import Image
 from greenroom.protocol.errors import ToolError, describe
 
 _READY_SECONDS = 30

@@ -13,10 +13,10 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.prompt import SMALL, SUMMARY, assemble
 from greenroom.handlers.tools.toolbox import Tools
+from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, text_size
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ModelError
 from greenroom.protocol.events import Event
-from greenroom.protocol.history import BYTES_PER_TOKEN, text_size
 from greenroom.protocol.log import WARNING, log
 
 _UNBOUNDED = sys.maxsize

@@ -7,8 +7,8 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.call import ModelRequest, Unheard, generate
 from greenroom.handlers.models.draft import Draft
+from greenroom.protocol.conversation.history import text_size
 from greenroom.protocol.errors import ContextOverflow, ModelError
-from greenroom.protocol.history import text_size
 from greenroom.protocol.log import WARNING, log
 
 # Sizes are bytes.

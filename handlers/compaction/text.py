@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.history import text_size
 from greenroom.protocol.data import JsonObject, encode
-from greenroom.protocol.history import text_size
 
 _GAP = "\n[… left out to fit the context window …]\n"
 

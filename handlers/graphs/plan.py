@@ -61,7 +61,7 @@ class Plan:
 
         self.routes: dict[str, list[Route]] = {}
         self.exits: dict[str, JsonObject] = {name: {} for name in (START, *nodes)}
-        """The part of each node's `GraphExit` (see graph.d.ts) that is the same every time."""
+        """The part of each node's `GraphExit` (see types/graph.d.ts) that is the same every time."""
         for route in routes:
             self.routes.setdefault(route.source, []).append(route)
             self.exits[route.source]["routes"] = len(self.routes[route.source])

@@ -9,9 +9,9 @@ from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.graphs.messages import MESSAGES, add_messages, message_id
 from greenroom.handlers.graphs.plan import Plan
 from greenroom.handlers.graphs.walk import Walk
+from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import Json, JsonObject, decode, to_plain
 from greenroom.protocol.errors import NodeError, UsageError
-from greenroom.protocol.messages import to_messages
 
 _walks: WeakKeyDictionary[TurnView, Walk] = WeakKeyDictionary()
 

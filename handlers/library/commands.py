@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from greenroom.handlers.effect import Effect
-from greenroom.protocol.content import Content
+from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import Json, Record
 from greenroom.protocol.errors import RecoveryError, ScriptError, UsageError
 

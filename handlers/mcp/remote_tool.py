@@ -19,7 +19,7 @@ from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import Policy, Tool
-from greenroom.protocol.content import Image
+from greenroom.protocol.conversation.content import Image
 from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import ToolError
 

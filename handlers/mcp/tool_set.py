@@ -17,10 +17,10 @@ from greenroom.handlers.mcp.remote_tool import RemoteTool
 from greenroom.handlers.mcp.servers import HttpServer, Server, StdioServer
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import ToolSet
+from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.log import WARNING, log
-from greenroom.protocol.messages import is_identifier
 
 _MAX_PREFIX = 32
 

@@ -11,9 +11,9 @@ from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.middleware.checks import check_amount, check_count
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
+from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, body_size, text_size
 from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import LimitExceeded, ToolError, UsageError
-from greenroom.protocol.history import BYTES_PER_TOKEN, body_size, text_size
 from greenroom.protocol.usage import ModelCall
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.messages import is_identifier
 
 
 def check_count(name: str, count: int | None, least: int) -> None:

@@ -16,9 +16,9 @@ from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.draft import Audience, Draft
 from greenroom.handlers.models.prompt import assemble, lend, may_need_compaction
 from greenroom.handlers.tools.toolbox import Tools
+from greenroom.protocol.conversation.messages import Message, is_identifier
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ContextOverflow, LimitExceeded, ModelError, ScriptError, describe
-from greenroom.protocol.messages import Message, is_identifier
 from greenroom.protocol.usage import ModelCall
 
 if TYPE_CHECKING:

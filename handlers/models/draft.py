@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from greenroom.protocol.conversation.messages import to_arguments
 from greenroom.protocol.data import JsonObject, clean_text, to_plain
 from greenroom.protocol.errors import LimitExceeded, ModelError
 from greenroom.protocol.events import Chunk, Event, Retry, Thinking
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.messages import to_arguments
 from greenroom.protocol.usage import TOKEN_KINDS, ModelCall, Tokens
 
 PACE_EVERY = 64

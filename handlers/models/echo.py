@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncIterator
 
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.data import JsonObject
 
 

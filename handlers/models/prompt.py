@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.tools.toolbox import Tools
+from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History
 from greenroom.protocol.data import JsonObject, copy, decode, encode
-from greenroom.protocol.history import BYTES_PER_TOKEN, History
 
 SMALL = 2500 * BYTES_PER_TOKEN
 """Messages of this size fit any model, so its context window, which is slow to look up at first, is not needed."""

@@ -13,12 +13,12 @@ from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.threads import not_counted
 from greenroom.handlers.models.draft import Draft
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.messages import to_body, to_input
 from greenroom.protocol.data import JsonObject, new_id, to_plain
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.events import Chunk, Event, Thinking
 from greenroom.protocol.limits import Limits
-from greenroom.protocol.messages import to_body, to_input
 from greenroom.protocol.usage import ModelCall, Tokens
 
 T = TypeVar("T")

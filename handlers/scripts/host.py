@@ -12,12 +12,12 @@ from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.invocation import interrupt, invoke
 from greenroom.handlers.tools.call import announce, call_tool, perform
 from greenroom.handlers.tools.tool import policy_of
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, copy, to_plain
 from greenroom.protocol.errors import RecoveryError, ScriptError, ToolError, UsageError, describe
 from greenroom.protocol.events import Event
 from greenroom.protocol.log import DEBUG, ERROR, INFO, WARNING, log
-from greenroom.protocol.messages import Message
 
 _LEVELS = {"debug": DEBUG, "log": INFO, "info": INFO, "warn": WARNING, "error": ERROR}
 _MAX_LOG_CHARS = 10_000

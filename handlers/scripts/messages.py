@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from greenroom.handlers.effect import TurnView
-from greenroom.protocol.content import size_of
+from greenroom.protocol.conversation.content import size_of
+from greenroom.protocol.conversation.messages import Message, is_identifier, to_body
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import LimitExceeded, ScriptError, UsageError
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.messages import Message, is_identifier, to_body
 
 _SHOWN_MARKS = ("ends_turn", "correction", "stop", "cancelled", "excluded")
 

@@ -12,11 +12,11 @@ from greenroom.handlers.hooks import Hooks, Proceed
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.scripts.messages import without_native
+from greenroom.protocol.conversation.history import History
+from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import ScriptError, UsageError
 from greenroom.protocol.events import Chunk, Event, Retry
-from greenroom.protocol.history import History
-from greenroom.protocol.messages import Message, to_messages
 from greenroom.protocol.usage import ModelCall
 
 _OPTIONS = {"from": int, "to": int, "messages": list, "system": str, "tools": bool, "watch": bool}

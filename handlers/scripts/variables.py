@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from greenroom.handlers.effect import Effect, TurnView
-from greenroom.protocol.state import Patch, State
+from greenroom.protocol.conversation.state import Patch, State
 
 _PREFIX = "code."
 _REVISION = "code"

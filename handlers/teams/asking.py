@@ -12,7 +12,7 @@ from greenroom.handlers.options import Options, expect
 from greenroom.handlers.teams.sub_agent import TIMEOUT, SubAgent, answer_of
 from greenroom.handlers.tools.call import announce, perform
 from greenroom.handlers.tools.result import render
-from greenroom.protocol.content import Content, text_of
+from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject, decode
 from greenroom.protocol.errors import LimitExceeded, ScriptError, TooDeep, ToolError, describe
 

@@ -9,8 +9,8 @@ from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.tools.tool import Tool
 from greenroom.handlers.tools.toolbox import Toolbox
+from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.messages import is_identifier
 
 
 def check_team(what: str, team: object, prefix: str) -> Mapping[str, Any]:

@@ -13,10 +13,10 @@ from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.teams.roles import check_team, read_role, take_role
 from greenroom.handlers.tools.tool import Policy, Tool
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError, UsageError
 from greenroom.protocol.events import Event
-from greenroom.protocol.messages import Message
 
 _PREFIX = "transfer_to_"
 _MEMBER_OPTIONS = ("llm", "system", "tools", "middleware", "limits")

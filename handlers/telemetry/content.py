@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from greenroom.handlers.tools.result import render
-from greenroom.protocol.content import Content, text_of
+from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
 

@@ -17,13 +17,13 @@ from greenroom.handlers.tools.clipping import clip
 from greenroom.handlers.tools.result import ToolResult, render
 from greenroom.handlers.tools.tool import FunctionTool, Tool
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.content import Content, size_of, text_of
+from greenroom.protocol.conversation.content import Content, size_of, text_of
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, to_json, to_plain
 from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, UsageError, describe
 from greenroom.protocol.events import ToolEnd, ToolStart
 from greenroom.protocol.limits import MB, over
 from greenroom.protocol.log import INFO, log
-from greenroom.protocol.messages import Message
 
 CALL = "call"
 """The note that names the tool, the model's id for the call if it has one, and the tool's fingerprint."""

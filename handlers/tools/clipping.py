@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from greenroom.handlers.effect import current_effect
 from greenroom.handlers.tools.tool import tool
-from greenroom.protocol.content import Content, text_of
+from greenroom.protocol.conversation.content import Content, text_of
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ToolError
-from greenroom.protocol.messages import Message
 
 _NOTICE_ROOM = 200
 

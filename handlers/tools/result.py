@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from greenroom.protocol.content import Content, Image, to_content
+from greenroom.protocol.conversation.content import Content, Image, to_content
 from greenroom.protocol.data import decode, to_json
 
 

@@ -16,9 +16,9 @@ from greenroom.handlers.invocation import check_seconds, invoke
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.signature import Signature, read_signature
+from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.data import JsonObject, clean_text, encode
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.messages import is_identifier
 
 F = TypeVar("F", bound=Callable[..., Any])
 

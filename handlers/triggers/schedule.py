@@ -14,7 +14,7 @@ from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.scripts.host import use_tool
 from greenroom.handlers.triggers.naming import check_name
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.data import Json, JsonObject, clean_text, decode, encode, to_plain
 from greenroom.protocol.errors import UsageError
 

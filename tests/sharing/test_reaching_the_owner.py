@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import greenroom
-from greenroom.actors import leases, registry
+from greenroom.actors import registry
 from greenroom.actors.journal.journal import Journal
+from greenroom.actors.ownership import leases
 from greenroom.actors.stores import to_store
 from support import PATIENCE, said, wait_until
 from support.durable import payer, rows

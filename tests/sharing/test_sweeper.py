@@ -1,9 +1,9 @@
 """Finding work among rows that are damaged, or are for other programs."""
 
 import greenroom
-from greenroom.actors import sweeper
 from greenroom.actors.journal.questions import due_key
 from greenroom.actors.journal.records import pack
+from greenroom.actors.ownership import sweeper
 from greenroom.actors.stores import to_store
 from greenroom.actors.stores.base import Change
 from support import wait_until

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from greenroom.protocol.content import Content
+from greenroom.protocol.conversation.content import Content
+from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.messages import to_input
 
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 Given = str | list[dict[str, Any]]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from greenroom.handlers.graphs.messages import MESSAGES
 from greenroom.handlers.graphs.nodes.base import Keys, Node, Outcome, Visit, to_outcome
 from greenroom.handlers.inheritance import with_defaults_from
+from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import Json, to_plain
-from greenroom.protocol.messages import to_input
 from greenroom.protocol.replies import Reply
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from greenroom.handlers.graphs.nodes.policy import Policy, Runner
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.call import ModelRequest, generate
 from greenroom.handlers.models.draft import Draft
+from greenroom.protocol.conversation.history import History
+from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ModelError
-from greenroom.protocol.history import History
-from greenroom.protocol.messages import to_messages
 
 
 class ModelNode(Node):

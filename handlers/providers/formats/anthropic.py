@@ -14,7 +14,7 @@ from greenroom.handlers.providers.formats.schemas import narrowed
 from greenroom.handlers.providers.framing import decoder
 from greenroom.handlers.providers.provider import Provider, Reader, follows_results
 from greenroom.handlers.providers.settings import Settings
-from greenroom.protocol.content import Content
+from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
 

@@ -13,7 +13,7 @@ from greenroom.handlers.providers.formats.parts import present, result_text, wit
 from greenroom.handlers.providers.framing import Framing, decoder
 from greenroom.handlers.providers.provider import Provider, Reader
 from greenroom.handlers.providers.settings import Settings
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ContextOverflow, InvalidRequest, UsageError
 

@@ -14,7 +14,7 @@ from greenroom.handlers.providers.formats.schemas import openai_format
 from greenroom.handlers.providers.framing import decoder
 from greenroom.handlers.providers.provider import Provider, Reader
 from greenroom.handlers.providers.settings import Settings
-from greenroom.protocol.content import Content, text_of
+from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject, encode
 
 _STOPS = {"length": "length", "model_length": "length", "content_filter": "refusal"}

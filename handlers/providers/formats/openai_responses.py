@@ -14,7 +14,7 @@ from greenroom.handlers.providers.formats.parts import image_url, in_order, pres
 from greenroom.handlers.providers.framing import decoder
 from greenroom.handlers.providers.provider import Provider, Reader
 from greenroom.handlers.providers.settings import Settings
-from greenroom.protocol.content import Content
+from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import JsonObject, encode
 
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.data import JsonObject
 
 BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}

@@ -11,7 +11,7 @@ from greenroom.actors import commands
 from greenroom.actors.agent import Command
 from greenroom.actors.journal.questions import due_before, read_due_key
 from greenroom.actors.journal.records import DUE, INBOX, OPEN, SCHEDULE_SUBJECT, SEPARATOR
-from greenroom.actors.leases import BEAT_SECONDS
+from greenroom.actors.ownership.leases import BEAT_SECONDS
 from greenroom.actors.turns.sharing import deliver
 from greenroom.protocol.errors import StoreError
 from greenroom.protocol.log import WARNING, log

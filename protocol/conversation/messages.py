@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from greenroom.protocol.content import Content, to_content
+from greenroom.protocol.conversation.content import Content, to_content
 from greenroom.protocol.data import JsonObject, clean_text, copy, new_id, parse, to_plain
 from greenroom.protocol.errors import UsageError
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from greenroom.protocol.content import text_of
+from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject, encode
-from greenroom.protocol.messages import Message
 
 BYTES_PER_TOKEN = 3
 """An estimate that needs no tokeniser. English prose has about four, so it errs on the large side."""

@@ -1,0 +1,1 @@
+"""Which runtime works on a conversation, when several share a store."""

@@ -1,0 +1,1 @@
+"""What a conversation is made of: content, messages, their order, and state."""
