@@ -14,6 +14,8 @@ from greenroom.protocol.errors import ScriptError
 
 _NEARLY_FULL = 64 * 1024
 _MAX_ERROR_CHARS = 2000
+_BRIEF_SECONDS = 0.001
+_PROBE = json.dumps(" " * 8192)
 
 
 class Allowance(NamedTuple):
@@ -93,12 +95,21 @@ class Context:
             raise Breach("script_output_mb")
         if (failure := _failure(effects)) is not None:
             self._blame_limit(failure, allowance)
+        elif (spent > _BRIEF_SECONDS or effects == "[]") and self._is_full():
+            raise Breach("script_memory_mb")  # With no memory left, even reporting a failure can fail, silently.
         return effects, spent
 
     def size(self) -> int:
         """The bytes in use. This walks the whole heap."""
         size: int = self._context.memory()["malloc_size"]
         return size
+
+    def _is_full(self) -> bool:
+        """Unlike `size`, this costs the same for any heap. It runs none of the script's code."""
+        try:
+            return self._context.parse_json(_PROBE) is None
+        except quickjs.JSException:
+            return True
 
     def _blame_limit(self, thrown: str, allowance: Allowance) -> None:
         """Raise `Breach` if it was a limit that made the script fail."""

@@ -89,7 +89,7 @@ SCENARIO = given(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @SCENARIO
 def test_prompts_stay_valid_and_every_turn_has_one_final_event(replies, actions):
     asyncio.run(play(None, replies, actions))

@@ -95,6 +95,7 @@ def test_waiting_is_not_charged(shared, trusted):
         ("const a = []; for (;;) a.push({x: 1})", "script_memory_mb"),
         ("const a = []; for (;;) a.push([1, 2])", "script_memory_mb"),
         ("globalThis.a = []; for (;;) a = [a, {}]", "script_memory_mb"),
+        ("console.log(1); globalThis.a = []; for (;;) a = [a, {}]", "script_memory_mb"),
         ("const a = []; for (;;) { a.push('x'.repeat(1e4)); await 0 }", "script_memory_mb"),
         ("new ArrayBuffer(1e9)", "script_memory_mb"),
         ("(function f() { f() })()", "script_stack_kb"),
