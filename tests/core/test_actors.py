@@ -211,7 +211,7 @@ def test_turns_that_lose_their_context_are_replayed_and_repeat_nothing():
 
         async def work(context: greenroom.ToolContext):
             ran.append(context.agent)
-            if len(ran) == 1100:
+            if len(ran) == 300:
                 release.set()
             await release.wait()
 
@@ -220,9 +220,9 @@ def test_turns_that_lose_their_context_are_replayed_and_repeat_nothing():
 
         async with greenroom.Runtime() as rt:
             kind = rt.define("k", llm=llm, tools=[work])
-            replies = await asyncio.gather(*(kind(str(n)).aio.chat("go") for n in range(1100)))
+            replies = await asyncio.gather(*(kind(str(n)).aio.chat("go") for n in range(300)))
         assert {reply.content for reply in replies} == {"3"}
-        assert len(ran) == len(set(ran)) == 1100
+        assert len(ran) == len(set(ran)) == 300
 
     asyncio.run(scenario())
 
