@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from greenroom.actors.journal import questions
-from greenroom.actors.journal.records import END, PAUSE, STAGE
+from greenroom.actors.journal.records import END, PAUSE
 from greenroom.actors.journal.turn_log import Ended
 from greenroom.actors.turns.pauses import paused_reply
 from greenroom.actors.turns.turn import Turn
@@ -134,7 +134,6 @@ def _answer_open_calls(turn: Turn) -> None:
 
 
 def _add(turn: Turn, key: str, body: JsonObject, marks: JsonObject, *, announce: bool = True) -> Message:
-    turn.journal.add([STAGE, key, turn.elapsed(), body, marks])
-    message = turn.log.staged[f"{turn.id}.{key}"]
+    message = turn.stage(key, body, marks)
     turn.append(message, announce=announce)
     return message

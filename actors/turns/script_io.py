@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from greenroom.actors.journal.records import STAGE
 from greenroom.actors.journal.turn_log import Failure, Request
 from greenroom.handlers.effect import Held
 from greenroom.protocol.conversation.messages import Message
@@ -66,8 +65,7 @@ def append(turn: Turn, key: str, given: Json, finishing: bool) -> None:
     else:
         from greenroom.handlers.scripts.messages import read_message
 
-        turn.journal.add([STAGE, key, turn.elapsed(), *read_message(turn, given)])
-        message = turn.log.staged[f"{turn.id}.{key}"]
+        message = turn.stage(key, *read_message(turn, given))
     if turn.history.unanswered or len(message.body) > 2:
         _check_pairing(turn, message.body)
     is_between = message.id != turn.id and not (finishing and message.body["role"] == "assistant")

@@ -10,13 +10,9 @@ import greenroom
 from greenroom import CodeMode, Limits
 from greenroom.testing import ScriptedModel, call
 from support import wait_until
-from support.scripts import coder, recorder
+from support.scripts import coder, recorder, say
 
 NOTHING = "(no output)"
-
-
-def say(agent, *snippets):
-    return [agent.chat(code).content for code in snippets]
 
 
 def test_the_last_expression_is_the_result(rt):

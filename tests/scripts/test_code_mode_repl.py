@@ -2,13 +2,9 @@
 
 import pytest
 
-from support.scripts import coder, recorder
+from support.scripts import coder, recorder, say
 
 NOTHING = "(no output)"
-
-
-def say(agent, *snippets):
-    return [agent.chat(code).content for code in snippets]
 
 
 def test_a_last_if_try_or_switch_has_a_value(rt):

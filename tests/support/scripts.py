@@ -44,3 +44,7 @@ def recorder(done, **settings):
         return f"wrote {item}"
 
     return write
+
+
+def say(agent, *snippets):
+    return [agent.chat(code).content for code in snippets]
