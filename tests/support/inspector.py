@@ -30,7 +30,7 @@ def priced(inputs, outputs, model="openai:gpt-4o"):
 def served(app):
     """Serve an application on loopback, from a thread. It gives the port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", lifespan="off"))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
