@@ -17,7 +17,6 @@ import msgspec
 from greenroom.actors.branches.deletion import erase
 from greenroom.actors.journal.records import NOTE, USAGE
 from greenroom.actors.journal.turn_log import CANCELLED
-from greenroom.actors.names import child_name, depth_of
 from greenroom.handlers.inheritance import with_inherited_middleware
 from greenroom.handlers.options import Options
 from greenroom.protocol.conversation.messages import to_input
@@ -34,6 +33,7 @@ from greenroom.protocol.errors import (
 )
 from greenroom.protocol.events import Event
 from greenroom.protocol.limits import over
+from greenroom.protocol.names import child_name, depth_of
 from greenroom.protocol.replies import Question, Reply
 from greenroom.protocol.usage import Usage
 

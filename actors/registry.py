@@ -12,7 +12,6 @@ from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor, Command
 from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.mailbox import unregister
-from greenroom.actors.names import check_name, check_own_name, kind_of
 from greenroom.actors.ownership.sweeper import sweep
 from greenroom.actors.services import Services
 from greenroom.actors.stores.base import Store
@@ -23,6 +22,7 @@ from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, StoreError
 from greenroom.protocol.log import WARNING, log
+from greenroom.protocol.names import check_name, check_own_name, kind_of
 
 if TYPE_CHECKING:
     from greenroom.actors.triggers.scheduler import Scheduler
@@ -40,7 +40,7 @@ class Registry:
         # An agent of a kind can be made again from its name and the store, so it goes once nothing refers to it.
         self._loose: WeakValueDictionary[str, AgentActor] = WeakValueDictionary()
         self._in_both: set[str] = set()
-        self._kinds: dict[str, Options] = {}
+        self.kinds: dict[str, Options] = {}
         self._sweeper: asyncio.Task[None] | None = None
         self._scheduler: Scheduler | None = None
         self._closed: Outcome[None] | None = None
@@ -66,9 +66,9 @@ class Registry:
         check_name(kind)
         with self._lock:
             self._check_open()
-            if kind in self._kinds:
+            if kind in self.kinds:
                 raise AgentExists(f"the kind {kind!r} is defined already")
-            self._kinds[kind] = options
+            self.kinds[kind] = options
         if self.services.store.durable:
             self.services.loop.soon(self._keep_sweeping)
 
@@ -79,13 +79,13 @@ class Registry:
         """The options that `find` would give an agent, without starting it."""
         with self._lock:
             actor = self.running(name)
-            return self._kinds.get(kind_of(name)) if actor is None else actor.driver.options
+            return self.kinds.get(kind_of(name)) if actor is None else actor.driver.options
 
     def find(self, name: str) -> AgentActor | None:
         """The agent of this name, if this runtime has its code. One of a defined kind is started if need be."""
         with self._lock:
             actor = self.running(name)
-            if actor is None and (options := self._kinds.get(kind_of(name))):
+            if actor is None and (options := self.kinds.get(kind_of(name))):
                 actor = self._start(name, options)
                 (self._loose if self.services.store.durable else self._pinned)[name] = actor
         return actor

@@ -7,11 +7,11 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from greenroom.actors.memory.namespaces import StoredNamespace
-from greenroom.actors.names import check_name
 from greenroom.actors.registry import Registry
 from greenroom.faces import blocking
 from greenroom.handlers.memory.entries import Embed, Entry
 from greenroom.handlers.options import expect
+from greenroom.protocol.names import check_name
 
 T = TypeVar("T")
 

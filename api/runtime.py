@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from greenroom.actors.guests.syntax import check_syntax
 from greenroom.actors.journal import questions
-from greenroom.actors.names import check_name, name_in_kind
 from greenroom.actors.overview import listing
 from greenroom.actors.overview.stats import Stats, measure
 from greenroom.actors.registry import Registry
@@ -27,6 +26,7 @@ from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.options import Options, expect, read_ahead
 from greenroom.protocol.errors import AgentStopped, Error, UsageError
+from greenroom.protocol.names import check_name, name_in_kind
 from greenroom.protocol.replies import Question
 
 if TYPE_CHECKING:

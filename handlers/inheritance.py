@@ -28,8 +28,3 @@ def with_inherited_middleware(parent: Options, child: Options) -> Options:
         child.runtime_middleware = parent.runtime_middleware
         child.middleware = Hooks([*inherited, *child.middleware.items])
     return child
-
-
-def lasting_name(agent: str) -> str:
-    """A child's name is new for each task, so what must outlast the task goes by its topmost ancestor's."""
-    return agent.partition("/~")[0]

@@ -7,10 +7,10 @@ from greenroom.actors.branches import forks, lines, tree
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import AGENTS, HEAD, Record
-from greenroom.actors.names import check_own_name, depth_of
 from greenroom.actors.stores.base import Conflict
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.errors import AgentExists, AgentNotFound, UsageError
+from greenroom.protocol.names import check_own_name, depth_of
 
 
 async def fork(actor: AgentActor, name: str, at: str | None) -> AgentActor:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from greenroom.actors.branches import forks
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.records import AGENT_TABLES, AGENTS, OPEN, SEPARATOR, unpack
-from greenroom.actors.names import children_prefix
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.names import children_prefix
 
 if TYPE_CHECKING:
     from greenroom.actors.agent import AgentActor

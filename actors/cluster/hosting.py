@@ -11,11 +11,11 @@ from greenroom.actors.agent import AgentActor
 from greenroom.actors.cluster.outbox import FarSubscriber, Outbox
 from greenroom.actors.cluster.packing import Definition, unpack
 from greenroom.actors.cluster.placement import shard_of
-from greenroom.actors.names import kind_of
 from greenroom.actors.registry import Registry
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import Error, UsageError, describe
 from greenroom.protocol.log import WARNING, log
+from greenroom.protocol.names import kind_of
 
 
 class ShardRegistry(Registry):

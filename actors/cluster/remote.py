@@ -14,13 +14,13 @@ from greenroom.actors.cluster.calls import Call, TicketCall
 from greenroom.actors.cluster.fleet import Fleet
 from greenroom.actors.cluster.packing import Definition, Packer
 from greenroom.actors.cluster.shard import Settings
-from greenroom.actors.names import kind_of
 from greenroom.actors.registry import Registry
 from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentStopped, Error
+from greenroom.protocol.names import kind_of
 
 _CHANGES_OPTIONS = (commands.configure, commands.subscribe, commands.unsubscribe)
 
@@ -135,7 +135,7 @@ class ClusterRegistry(Registry):
     def _start(self, name: str, options: Options) -> AgentActor:
         self._check_open()
         kind = kind_of(name)
-        packed = self._packed_kinds[kind] if options is self._kinds.get(kind) else self.fleet.packer.pack(options)
+        packed = self._packed_kinds[kind] if options is self.kinds.get(kind) else self.fleet.packer.pack(options)
         return RemoteActor(name, options, self, packed)
 
     def _keep_sweeping(self) -> None:

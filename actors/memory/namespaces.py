@@ -15,13 +15,13 @@ from greenroom.actors.journal.records import MEMORY, pack, unpack
 from greenroom.actors.memory.index import Index, to_entry
 from greenroom.actors.memory.rows import Head, Rows
 from greenroom.actors.memory.vectors import to_vectors
-from greenroom.actors.names import check_name
 from greenroom.actors.stores.base import Change, Conflict
 from greenroom.handlers.concurrency.calling import call, is_async
 from greenroom.handlers.memory.entries import MAX_QUERY_CHARS, MAX_TEXT_CHARS, Embed, Entry
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import clean_text, encode, new_id, to_plain
 from greenroom.protocol.errors import ModelError, UsageError, describe
+from greenroom.protocol.names import check_name
 
 if TYPE_CHECKING:
     from greenroom.actors.services import Services

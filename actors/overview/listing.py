@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from greenroom.actors.commands import state_of
 from greenroom.actors.journal.questions import due_key, read_due_key
 from greenroom.actors.journal.records import AGENTS, DUE, OPEN, PENDING, SEPARATOR
-from greenroom.actors.names import kind_of
 from greenroom.actors.stores.base import Store, after_prefix
 from greenroom.protocol.data import Record, clean_text
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import kind_of
 from greenroom.protocol.replies import AgentState
 
 if TYPE_CHECKING:

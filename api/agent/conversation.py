@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from greenroom.actors import commands
-from greenroom.actors.names import check_name
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
+from greenroom.protocol.names import check_name
 
 if TYPE_CHECKING:
     from greenroom.actors.branches.tree import Branch

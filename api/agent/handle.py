@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import pykka
 
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.names import check_name
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.handlers.options import check_window
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import check_name
 from greenroom.turn import EventStream, Turn
 
 T = TypeVar("T", bound=Turn)

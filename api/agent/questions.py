@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from greenroom.actors import answers
-from greenroom.actors.names import check_name
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.protocol.data import JsonObject, clean_text, to_plain
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import check_name
 from greenroom.protocol.replies import Decision, Question, Reply, Verdict
 
 

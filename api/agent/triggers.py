@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from greenroom.actors.names import check_name
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.outcome import refuse_to_block
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import to_plain
+from greenroom.protocol.names import check_name
 from greenroom.turn import Turn
 
 if TYPE_CHECKING:

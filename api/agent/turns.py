@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 
 from greenroom.actors import commands
-from greenroom.actors.names import check_name
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
@@ -14,6 +13,7 @@ from greenroom.handlers.invocation import check_seconds
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.names import check_name
 from greenroom.protocol.replies import Reply, Status
 from greenroom.protocol.usage import Usage
 from greenroom.turn import Turn, await_reply

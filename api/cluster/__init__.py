@@ -13,7 +13,6 @@ from greenroom.actors.cluster import connection
 from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.remote import ClusterRegistry
 from greenroom.actors.cluster.shard import Settings
-from greenroom.actors.names import check_name
 from greenroom.actors.overview.stats import Stats
 from greenroom.actors.registry import Registry
 from greenroom.faces import blocking
@@ -21,6 +20,7 @@ from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.invocation import check_seconds
 from greenroom.handlers.options import expect
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import check_name
 from greenroom.runtime import AsyncRuntime, Runtime
 
 _MAX_SHARDS = 4096

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Collection
 
 from starlette.requests import Request
 
-from greenroom.actors.names import check_name, children_prefix, kind_of, name_in_kind
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import check_name, children_prefix, kind_of, name_in_kind
 
 
 class Access:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from greenroom.actors.journal.records import OPEN
-from greenroom.actors.names import kind_of
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound, Error
+from greenroom.protocol.names import kind_of
 from greenroom.protocol.replies import AgentState
 from greenroom.server.feed import Reader
 from greenroom.server.service import Caller

@@ -11,7 +11,6 @@ from typing import Any
 from greenroom.actors.agent import AgentActor
 from greenroom.actors.branches.deletion import delete
 from greenroom.actors.journal.records import AGENTS, OPEN
-from greenroom.actors.names import depth_of
 from greenroom.actors.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
@@ -19,6 +18,7 @@ from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import new_id
 from greenroom.protocol.errors import Error
 from greenroom.protocol.log import WARNING, log
+from greenroom.protocol.names import depth_of
 
 PREFIX = "~once/"
 """No kind has such names, so they belong to no tenant and no restart goes on with them."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.names import check_name, check_own_name, depth_of, kind_of, name_in_kind
 from greenroom.actors.registry import Registry
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent import Agent
@@ -16,6 +15,7 @@ from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import AgentNotFound, Error, UsageError
 from greenroom.protocol.events import Event
+from greenroom.protocol.names import check_name, check_own_name, depth_of, kind_of, name_in_kind
 from greenroom.protocol.replies import Reply
 from greenroom.runtime import Runtime
 from greenroom.server import one_offs
@@ -62,7 +62,7 @@ def named_agents(registry: Registry) -> list[str]:
     return sorted(
         name
         for name in names
-        if not (depth_of(name) or name.startswith(one_offs.PREFIX) or kind_of(name) in registry._kinds)
+        if not (depth_of(name) or name.startswith(one_offs.PREFIX) or kind_of(name) in registry.kinds)
     )
 
 
@@ -129,7 +129,7 @@ class Caller:
     async def send_once(self, model: str, history: Sequence[JsonObject], message: Content) -> Run:
         """Start a turn in a conversation of its own, with the options of a kind or an agent."""
         registry, made = self._registry, self.service.one_offs
-        options = registry._kinds.get(model) if self.access.allows_kind(model) else None
+        options = registry.kinds.get(model) if self.access.allows_kind(model) else None
         if options is None:
             check_own_name(self.check(model))
             if (source := registry.running(model)) is None:

@@ -16,7 +16,6 @@ from greenroom.handlers.code_tools.interpreter import Interpreter
 from greenroom.handlers.code_tools.rewriting import rewrite, search
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import TurnView, current_effect
-from greenroom.handlers.inheritance import lasting_name
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import FunctionTool, Policy, Tool, tool
@@ -24,6 +23,7 @@ from greenroom.handlers.tools.toolbox import ToolSet
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.extras import needs_extra
+from greenroom.protocol.names import lasting_name
 
 _MAX_INTERPRETERS = 16
 _OWN_PYTHONS = (".venv/bin/python", "venv/bin/python", ".venv/Scripts/python.exe", "venv/Scripts/python.exe")

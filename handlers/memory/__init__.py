@@ -8,7 +8,6 @@ from functools import partial
 
 from greenroom.handlers.concurrency.calling import call, is_async
 from greenroom.handlers.effect import Effect, TurnView
-from greenroom.handlers.inheritance import lasting_name
 from greenroom.handlers.invocation import invoke
 from greenroom.handlers.memory.entries import MAX_QUERY_CHARS, MAX_TEXT_CHARS, Embed, Entry, Namespace
 from greenroom.handlers.options import expect
@@ -18,6 +17,7 @@ from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import ToolSet
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ModelError, ToolError, UsageError, describe
+from greenroom.protocol.names import lasting_name
 
 __all__ = ["Entry", "Memory"]
 

@@ -15,6 +15,7 @@ from greenroom.handlers.telemetry import content, spending
 from greenroom.handlers.telemetry.operation import Instruments, Operation
 from greenroom.handlers.tools.call import CALL, ToolCall
 from greenroom.handlers.tools.result import ToolResult
+from greenroom.protocol.names import definition_of
 
 
 class Telemetry:
@@ -42,7 +43,7 @@ class Telemetry:
         )
 
     async def turn(self, turn: TurnView, proceed: Proceed) -> Any:
-        name, counted = _definition_of(turn.agent), len(turn.usage)
+        name, counted = definition_of(turn.agent), len(turn.usage)
         details = {"gen_ai.agent.name": name, "greenroom.turn.function": turn.function}
         operation = Operation(self._instruments, turn, "invoke_agent", name, {}, details)
         with operation:
@@ -86,9 +87,3 @@ class Telemetry:
             elif text:
                 operation.span.set_attribute("gen_ai.tool.call.result", text)
             return given
-
-
-def _definition_of(agent: str) -> str:
-    """The part of a name that many conversations share: the kind of `kind/key`, or the role of `parent/~role.id`."""
-    _, is_child, role = agent.rpartition("/~")
-    return role.rpartition(".")[0] if is_child else agent.partition("/")[0] or agent

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from greenroom.actors.names import children_prefix
 from greenroom.protocol.data import JsonObject, Record
+from greenroom.protocol.names import children_prefix
 from greenroom.protocol.replies import AgentState, Question, Reply, Status
 from greenroom.server.protocols.content import Given, Name, to_message
 from greenroom.server.protocols.events import turn_frames

@@ -42,6 +42,17 @@ def depth_of(name: str) -> int:
     return name.count(_CHILD)
 
 
+def lasting_name(agent: str) -> str:
+    """A child's name is new for each task, so what must outlast the task goes by its topmost ancestor's."""
+    return agent.partition(_CHILD)[0]
+
+
+def definition_of(agent: str) -> str:
+    """The part of a name that many conversations share: the kind of `kind/key`, or the role of `parent/~role.id`."""
+    _, is_child, role = agent.rpartition(_CHILD)
+    return role.rpartition(".")[0] if is_child else agent.partition("/")[0] or agent
+
+
 def check_own_name(name: object) -> None:
     """Check a name that a user gives to an agent."""
     if depth_of(check_name(name)):
