@@ -186,10 +186,13 @@ class Runtime:
         if self._started is None:
             with _lock:
                 if self._started is None:
-                    self._started = Registry(Loop(self._loop), *self._settings)
+                    self._started = self._new_registry(Loop(self._loop))
                     if self._loop is None:
                         _on_own_threads.add(self._started)
         return self._started
+
+    def _new_registry(self, loop: Loop) -> Registry:
+        return Registry(loop, *self._settings)
 
     def spawn(self, name: str, **options: Any) -> Agent:
         """Start an agent. A name that is in the store continues its conversation. It waits only to parse a script.
