@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+import msgspec
+
 from greenroom.agent_scripts import Script
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
@@ -53,19 +55,13 @@ class TurnView(Protocol):
     id: str
     agent: str
     """The agent's name."""
-    context: Json
     options: Options
     """The agent's options as they are now."""
     history: History
     state: State
     working_state: WorkingState
-    calls: dict[str, JsonObject]
-    """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
-    results: dict[str, Any]
-    """The result of each effect so far, by key."""
     parent: Effect | None
     """The other agent's effect that this turn works for."""
-    usage: list[ModelCall]
     drafts: dict[str, Draft]
     """Model replies on their way, so that a cancel can keep what the user has seen."""
     ending: Ending | None
@@ -74,6 +70,20 @@ class TurnView(Protocol):
     loop: Loop
     threads: Threads
     clock: Clock
+
+    @property
+    def context(self) -> Json: ...
+
+    @property
+    def calls(self) -> dict[str, JsonObject]:
+        """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The result of each effect so far, by key."""
+
+    @property
+    def usage(self) -> list[ModelCall]: ...
 
     @property
     def function(self) -> str:
@@ -122,9 +132,9 @@ class TurnView(Protocol):
     def commit(self) -> Awaitable[None]:
         """Wait until everything recorded so far is in the store."""
 
-    async def ask(
+    def ask(
         self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
-    ) -> Decision:
+    ) -> Awaitable[Decision]:
         """Ask a person, once for each `name`. If the turn has nothing else to do, it pauses and cancels the handler."""
 
     async def run_script(
@@ -158,29 +168,25 @@ class TurnView(Protocol):
     def cancel(self) -> None: ...
 
 
-class Effect:
+class Effect(msgspec.Struct, eq=False):
     """One request from a script."""
 
-    __slots__ = ("active", "ended", "gate", "id", "key", "notes", "options", "ordinal", "turn")
-
-    def __init__(self, turn: TurnView, key: str, ordinal: int, notes: JsonObject) -> None:
-        self.turn = turn
-        self.key = key
-        """Its name within the turn."""
-        self.id = f"{turn.id}.{key}"
-        """Unique in the store, and the same each time the effect is recovered."""
-        self.ordinal = ordinal
-        """1 for the script's first effect of this kind."""
-        self.notes = notes
-        """What the handler has recorded so far, in this process or an earlier one."""
-        options = turn.options
-        self.options = options if options.for_effect is None else options.for_effect(turn)
-        self.gate: Callable[[], Awaitable[Callable[[], None]]] | None = None
-        """Awaited before each run of a user's function. What it returns is called when the function stops."""
-        self.ended = False
-        """Whether this run of the handler has seen its function return or raise, so middleware may call it again."""
-        self.active = True
-        """False once the turn no longer waits for it."""
+    turn: TurnView
+    key: str
+    """Its name within the turn."""
+    id: str
+    """Unique in the store, and the same each time the effect is recovered."""
+    ordinal: int
+    """1 for the script's first effect of this kind."""
+    notes: JsonObject
+    """What the handler has recorded so far, in this process or an earlier one."""
+    options: Options
+    gate: Callable[[], Awaitable[Callable[[], None]]] | None = None
+    """Awaited before each run of a user's function. What it returns is called when the function stops."""
+    ended: bool = False
+    """Whether this run of the handler has seen its function return or raise, so middleware may call it again."""
+    active: bool = True
+    """False once the turn no longer waits for it."""
 
     def note(self, name: str, value: Json) -> None:
         """Record something that the handler must know if it runs again."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import JsonObject, clean_text, decode, parse, to_json
 from greenroom.protocol.errors import UsageError
@@ -16,15 +18,12 @@ if TYPE_CHECKING:
 _first_use = threading.Lock()
 
 
-class WorkingState:
+class WorkingState(msgspec.Struct):
     """One dict, shared by the turn's functions. It is decoded on first use, and only changed keys are stored."""
 
-    __slots__ = ("_values", "draft")
-
-    def __init__(self) -> None:
-        self._values: JsonObject | None = None
-        self.draft: Patch = {}
-        """What the turn's script has written. Functions see it, but it is stored only if the script finishes."""
+    _values: JsonObject | None = None
+    draft: Patch = {}
+    """What the turn's script has written. Functions see it, but it is stored only if the script finishes."""
 
     def get(self, turn: TurnView) -> JsonObject:
         with _first_use:

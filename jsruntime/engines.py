@@ -24,7 +24,7 @@ class Engines:
         self._trusted: OrderedDict[TrustedSession, None] = OrderedDict()
         self._fleet: Fleet | None = None
 
-    def open(self, script: Script, limits: Limits, *, trusted: bool, lost: Session | None = None) -> Session:
+    def open(self, script: Script, limits: Limits, trusted: bool, lost: Session | None = None) -> Session:
         """A context for one run. Only a `trusted` script may run in this process.
 
         `lost` is the run's last session, if it raised `ContextLost`. The new one takes over its account.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import secrets
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -16,7 +17,7 @@ from greenroom.protocol.errors import StoreError
 
 FORMAT = 1
 
-Record = list[Any]
+Record = Sequence[Any]
 
 ACCEPT = 0  # id, time in ms, input, the other fields of Request that are set or None
 BEGIN = 1  # owner, the script's digest if it has changed, window: the first queued request becomes the open turn

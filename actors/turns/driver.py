@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import Context
-from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -116,7 +115,8 @@ class Driver:
     async def stop(self, reason: Error) -> None:
         """A durable store keeps unfinished turns for the next start. Without one, they fail."""
         self.stopping = self.stopping or reason
-        self._halt()
+        if self.turn is not None:
+            self._halt(self.turn, self.stopping)
         if self._task is not None:
             await asyncio.wait([self._task])
         self.fail_callers(reason)
@@ -125,10 +125,9 @@ class Driver:
         if self.deletion is not None:
             await self.deletion()
 
-    def _halt(self) -> None:
-        if self.turn is not None and self.stopping is not None:
-            goes_on_later = self.services.store.durable and self.deletion is None
-            self.turn.stop("suspended" if goes_on_later else "failed", self.stopping)
+    def _halt(self, turn: Turn, reason: Error) -> None:
+        goes_on_later = self.services.store.durable and self.deletion is None
+        turn.stop("suspended" if goes_on_later else "failed", reason)
 
     def fail_callers(self, error: BaseException) -> None:
         self.callers.fail_all(error)
@@ -151,7 +150,7 @@ class Driver:
         self._kicked = True
         if self.turn is not None:
             if self.turn.ending is None:
-                self._admit(self.turn.journal)
+                admission.admit(self, self.turn.journal)
                 self.turn.journal.flush_soon()
         elif self._task is None:
             self.services.busy.add(self)
@@ -159,7 +158,7 @@ class Driver:
             self._task = None if task.done() else task
 
     async def _work(self) -> None:
-        self._task = asyncio.current_task()
+        self._task = asyncio.current_task(self.services.loop.asyncio)
         try:
             while self._kicked:
                 self._kicked = False
@@ -193,13 +192,15 @@ class Driver:
 
     async def _advance(self) -> None:
         """Do the next thing, and set `_kicked` if there may be more."""
-        due, journal = self._due, await self._current_journal()
+        due, journal = self._due, self.journal
+        if journal is None or journal.failure is not None or self._stale:
+            journal = await self._current_journal()
         conversation = journal.conversation
         if conversation.owner and not self.sharing and await self.services.leases.is_another_alive(conversation.owner):
             self.share()
         if self.sharing is not None and not await self.sharing.take_turn(journal):
             return
-        self._admit(journal)
+        admission.admit(self, journal)
         open_turn, chores = conversation.turn, self.callers.chores
         if self.stopping:
             return await self._wind_down(journal, self.stopping)
@@ -210,7 +211,8 @@ class Driver:
         elif chores and not (conversation.queue and next(iter(conversation.queue.values())).number <= chores[0].behind):
             await self._do_chore(journal, chores[0])
         elif conversation.queue and self.has_code:
-            await self._begin(journal)
+            self._begin(journal)
+            await self._run(journal)
         if conversation.turn is None and (chores or (conversation.queue and self.has_code)):
             self._kicked = True
         elif self._readers or journal.is_dirty:
@@ -232,10 +234,6 @@ class Driver:
         if self.options.history and journal.is_blank:
             journal.add([SEED, [msgspec.structs.astuple(message) for message in self.options.history]])
         return journal
-
-    def _admit(self, journal: Journal) -> None:
-        if self.callers.arrivals:
-            admission.admit(self, journal)
 
     def _clear_due(self, journal: Journal, due: tuple[bytes, ...]) -> None:
         for key in due:
@@ -262,15 +260,14 @@ class Driver:
             chore.outcome.fail(error)
         self.callers.chores.remove(chore)
 
-    async def _begin(self, journal: Journal) -> None:
+    def _begin(self, journal: Journal) -> None:
         conversation, script = journal.conversation, self.options.program
-        window = next(iter(conversation.queue.values())).window
-        digest = None if script.digest == conversation.script else script.digest
-        self.services.scripts.keep(script, journal)
-        journal.add(
-            [BEGIN, self.services.leases.claim(journal), digest, self.options.window if window is None else window]
-        )
-        await self._run(journal)
+        window, digest = conversation.queue[next(iter(conversation.queue))].window, None
+        if script.digest != conversation.script:
+            digest = script.digest
+            self.services.scripts.keep(script, journal)
+        owner = self.services.leases.claim(journal)
+        journal.add((BEGIN, owner, digest, self.options.window if window is None else window))
 
     async def _continue(self, journal: Journal, open_turn: TurnLog, due: tuple[bytes, ...]) -> None:
         """Go on with a turn that paused or was cut off, if it can go on."""
@@ -310,29 +307,29 @@ class Driver:
         """Run the open turn until it stops. Nothing happens until the claim on it is stored."""
         if journal.store.durable:
             await journal.flush()
-        assert journal.conversation.turn is not None
+        assert journal.conversation.turn is not None and self._task is not None
         turn_id = journal.conversation.turn.request.id
         tickets = self.callers.of(turn_id)
         variables, parent = (tickets[0].variables, tickets[0].parent) if tickets else (None, None)
         turn = self.turn = Turn(self, journal, Context() if variables is None else variables, parent)
-        journal.on_failure = partial(turn.stop, "suspended")
+        journal.on_failure = turn.stop
         try:
-            turn.sinks = self.sinks(turn_id)
             turn.emit(StatusEvent, "thinking")
             if error or cancelled:
                 turn.stop("failed" if error else "cancelled", error)
-            self._halt()
+            if self.stopping is not None:
+                self._halt(turn, self.stopping)
             if self._kicked:
-                self._admit(journal)
+                admission.admit(self, journal)
             if self._readers:
                 self.services.loop.soon(self.serve_readers)
-            await self._conclude(turn, await turn.run())
+            await self._conclude(turn, await turn.run(self._task))
         except Conflict:
             for ticket in self.callers.of(turn_id):
                 ticket.was_stored = True
             raise
         finally:
-            turn.stop("suspended")
+            turn.stop()
             self.turn = journal.on_failure = None
             turn.sinks = []
         self._kicked |= self.stopping is not None

@@ -17,14 +17,14 @@ from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
 from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
-from greenroom.protocol.replies import Decision, Reply
+from greenroom.protocol.replies import Decision, Question, Reply
 from greenroom.protocol.usage import Usage
 
 _FINAL_EVENTS = 2
 
 
 async def pause(turn: Turn) -> Reply:
-    asked = list({question.id: question for question in turn.open_questions}.values())
+    asked = list(_left_open(turn).values())
     turn.journal.add([PAUSE, turn.driver.seq + _FINAL_EVENTS, [question.id for question in asked]])
     await turn.commit()
     reply = paused_reply(turn.journal.conversation, asked, turn.clock.now())
@@ -42,7 +42,7 @@ async def end(turn: Turn, value: Json) -> Reply | Error:
             value = value if "role" in value else None  # A script that returns a whole message has it as its output.
     else:
         value = error and flatten(error)
-    if turn.ending != "done" or turn.open_questions:
+    if turn.ending != "done" or (turn.asking and turn.asking.left_open):
         await _withdraw_questions(turn)
     if turn.ending != "done" or turn.history.unanswered:
         partial = _mend_history(turn)
@@ -84,12 +84,16 @@ def result_of(ended: Ended, options: Options) -> Reply | Error:
     return Reply(message.id, content, ended.status, message.timestamp, usage, output, stop=message.mark("stop"))
 
 
+def _left_open(turn: Turn) -> dict[str, Question]:
+    return turn.asking.left_open if turn.asking else {}
+
+
 async def _withdraw_questions(turn: Turn) -> None:
-    store, now = turn.journal.store, turn.clock.now()
-    if turn.log.notes or turn.open_questions:
+    store, now, left_open = turn.journal.store, turn.clock.now(), _left_open(turn)
+    if turn.log.notes or left_open:
         await turn.commit()
         for question in await questions.pending(store, turn.root, 0):
-            if turn.root == turn.agent or question.turn == turn.id or question in turn.open_questions:
+            if turn.root == turn.agent or question.turn == turn.id or question.id in left_open:
                 await questions.decide(store, question, Decision("withdrawn", reason="its turn ended", timestamp=now))
 
 

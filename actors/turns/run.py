@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from greenroom.actors.journal.records import CHECKPOINT, ERROR, HOLD, RESULT, STAGE, STEP
 from greenroom.actors.turns import script_io
 from greenroom.agent_scripts import Script
-from greenroom.handlers.concurrency.eager import start_now, start_soon
+from greenroom.handlers.concurrency.eager import Start, start_now, start_soon
 from greenroom.handlers.effect import Effect, Handler, Held, current_effect
 from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode, encode
 from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, flatten
+from greenroom.protocol.limits import over
 
 if TYPE_CHECKING:
     from greenroom.actors.guests.boundary import Guest
@@ -34,11 +35,6 @@ class Run:
 
     So a pause, a crash and a lost context need no code of their own.
     """
-
-    _guest: Guest | None = None
-    """What stands between the run and a script that is not Greenroom's own."""
-    _immediate: Mapping[str, script_io.Immediate] = script_io.IMMEDIATE
-    _lost: Session | None = None
 
     def __init__(
         self,
@@ -61,15 +57,20 @@ class Run:
         self._variables = copy_context() if within else turn.variables  # Nested calls see their handler's, as a span.
         self._ready: list[int | str] = []
         """Inputs that the script has not seen: effect numbers, and the ids of joining requests."""
-        self._running: dict[int, tuple[Effect, asyncio.Task[None] | None]] = {}
+        self._running: dict[int, Effect] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        """By the number of the first effect that each served."""
         self._counts: dict[str, int] = {}
         self._errors: dict[int, Error] = {}
         self._fatal: BaseException | None = None
         self._wakeup: asyncio.Future[None] | None = None
         self._last: tuple[str, Json] | None = None
         self._session: Session | None = None
-        self._stepper: asyncio.Task[Any] | None = None
-        """The task that is feeding the script."""
+        self._lost: Session | None = None
+        self._is_stepping = False
+        self._guest: Guest | None = None
+        """What stands between the run and a script that is not Greenroom's own."""
+        self._immediate: Mapping[str, script_io.Immediate] = script_io.IMMEDIATE
         if script.source is not None:
             from greenroom.actors.guests.boundary import admit
 
@@ -81,8 +82,9 @@ class Run:
         turn = self._turn
         try:
             while self._last is None and self._fatal is None:
-                if self._stepper is None and (self._ready or self._session is None):
-                    self._spawn(await self._advance(asyncio.current_task()), now=True)
+                if not self._is_stepping and (self._ready or self._session is None):
+                    asked = await self._advance()
+                    self._spawn(asked, start_now if len(asked) == 1 else start_soon)
                     if turn.ending is not None:
                         await asyncio.sleep(0)  # An effect has stopped the turn, which cancels this task here.
                 else:
@@ -91,16 +93,12 @@ class Run:
         except Error as error:
             self._last, self._fatal = None, error
         finally:
-            for effect, task in self._running.values():
-                turn.dismiss(effect)
-                if task is not None:
-                    task.cancel()
-            if self._stepper is not None:
-                self._stepper.cancel()
+            if self._running or self._tasks:
+                self._abandon()
             if self._session is not None:
                 self._session.close()
         if self._guest is not None and self._running:
-            await self._guest.withdraw([effect for effect, _ in self._running.values()])
+            await self._guest.withdraw(list(self._running.values()))
         if self._last is None:
             raise self._fatal or AssertionError
         kind, value = self._last
@@ -115,28 +113,66 @@ class Run:
         self._ready.append(given)
         self._wake()
 
-    async def _advance(self, task: asyncio.Task[Any] | None) -> list[_Asked]:
+    def _abandon(self) -> None:
+        for effect in self._running.values():
+            self._turn.dismiss(effect)
+        for task in self._tasks.values():
+            task.cancel()
+
+    async def _advance(self) -> list[_Asked]:
         """Take the script one step on. Returns the effects that now need serving."""
-        self._stepper = task
-        asked: list[_Asked] = []
+        turn, session = self._turn, self._session
+        first = self._scope not in turn.log.steps
+        self._is_stepping = True
         try:
-            if self._session is None:
-                self._session = self._turn.services.engines.open(
-                    self._script, self._turn.limits, trusted=self._trusted, lost=self._lost
-                )
-                if self._scope in self._turn.log.steps:
-                    await self._replay(self._session, asked)
-                    return asked
-            await self._step(self._session, asked)
+            if session is None:
+                engines = turn.services.engines
+                session = self._session = engines.open(self._script, turn.limits, self._trusted, self._lost)
+                if not first:
+                    return await self._replay(session)
+            inputs, at = self._ready.copy(), turn.elapsed()
+            if self._guest is None:
+                effects, recorded = decode(await session.feed(self._inputs(at, inputs, first))), inputs
+            else:
+                effects, recorded = await self._guest.step(session, at, inputs, first)
+            if turn.ending is not None:
+                raise asyncio.CancelledError
+            del self._ready[: len(inputs)]
+            turn.journal.add((STEP, self._scope, at, recorded, effects[-1][0] if effects else 0))
+            return self._take(effects)
         except ContextLost:
-            if self._session is not None:
-                self._session.close()
-            self._session, self._lost = None, self._session
+            if session is not None:
+                session.close()
+            self._session, self._lost = None, session
+            return []
         finally:
-            self._stepper = None
+            self._is_stepping = False
+
+    def _take(self, effects: list[Any]) -> list[_Asked]:
+        """Act on a new step's effects. This never waits, so a step and its immediate effects are stored together."""
+        turn = self._turn
+        turn.effect_count += len(effects)
+        if over(turn.effect_count, turn.limits.effects):
+            raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
+        asked: list[_Asked] = []
+        for number, kind, payload in effects:
+            if kind in self._immediate:
+                self._immediate[kind](turn, f"{self._scope}{number}", payload, effects[-1][1] == "done")
+            elif kind == "done" or kind == "fail":
+                self._last = kind, payload
+                return asked
+            elif kind == "checkpoint":
+                if self._running or any(type(given) is int for given in self._ready):
+                    raise ScriptError("host.checkpoint was called while an effect was outstanding")
+                turn.journal.add((CHECKPOINT, self._scope, number, payload))
+            else:
+                ordinal = self._counts[kind] = self._counts.get(kind, 0) + 1
+                asked.append(self._ask(number, kind, payload, ordinal))
+        if not asked:
+            self._check_progress()
         return asked
 
-    async def _replay(self, session: Session, asked: list[_Asked]) -> None:
+    async def _replay(self, session: Session) -> list[_Asked]:
         """Feed the recorded steps. Their immediate effects are in the journal already; the rest may be unfinished."""
         log = self._turn.log
         self._counts.clear()
@@ -151,12 +187,13 @@ class Run:
             for number, kind, payload in effects:
                 if kind == "done" or kind == "fail":
                     self._last = kind, payload
-                    return
+                    return []
                 if kind not in self._immediate and kind != "checkpoint":
                     self._counts[kind] = self._counts.get(kind, 0) + 1
                     unanswered[number] = kind, payload, self._counts[kind]
         self._ready = [given for given in self._ready if given not in seen]
         seen.update(self._ready, self._running)
+        asked = []
         for number, request in unanswered.items():
             if number in seen:
                 continue
@@ -165,41 +202,13 @@ class Run:
             else:
                 asked.append(self._ask(int(number), *request))
         self._check_progress()
-
-    async def _step(self, session: Session, asked: list[_Asked]) -> None:
-        turn, scope = self._turn, self._scope
-        inputs, at = self._ready[:], turn.elapsed()
-        if self._guest is None:
-            effects = decode(await session.feed(self._inputs(at, inputs, scope not in turn.log.steps)))
-            recorded = inputs
-        else:
-            effects, recorded = await self._guest.step(session, at, inputs, scope not in turn.log.steps)
-        if turn.ending is not None:
-            raise asyncio.CancelledError
-        # Nothing below waits, so a step and its immediate effects are always stored together.
-        del self._ready[: len(inputs)]
-        turn.journal.add([STEP, scope, at, recorded, effects[-1][0] if effects else 0])
-        turn.effect_count += len(effects)
-        if turn.limits.effects is not None and turn.effect_count > turn.limits.effects:
-            raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
-        for number, kind, payload in effects:
-            if kind in self._immediate:
-                self._immediate[kind](turn, f"{scope}{number}", payload, effects[-1][1] == "done")
-            elif kind == "done" or kind == "fail":
-                self._last = kind, payload
-                return
-            elif kind == "checkpoint":
-                if self._running or any(type(given) is int for given in self._ready):
-                    raise ScriptError("host.checkpoint was called while an effect was outstanding")
-                turn.journal.add([CHECKPOINT, scope, number, payload])
-            else:
-                ordinal = self._counts[kind] = self._counts.get(kind, 0) + 1
-                asked.append(self._ask(number, kind, payload, ordinal))
-        self._check_progress()
+        return asked
 
     def _inputs(self, at: int, inputs: list[Any], first: bool) -> str:
-        turn = self._turn
-        batch: list[Any] = [("start", self._start | turn.log.checkpoints.get(self._scope, {}))] if first else []
+        turn, batch = self._turn, []
+        if first:
+            checkpoint = turn.log.checkpoints.get(self._scope)
+            batch.append(("start", self._start | checkpoint if checkpoint else self._start))
         for given in inputs:
             batch.append(script_io.to_input(turn, self._scope, given))
         return encode((turn.log.request.time + at, batch)).decode()
@@ -211,61 +220,59 @@ class Run:
     def _ask(self, number: int, kind: str, payload: Json, ordinal: int) -> _Asked:
         if kind not in self._handlers:
             raise ScriptError(f"the script asked for {kind!r:.40}, which this agent does not offer")
-        effect = self._turn.new_effect(f"{self._scope}{number}", ordinal)
-        self._running[number] = effect, None
+        effect = self._running[number] = self._turn.new_effect(f"{self._scope}{number}", ordinal)
         return number, effect, self._handlers[kind], payload
 
-    def _spawn(self, asked: list[_Asked], *, now: bool = False) -> None:
+    def _spawn(self, asked: list[_Asked], start: Start) -> None:
         turn = self._turn
-        start = start_now if now and len(asked) == 1 else start_soon
         for item in asked:
-            start(self._serve(item), turn.loop.asyncio, self._variables.copy())
-        if turn.journal.store.durable:
-            turn.journal.flush_soon()
+            task = start(self._serve(item), turn.loop.asyncio, self._variables.copy())
+            if not task.done():
+                self._tasks[item[0]] = task
+        turn.journal.flush_soon()
 
     async def _serve(self, item: _Asked) -> None:
         """Serve an effect. If it was the only one, step the script and serve the next too, sparing two wake-ups."""
-        turn, task = self._turn, asyncio.current_task()
-        for left in range(_EFFECTS_PER_TASK, -1, -1):
-            number, effect, handler, payload = item
-            if not effect.active:
-                return
-            self._running[number] = effect, task
-            current_effect.set(effect)
-            try:
-                value = await handler(effect, payload)
-            except Exception as error:
-                value = error if self._guest is None else self._guest.blame(error)
-            if not effect.active:
-                return
-            del self._running[number]
-            asked: list[_Asked] = []
-            try:
-                self._record(number, effect.key, value)
-                if not self._running and self._stepper is None:
-                    asked = await self._advance(task)
-            except Exception as error:
-                self._fatal = self._fatal or error
-            if self._ready or self._last or not asked:
-                self._wake()
-            turn.dismiss(effect)
-            if len(asked) != 1 or not left:
-                return self._spawn(asked)
-            item = asked[0]
-            if turn.journal.store.durable:
+        turn, first, left = self._turn, item[0], _EFFECTS_PER_TASK
+        try:
+            while item[1].active:
+                number, effect, handler, payload = item
+                current_effect.set(effect)
+                try:
+                    value = await handler(effect, payload)
+                except Exception as error:
+                    value = error if self._guest is None else self._guest.blame(error)
+                if not effect.active:
+                    return
+                del self._running[number]
+                asked: list[_Asked] = []
+                try:
+                    self._record(number, effect.key, value)
+                    if not self._running and not self._is_stepping:
+                        asked = await self._advance()
+                except Exception as error:
+                    self._fatal = self._fatal or error
+                if self._wakeup is not None and (self._ready or self._last or not asked):
+                    self._wake()
+                turn.dismiss(effect)
+                if len(asked) != 1 or not left:
+                    return self._spawn(asked, start_soon)
+                item, left = asked[0], left - 1
                 turn.journal.flush_soon()
+        finally:
+            self._tasks.pop(first, None)
 
     def _record(self, number: int, key: str, value: object) -> None:
         journal, at = self._turn.journal, self._turn.elapsed()
         if type(value) is Message:
-            journal.add([STAGE, key, at, value.body, value.marks])
+            journal.add((STAGE, key, at, value.body, value.marks))
         elif type(value) is Held:
-            journal.add([HOLD, key, at, value.value, value.shown])
+            journal.add((HOLD, key, at, value.value, value.shown))
         elif not isinstance(value, Exception):
-            journal.add([RESULT, key, at, value])
+            journal.add((RESULT, key, at, value))
         elif isinstance(value, Error) and not isinstance(value, _FATAL):
             self._errors[number] = value
-            journal.add([ERROR, key, at, flatten(value)])
+            journal.add((ERROR, key, at, flatten(value)))
         else:
             raise value
         self._ready.append(number)

@@ -5,19 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context, copy_context
-from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from greenroom.actors import delegation
-from greenroom.actors.journal import questions
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import APPEND, NOTE, PATCH, STAGE, USAGE
 from greenroom.actors.turns import script_io
+from greenroom.actors.turns.asking import Asking
 from greenroom.actors.turns.run import Run
 from greenroom.agent_scripts import Script
-from greenroom.handlers.delivery.outlet import Sink
 from greenroom.handlers.effect import Effect, Ending, Handler, current_effect
 from greenroom.handlers.hooks import Hook, wrap
 from greenroom.handlers.models.draft import Draft
@@ -25,8 +23,8 @@ from greenroom.handlers.options import Options
 from greenroom.handlers.working_state import WorkingState
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import Patch
-from greenroom.protocol.data import Json, JsonObject, copy, new_id
-from greenroom.protocol.errors import Error, StoreError
+from greenroom.protocol.data import Json, JsonObject, copy
+from greenroom.protocol.errors import Error
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.replies import Decision, Question, Reply
 from greenroom.protocol.usage import ModelCall
@@ -40,47 +38,45 @@ class Turn:
     """The open turn, from when it begins or resumes until it ends or pauses. It implements `TurnView`."""
 
     def __init__(self, driver: Driver, journal: Journal, variables: Context, parent: Effect | None) -> None:
-        conversation, services = journal.conversation, driver.services
-        assert conversation.turn is not None
+        # Python reads all of an object's attributes more slowly once it has 30, so the rarer ones are properties.
+        conversation, services, log = journal.conversation, driver.services, journal.conversation.turn
+        assert log is not None
         self.driver = driver
         self.services = services
         self.journal = journal
-        self.log = log = conversation.turn
+        self.log = log
         self.id = log.request.id
         self.agent = driver.name
-        self.root = log.request.root or driver.name
-        self.context = log.request.context
-        self.history, self.state = conversation.history, conversation.state
-        self.calls, self.usage, self.results = log.calls, log.usage, log.results
+        self.history = conversation.history
+        self.state = conversation.state
         self.parent = parent
-        self.loop, self.threads, self.clock = services.loop, services.threads, services.clock
+        self.loop = services.loop
+        self.threads = services.threads
+        self.clock = services.clock
         self.options = driver.options
         self.limits = driver.options.limits
         self.working_state = WorkingState()
         self.drafts: dict[str, Draft] = {}
         self.variables = variables
-        self.sinks: list[Sink] = []
+        self.sinks = driver.sinks(self.id)
         self.effect_count = len(log.results)
         self.ending: Ending | None = None
         self.error: Error | None = None
         self.awaiting: list[Driver] = []
         """The agents that this turn's functions wait for."""
         self.delegations: dict[str, delegation.Delegation] = {}
-        self.parked: dict[Effect, tuple[Sequence[Question], asyncio.Future[None]]] = {}
-        self.open_questions: list[Question] = []
-        self._nudged: set[str] = set()
+        self.asking: Asking | None = None
         self._effects: set[Effect] = set()
-        self._working: set[object] = {self}
-        """The scripts and handlers that can get on without a person. When there are none, the turn pauses."""
+        self._idle: set[object] = set()
+        """Those that wait, of the effects and the turn's own script. When all do, and one for a person, it pauses."""
         self._run: Run | None = None
         self._task: asyncio.Task[object] | None = None
 
-    async def run(self) -> Json:
-        """Run the script until it stops. `ending` then says why, and if it is `done`, this returns its value."""
+    async def run(self, task: asyncio.Task[object]) -> Json:
+        """Run the script, in this task, until it stops. `ending` then says why. If `done`, this gives its value."""
         if self.ending is not None:
             return None
-        task = self._task = asyncio.current_task()
-        assert task is not None
+        self._task = task
         try:
             if hooks := self.options.middleware.turn:
                 value = await self.loop.asyncio.create_task(self._run_wrapped(hooks), context=self.variables)
@@ -122,15 +118,14 @@ class Turn:
             self._run = None  # With no cycles left, the turn's memory is reused at once, while it is still in cache.
         return value if options.conclude is None else await options.conclude(self, value)
 
-    def stop(self, ending: Ending, error: Error | None = None) -> None:
+    def stop(self, ending: Ending = "suspended", error: Error | None = None) -> None:
         """End the run now. Only the first reason counts."""
         if self.ending is None:
             self.ending, self.error = ending, error
-            for asked, _ in self.parked.values():
-                self.open_questions += asked
+            if self.asking is not None:
+                self.asking.leave_open()
             for effect in self._effects:
                 effect.active = False
-            self._working.clear()
             if self._task is not None:
                 self._task.cancel()
 
@@ -143,6 +138,27 @@ class Turn:
             self._run.offer(request_id)
 
     # What handlers see
+
+    @property
+    def root(self) -> str:
+        """The agent that takes the answers to its questions."""
+        return self.log.request.root or self.agent
+
+    @property
+    def context(self) -> Json:
+        return self.log.request.context
+
+    @property
+    def calls(self) -> dict[str, JsonObject]:
+        return self.log.calls
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return self.log.results
+
+    @property
+    def usage(self) -> list[ModelCall]:
+        return self.log.usage
 
     @property
     def function(self) -> str:
@@ -205,7 +221,7 @@ class Turn:
         return self.log.staged[f"{self.id}.{key}"]
 
     def append(self, message: Message, *, announce: bool = True) -> None:
-        self.journal.add([APPEND, self.log.key_of(message.id)])
+        self.journal.add((APPEND, self.log.key_of(message.id)))
         if announce and self.sinks:
             self.emit(MessageEvent, message.to_dict())
 
@@ -240,78 +256,55 @@ class Turn:
     # Working, waiting and pausing
 
     def new_effect(self, key: str, ordinal: int) -> Effect:
-        effect = Effect(self, key, ordinal, self.log.notes.get(key) or {})
-        self._effects.add(effect)
-        self._working.add(effect)
-        if self.ending is not None:
-            self.dismiss(effect)
+        options = self.options if self.options.for_effect is None else self.options.for_effect(self)
+        effect = Effect(self, key, f"{self.id}.{key}", ordinal, self.log.notes.get(key) or {}, options)
+        if self.ending is None:
+            self._effects.add(effect)
+        else:
+            effect.active = False
         return effect
 
     def dismiss(self, effect: Effect) -> None:
         """The effect has its result, or its script no longer wants one."""
         effect.active = False
         self._effects.discard(effect)
-        self._stop_working(effect)
+        if self._idle:
+            self._idle.discard(effect)
+            self._pause_if_stuck()
 
     async def idle(self, worker: object, wakeup: asyncio.Future[None]) -> None:
         """Wait for `wake`, without counting as work."""
-        self._stop_working(worker)
+        if worker is self or worker in self._effects:
+            self._idle.add(worker)
+        self._pause_if_stuck()
         try:
             await wakeup
         finally:
-            if self.ending is None and (worker is self or worker in self._effects):
-                self._working.add(worker)
+            self._idle.discard(worker)
 
     def wake(self, worker: object, wakeup: asyncio.Future[None]) -> None:
         if not wakeup.done():
-            self._working.add(worker)
+            self._idle.discard(worker)
             wakeup.set_result(None)
 
-    def _stop_working(self, worker: object) -> None:
-        self._working.discard(worker)
-        if not self._working and self.parked:
+    def _pause_if_stuck(self) -> None:
+        if self.asking is not None and self.asking.parked and len(self._idle) > len(self._effects):
             self.stop("paused")
 
-    async def ask(
+    def ask(
         self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
-    ) -> Decision:
-        if not effect.active:
-            raise asyncio.CancelledError
-        if name not in effect.notes:
-            now = self.clock.now()
-            expires = None if seconds is None else now + seconds
-            question = Question(new_id(), self.root, self.agent, self.id, kind, payload, now, expires)
-            effect.note(name, question.id)
-            questions.open_question(self.journal, question)
-            if expires is not None:
-                self.clock.call_at(expires, partial(self.services.registry.nudge, self.root, question.id))
-            await self.commit()
-        while True:
-            try:
-                found = await questions.look_up(self.journal.store, self.root, effect.notes[name], self.clock.now())
-            except StoreError as error:
-                self.journal.fail(error)
-                raise
-            if isinstance(found, Decision):
-                return found
-            await self.park(effect, [found])
+    ) -> Awaitable[Decision]:
+        return self._asking().ask(effect, name, kind, payload, seconds)
 
-    async def park(self, effect: Effect, asked: Sequence[Question]) -> None:
-        """Wait until one of these questions may have been settled."""
-        ids = {question.id for question in asked}
-        if ids.isdisjoint(self._nudged):
-            wakeup = self.loop.asyncio.create_future()
-            self.parked[effect] = asked, wakeup
-            try:
-                await self.idle(effect, wakeup)
-            finally:
-                del self.parked[effect]
-        self._nudged -= ids
+    def park(self, effect: Effect, asked: Sequence[Question]) -> Awaitable[None]:
+        return self._asking().park(effect, asked)
 
     def nudge(self, question_id: str) -> None:
-        self._nudged.add(question_id)
+        """A question may have been settled."""
         for asked_agent in self.delegations.values():
             asked_agent.nudge(question_id)
-        for effect, (asked, wakeup) in self.parked.items():
-            if any(question.id == question_id for question in asked):
-                self.wake(effect, wakeup)
+        self._asking().nudge(question_id)
+
+    def _asking(self) -> Asking:
+        self.asking = self.asking or Asking(self)
+        return self.asking

@@ -4,36 +4,39 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextvars import Context
 from itertools import cycle
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Start = Callable[[Coroutine[Any, Any, None], asyncio.AbstractEventLoop, Context], asyncio.Task[None]]
 
-_is_eager = cycle([True] * 63 + [False]).__next__
+_NAME = "greenroom"
+_is_eager = cycle([True] * 255 + [False]).__next__
 """Now and then a task waits its turn, so that work which never suspends cannot keep the loop from other work."""
 
 
 def start_soon(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context) -> asyncio.Task[T]:
     """An ordinary task."""
-    return asyncio.Task(coroutine, loop=loop, context=context)
+    return asyncio.Task(coroutine, loop=loop, context=context, name=_NAME)
 
 
 def start_now(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context) -> asyncio.Task[T]:
     """A task that has usually run up to its first suspension, or to its end. `context` must be the task's alone."""
     if sys.version_info >= (3, 12):
-        return asyncio.Task(coroutine, loop=loop, context=context, eager_start=_is_eager())
+        return asyncio.Task(coroutine, loop=loop, context=context, name=_NAME, eager_start=_is_eager())
     else:
         # Python 3.11 has no eager tasks, so take the first step that the task has just queued, and run it here.
-        task = asyncio.Task(coroutine, loop=loop, context=context)
+        task = asyncio.Task(coroutine, loop=loop, context=context, name=_NAME)
         queued = getattr(loop, "_ready", None)  # Other loops, such as uvloop, run it as usual.
         caller = _running_tasks.get(loop)
         if queued and caller is not None and (step := queued[-1])._context is context and _is_eager():
-            step._cancelled = True
+            take_step = step._callback
+            step._cancelled, step._callback, step._context = True, None, None  # Or it keeps the whole turn in memory.
             asyncio._leave_task(loop, caller)
             try:
-                step._run()
+                context.run(take_step)
             finally:
                 asyncio._enter_task(loop, caller)
         return task
