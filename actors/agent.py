@@ -49,25 +49,23 @@ class AgentActor(LoopActor):
 
     def ticket(self, given: Json, **settings: Any) -> Ticket:
         """A ticket for a new request, with the calling code's context variables. `submit` sends it."""
-        options, services = self.driver.options, self.driver.services
-        limits = options.limits
+        driver = self.driver
+        options, limits = driver.options, driver.options.limits
         self.require_code()
         if options.commands is not None:
             given, settings = options.commands.route(given, settings)
         if over(len(encode(given)) if "function" in settings else size_of(given), limits.message_mb, MB):
             raise LimitExceeded(f"the message is over Limits.message_mb={limits.message_mb}")
-        if over(len(self._inbox.envelopes) + len(self.driver.callers) + 1, limits.mailbox):
+        if over(len(self._inbox.envelopes) + len(driver.callers) + 1, limits.mailbox):
             raise MailboxFull(f"{self} has {limits.mailbox} messages waiting, which is its Limits.mailbox")
-        request = Request(new_id(), int(services.clock.now() * 1000), given, **settings)
-        ticket = self.watch(request.id, request)
-        ticket.variables = copy_context()
-        return ticket
+        request = Request(new_id(), int(driver.services.clock.now() * 1000), given, **settings)
+        if request.key is not None and request.function != "chat":
+            request.key = f"{request.function}\0{request.key}"
+        return Ticket(Outcome(self._loop.asyncio, self.waiting), request.id, request, copy_context())
 
     def watch(self, turn_id: str | None, request: Request | None = None) -> Ticket:
         """A ticket for a turn that exists, or with `None`, for whichever is first."""
-        ticket = Ticket(self._loop.asyncio, turn_id, request)
-        ticket.outcome.guard = self.waiting
-        return ticket
+        return Ticket(Outcome(self._loop.asyncio, self.waiting), turn_id, request)
 
     def submit(self, ticket: Ticket, *, waits: bool = False) -> None:
         """`waits` says that the caller will now wait for the reply."""
@@ -81,8 +79,7 @@ class AgentActor(LoopActor):
         """Change the conversation once the turns that were sent before have ended."""
         self.require_code()
         self.check_wait()
-        outcome: Outcome[Any] = Outcome(self._loop.asyncio)
-        outcome.guard = self.waiting
+        outcome: Outcome[Any] = Outcome(self._loop.asyncio, self.waiting)
         self._post(Chore(work, outcome))
         return outcome
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 
 from greenroom.handlers.hooks import Hooks
-from greenroom.handlers.options import Options
+from greenroom.handlers.options import ECHO, Options
 
 
 def with_defaults_from(parent: Options, child: Options) -> Options:
     """A child that is given as options has its parent's model unless it sets one, and likewise each limit."""
     taken = {
-        "llm": parent.llm if child.llm is Options.llm else child.llm,
+        "llm": parent.llm if child.llm is ECHO else child.llm,
         "limits": child.limits.laid_over(parent.limits),
     }
     child = copy.copy(child)

@@ -28,46 +28,51 @@ if TYPE_CHECKING:
     from greenroom.handlers.library.commands import CommandTable
 
 
+ECHO = to_backend(None)
+_NO_TOOLS = to_toolbox(())
+_LIMITS = Limits()
+_CHAT = builtin("chat")
+_EFFECTS: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool, "compact": compact}
+
+
 class Options:
-    """Never changed once made, so that the agents of one kind can share it. The class holds the defaults."""
-
-    llm: Backend = to_backend(None)
-    system = ""
-    tools: Toolbox = to_toolbox(())
-    subscribers: tuple[Outlet, ...] = ()
-    middleware = NO_HOOKS
-    runtime_middleware = NO_HOOKS
-    """The runtime's own, which `middleware` starts with. `changed` keeps it, and no option sets it."""
-    limits = Limits()
-    window: int | None = None
-    history: tuple[Message, ...] = ()
-    """The messages that a new conversation starts with."""
-
-    output: Output | None = None
-    commands: CommandTable | None = None
-
-    program: Script = builtin("chat")
-    """What a turn evaluates."""
-    conclude: Callable[[TurnView, Json], Awaitable[Json]] | None = None
-    """Makes the turn's output from what the program returned. It runs again after a crash."""
-    trusted = True
-    """Whether the program may run in this process."""
-    effects: Mapping[str, Handler] = {"llm": call_model, "tool": call_tool, "compact": compact}
-    """The handler for each kind of effect that the program may ask for."""
-    for_effect: Callable[[TurnView], Options] | None = None
-    """Gives the options that a new effect runs with, if they vary within a turn."""
+    """Never changed once made, so that the agents of one kind can share it."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
-        self.given: Mapping[str, Any] = given or {}
+        given = given or {}
+        self.given = given
         """Each option that was set, as its reader left it, before any feature changed it."""
-        for name, value in self.given.items():
-            if name in _READERS:
-                setattr(self, name, value)
-        if not self.given.keys() <= _READERS.keys():
-            if outer := self.given.get("runtime_middleware"):
+        self.llm: Backend = given.get("llm", ECHO)
+        self.system: str = given.get("system", "")
+        self.tools: Toolbox = given.get("tools", _NO_TOOLS)
+        self.subscribers: tuple[Outlet, ...] = given.get("subscribers", ())
+        self.middleware: Hooks = given.get("middleware", NO_HOOKS)
+        self.runtime_middleware = NO_HOOKS
+        """The runtime's own, which `middleware` starts with. `changed` keeps it, and no option sets it."""
+        self.limits: Limits = given.get("limits", _LIMITS)
+        self.window: int | None = given.get("window")
+        self.history: tuple[Message, ...] = given.get("history", ())
+        """The messages that a new conversation starts with."""
+        self.output: Output | None = given.get("output")
+
+        # Features change these.
+        self.commands: CommandTable | None = None
+        self.program: Script = _CHAT
+        """What a turn evaluates."""
+        self.conclude: Callable[[TurnView, Json], Awaitable[Json]] | None = None
+        """Makes the turn's output from what the program returned. It runs again after a crash."""
+        self.trusted = True
+        """Whether the program may run in this process."""
+        self.effects = _EFFECTS
+        """The handler for each kind of effect that the program may ask for."""
+        self.for_effect: Callable[[TurnView], Options] | None = None
+        """Gives the options that a new effect runs with, if they vary within a turn."""
+
+        if not given.keys() <= _READERS.keys():
+            if outer := given.get("runtime_middleware"):
                 self.runtime_middleware, own = outer, self.middleware.items
                 self.middleware = Hooks([*outer.items, *own]) if own else outer
-            for module in dict.fromkeys(module for name, module in _FEATURES.items() if name in self.given):
+            for module in dict.fromkeys(module for name, module in _FEATURES.items() if name in given):
                 import_module(f"greenroom.handlers.{module}").apply(self)
 
     def changed(self, changes: Mapping[str, Any]) -> Options:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 
+import msgspec
+
 from greenroom.agent_scripts import Script
 from greenroom.jsruntime.context import Context
 from greenroom.jsruntime.session import ContextLost
@@ -34,15 +36,12 @@ class Pool:
         self._spare.clear()
 
 
-class Loan:
+class Loan(msgspec.Struct, eq=False):
     """A `Session` on a pooled context."""
 
-    __slots__ = ("_context", "_pool", "_spare")
-
-    def __init__(self, pool: Pool, context: Context, spare: list[Context]) -> None:
-        self._pool = pool
-        self._context: Context | None = context
-        self._spare = spare
+    _pool: Pool
+    _context: Context | None
+    _spare: list[Context]
 
     async def feed(self, inputs: str, *, recorded: bool = False) -> str:
         context, self._context = self._context, None  # A context that raises is not taken back.

@@ -21,6 +21,8 @@
   const steering = [];
   /** @type {Message[]} */
   const followUps = [];
+  /** @type {Message[]} */
+  const NONE = [];
   let lastNumber = 0;
 
   /**
@@ -72,7 +74,10 @@
     try {
       const run = host.functions[turn.function];
       if (!run) throw new ReferenceError(`the script has no function named ${turn.function}`);
-      notify("done", await run.apply(undefined, turn.args));
+      /** @type {any} */
+      const value = await run.apply(undefined, turn.args);
+      if (turn.function === "chat" && value?.id) queue('"done",{"id":"' + value.id + '"}');
+      else notify("done", value);
     } catch (error) {
       notify("fail", { effect: origins.get(Object(error)), message: String(error) });
     }
@@ -107,8 +112,8 @@
     checkpoint(value) {
       notify("checkpoint", value);
     },
-    steering: () => (steering.length ? steering.splice(0) : []),
-    followUp: () => (followUps.length ? followUps.splice(0, 1) : []),
+    steering: () => (steering.length ? steering.splice(0) : NONE),
+    followUp: () => (followUps.length ? followUps.splice(0, 1) : NONE),
     extend(given) {
       ({ parse, stringify } = extension = given);
       delete host.extend;

@@ -94,8 +94,9 @@ class Conversation:
 
     def _accept(self, record: Record) -> None:
         _, request_id, time, given, settings = record
-        self.accepted += 1
-        request = self.queue[request_id] = Request(request_id, time, given, number=self.accepted, **(settings or {}))
+        request = Request(request_id, time, given, **settings) if settings else Request(request_id, time, given)
+        request.number = self.accepted = self.accepted + 1
+        self.queue[request_id] = request
         if request.key is not None:
             self.keys[request.key] = request_id
         if request.mode in ("steer", "follow_up"):
@@ -132,7 +133,7 @@ class Conversation:
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _step(self, record: Record) -> None:
-        _, scope, at, inputs = record[:4]
+        scope, at, inputs = record[1], record[2], record[3]
         self._open.steps.setdefault(scope, []).append((at, inputs))
         for given in inputs if self.joining else ():
             if type(given) is str and given in self.joining:
@@ -176,7 +177,7 @@ class Conversation:
         if key in self.joining:
             turn.joined.append(request := self._dequeue(key))
             turn.staged.setdefault(key, request.message())
-        self._add(turn.staged[turn.id_of(key)])
+        self._add(turn.message(key))
 
     def _add(self, message: Message) -> None:
         messages = self.history.messages
@@ -199,7 +200,7 @@ class Conversation:
     def _end(self, record: Record) -> None:
         _, seq, at, status, key, output, exclude = record
         turn, messages = self._open, self.history.messages
-        message = None if key is None else turn.staged[turn.id_of(key)]
+        message = None if key is None else turn.message(key)
         ended = Ended(turn.request.id, status, (turn.request.time + at) / 1000, message, output, tuple(turn.usage))
         self.last = self.ended[ended.turn] = ended
         for request in turn.joined:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context
 
 from greenroom.actors.journal.conversation import FOLD, Conversation
@@ -27,6 +28,7 @@ class Journal:
         "_waiters",
         "_writer",
         "conversation",
+        "durable",
         "failure",
         "name",
         "on_failure",
@@ -37,6 +39,7 @@ class Journal:
 
     def __init__(self, store: Store, name: str) -> None:
         self.store = store
+        self.durable = store.durable
         self.name = name
         self.conversation = Conversation()
         self.stream = 0
@@ -124,21 +127,23 @@ class Journal:
 
     def flush_soon(self) -> None:
         """Start writing without waiting. A store that dies with the process can wait for the next `flush`."""
-        if self._writer is None and (self._callbacks or self._waiters or (self.is_dirty and self.store.durable)):
+        if self._writer is None and (self._callbacks or self._waiters or (self.durable and self.is_dirty())):
             self._writer = asyncio.get_running_loop().create_task(self._write_all(), context=Context())
 
-    async def flush(self) -> None:
+    def flush(self) -> Awaitable[None]:
         """Wait until everything so far is stored."""
-        if self._writer is None and not (self.store.durable and self.is_dirty):
-            await self._write()
-        else:
-            # A task of its own does the writing, so that cancelling a waiter never leaves a write in doubt.
-            stored = asyncio.get_running_loop().create_future()
-            if self._waiters is None:
-                self._waiters = []
-            self._waiters.append(stored)
-            self.flush_soon()
-            await stored
+        if self._writer is None and not (self.durable and self.is_dirty()):
+            return self._write()
+        return self._wait_for_writer()
+
+    async def _wait_for_writer(self) -> None:
+        """A task of its own does the writing, so that cancelling a waiter never leaves a write in doubt."""
+        stored = asyncio.get_running_loop().create_future()
+        if self._waiters is None:
+            self._waiters = []
+        self._waiters.append(stored)
+        self.flush_soon()
+        await stored
         if self.failure is not None:
             raise self.failure
 
@@ -148,47 +153,50 @@ class Journal:
             if self.on_failure is not None:
                 self.on_failure()
 
-    @property
     def is_dirty(self) -> bool:
         return self.failure is None and bool(self._records or self._rows)
 
     async def _write_all(self) -> None:
         try:
-            while self.is_dirty or self._callbacks or self._waiters:
-                await self._write()
+            while self.is_dirty() or self._callbacks or self._waiters:
+                callbacks, self._callbacks = self._callbacks, None
+                waiters, self._waiters = self._waiters, None
+                with suppress(Exception):  # It is in `failure`, for the waiters to raise.
+                    await self._write()
+                if callbacks and self.failure is None:
+                    for callback in callbacks:
+                        callback()
+                for waiter in waiters or ():
+                    if not waiter.done():
+                        waiter.set_result(None)
         finally:
             self._writer = None
 
     async def _write(self) -> None:
-        callbacks, self._callbacks = self._callbacks, None
-        waiters, self._waiters = self._waiters, None
         try:
-            if self.is_dirty:
+            if self.is_dirty():
                 await self.store.commit(self._take_change())
         except Exception as error:
             self.fail(error)
-        if callbacks and self.failure is None:
-            for callback in callbacks:
-                callback()
-        for waiter in waiters or ():
-            if not waiter.done():
-                waiter.set_result(None)
+        if self.failure is not None:
+            raise self.failure
 
     def _take_change(self) -> Change:
-        change = Change()
+        append = None
+        expect: dict[Row, bytes | None] | None = None
         if self._records:
             if not self.position:
-                self.stream = new_stream()
-                self.put(AGENTS, self.name.encode(), pack([self.stream]))
-                change.expect = {(AGENTS, self.name.encode()): None}
-            if self.store.durable and (listing := self._listing()) != self._listed:
+                self.stream, name = new_stream(), self.name.encode()
+                self.put(AGENTS, name, pack([self.stream]))
+                expect = {(AGENTS, name): None}
+            if self.durable and (listing := self._listing()) != self._listed:
                 self.put(OPEN, self.name.encode(), listing)
                 self._listed = listing
-            change.append = self.stream, self.position, seal(self._records, self.position)
+            append = self.stream, self.position, seal(self._records, self.position)
             self.position += 1
-            self._records = []
-        change.rows, self._rows = self._rows, None
-        return change
+            self._records.clear()
+        rows, self._rows = self._rows, None
+        return Change(append, rows, expect)
 
     def _listing(self) -> bytes | None:
         """The agent's row in the table of open work, by which other processes find it."""

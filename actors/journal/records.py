@@ -1,17 +1,19 @@
 """The journal's format.
 
-A record is a list whose first item is one of the numbers below. The records of one commit make one entry.
+A record is an array whose first item is one of the numbers below. The records of one commit make one entry.
 `at` is milliseconds since the turn's request was accepted. A `key` names an effect within its turn.
 """
 
 from __future__ import annotations
 
 import secrets
+import struct
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import msgpack
+import msgspec
 
 from greenroom.protocol.errors import StoreError
 
@@ -41,6 +43,8 @@ CHECKPOINT = 18  # scope, effect number, value: the script can start again from 
 FORK = 19  # the first record of a fork: its row in BASES says what comes before
 
 _BIG_INTEGER = 1
+_HEADER = struct.Struct(">BI")
+_encode = msgspec.msgpack.Encoder().encode
 
 # Tables
 AGENTS = "agents"  # name: [stream]
@@ -72,13 +76,16 @@ def new_stream() -> int:
 
 
 def pack(value: object) -> bytes:
-    packed: bytes = msgpack.Packer(default=_pack_other, buf_size=2048).pack(value)
-    return packed
+    try:
+        return _encode(value)
+    except OverflowError:  # msgspec writes the same bytes in a quarter of the time, but has no hook for big integers.
+        packed: bytes = msgpack.packb(value, default=_pack_big_integer)
+        return packed
 
 
 def unpack(packed: bytes | memoryview) -> Any:
     try:
-        return msgpack.unpackb(packed, ext_hook=_unpack_other)
+        return msgpack.unpackb(packed, ext_hook=_unpack_big_integer)
     except ValueError as error:
         raise StoreError(f"a stored value is damaged: {error!r}") from error
 
@@ -86,28 +93,27 @@ def unpack(packed: bytes | memoryview) -> Any:
 def seal(records: list[Record], position: int) -> bytes:
     """An entry: the format, a checksum, then the records. The checksum covers the position, so a gap shows too."""
     packed = pack(records)
-    return b"%c%b%b" % (FORMAT, zlib.crc32(packed, position).to_bytes(4), packed)
+    return _HEADER.pack(FORMAT, zlib.crc32(packed, position)) + packed
 
 
 def unseal(entry: bytes, position: int, agent: str) -> list[Record]:
-    packed = memoryview(entry)[5:]
+    packed = memoryview(entry)[_HEADER.size :]
     if entry and entry[0] > FORMAT:
         raise StoreError(
             f"{agent!r} is stored in format {entry[0]}; this release reads up to {FORMAT}. Upgrade greenroom"
         )
-    if not packed or entry[0] != FORMAT or zlib.crc32(packed, position).to_bytes(4) != entry[1:5]:
+    if not packed or _HEADER.unpack_from(entry) != (FORMAT, zlib.crc32(packed, position)):
         raise StoreError(f"the journal of {agent!r} is damaged at entry {position}")
     records: list[Record] = unpack(packed)
     return records
 
 
-def _pack_other(value: object) -> object:
-    if isinstance(value, int):  # msgpack's own integers stop at 64 bits.
-        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
-    raise TypeError(f"the journal holds only JSON data and bytes; got {type(value).__name__}")
+def _pack_big_integer(value: int) -> object:
+    """msgpack's own integers stop at 64 bits."""
+    return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
 
 
-def _unpack_other(code: int, data: bytes) -> int:
+def _unpack_big_integer(code: int, data: bytes) -> int:
     if code != _BIG_INTEGER:
         raise ValueError(f"unknown extension {code}")
     return int.from_bytes(data, signed=True)

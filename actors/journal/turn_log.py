@@ -43,11 +43,6 @@ class Request(msgspec.Struct):
     number: int = 0
     """Its place among all of the conversation's requests."""
 
-    def __post_init__(self) -> None:
-        if self.key is not None and self.function != "chat":
-            scope = self.function + "\0"
-            self.key = scope + self.key.removeprefix(scope)  # One that is read from the store has it already.
-
     def settings(self) -> JsonObject | None:
         """The optional fields that are set."""
         values = _optional_fields(self)
@@ -95,14 +90,15 @@ class TurnLog(msgspec.Struct):
     """What it waits for, while it is paused."""
     recoveries: int = 0
 
-    def id_of(self, key: str) -> str:
-        """A message's id, from the short form that records use."""
+    def message(self, key: str) -> Message:
+        """A staged message, by the short form of its id that records use."""
         if not key:
-            return self.request.id
-        return key if key in self.staged else f"{self.request.id}.{key}"
+            return self.staged[self.request.id]
+        return self.staged[key if key in self.staged else f"{self.request.id}.{key}"]
 
     def key_of(self, message_id: str) -> str:
-        return message_id.removeprefix(self.request.id).removeprefix(".")
+        request_id, _, key = message_id.partition(".")
+        return key if request_id == self.request.id else message_id
 
 
 class Ended(msgspec.Struct, gc=False):

@@ -40,7 +40,7 @@ def locate(conversation: Conversation, ticket: Ticket) -> None:
 
 
 def acceptance(request: Request) -> Record:
-    return [ACCEPT, request.id, request.time, request.input, request.settings()]
+    return ACCEPT, request.id, request.time, request.input, request.settings()
 
 
 def accept(driver: Driver, journal: Journal, request: Request) -> None:
@@ -58,7 +58,7 @@ def admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
             error, driver.unreported = driver.unreported, None
             return ticket.settle(error)
         ticket.turn_id = request.id
-        if (conversation.turn or conversation.queue) and journal.store.durable:
+        if (conversation.turn or conversation.queue) and journal.durable:
             request.sender = driver.services.leases.owner
         accept(driver, journal, request)
     else:

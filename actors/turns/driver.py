@@ -215,7 +215,7 @@ class Driver:
             await self._run(journal)
         if conversation.turn is None and (chores or (conversation.queue and self.has_code)):
             self._kicked = True
-        elif self._readers or journal.is_dirty:
+        elif self._readers or journal.is_dirty():
             await journal.flush()
             self.serve_readers()
 
@@ -223,7 +223,7 @@ class Driver:
         journal, stale, self._stale = self.journal, self._stale, False
         if journal is None or journal.failure is not None:
             journal = Journal(self.services.store, self.name)
-        elif not (stale and journal.store.durable):
+        elif not (stale and journal.durable):
             return journal
         self.journal = None
         await journal.flush()
@@ -241,7 +241,7 @@ class Driver:
         self._due = tuple(key for key in self._due if key not in due)
 
     def serve_readers(self) -> None:
-        if self.journal is not None and not (self._stale and self.turn is None and self.journal.store.durable):
+        if self.journal is not None and not (self._stale and self.turn is None and self.journal.durable):
             readers, self._readers = self._readers, ()
             for view, outcome in readers:
                 try:
@@ -290,7 +290,7 @@ class Driver:
             for request in (open_turn.request, *open_turn.joined):
                 admission.retell(self, request.id, reply)
             delegation.share_pause(self, journal.conversation, asked)
-            if self.callers and journal.store.durable:
+            if self.callers and journal.durable:
                 self.services.leases.watched[self] = None
             return
         journal.add([RESUME, self.services.leases.claim(journal)])
@@ -305,7 +305,7 @@ class Driver:
 
     async def _run(self, journal: Journal, error: Error | None = None, cancelled: bool = False) -> None:
         """Run the open turn until it stops. Nothing happens until the claim on it is stored."""
-        if journal.store.durable:
+        if journal.durable:
             await journal.flush()
         assert journal.conversation.turn is not None and self._task is not None
         turn_id = journal.conversation.turn.request.id
@@ -363,7 +363,7 @@ class Driver:
 
     async def _wind_down(self, journal: Journal, reason: Error) -> None:
         conversation = journal.conversation
-        if not journal.store.durable:
+        if not journal.durable:
             for request_id in list(conversation.queue):
                 admission.drop(self, journal, request_id, reason)
         elif conversation.owner == self.services.leases.owner:

@@ -50,7 +50,7 @@ async def end(turn: Turn, value: Json) -> Reply | Error:
     # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
     exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
     key = message and log.key_of(message.id)
-    journal.add([END, turn.driver.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude])
+    journal.add((END, turn.driver.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
     await journal.flush()
     result = error or result_of(journal.conversation.ended[turn.id], turn.options)
     if turn.sinks:

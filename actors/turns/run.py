@@ -83,7 +83,7 @@ class Run:
         try:
             while self._last is None and self._fatal is None:
                 if not self._is_stepping and (self._ready or self._session is None):
-                    asked = await self._advance()
+                    asked = await self._advance(turn.elapsed())
                     self._spawn(asked, start_now if len(asked) == 1 else start_soon)
                     if turn.ending is not None:
                         await asyncio.sleep(0)  # An effect has stopped the turn, which cancels this task here.
@@ -119,7 +119,7 @@ class Run:
         for task in self._tasks.values():
             task.cancel()
 
-    async def _advance(self) -> list[_Asked]:
+    async def _advance(self, at: int) -> list[_Asked]:
         """Take the script one step on. Returns the effects that now need serving."""
         turn, session = self._turn, self._session
         first = self._scope not in turn.log.steps
@@ -130,7 +130,7 @@ class Run:
                 session = self._session = engines.open(self._script, turn.limits, self._trusted, self._lost)
                 if not first:
                     return await self._replay(session)
-            inputs, at = self._ready.copy(), turn.elapsed()
+            inputs = self._ready.copy()
             if self._guest is None:
                 effects, recorded = decode(await session.feed(self._inputs(at, inputs, first))), inputs
             else:
@@ -247,9 +247,9 @@ class Run:
                 del self._running[number]
                 asked: list[_Asked] = []
                 try:
-                    self._record(number, effect.key, value)
+                    self._record(number, effect.key, value, at := turn.elapsed())
                     if not self._running and not self._is_stepping:
-                        asked = await self._advance()
+                        asked = await self._advance(at)
                 except Exception as error:
                     self._fatal = self._fatal or error
                 if self._wakeup is not None and (self._ready or self._last or not asked):
@@ -262,8 +262,8 @@ class Run:
         finally:
             self._tasks.pop(first, None)
 
-    def _record(self, number: int, key: str, value: object) -> None:
-        journal, at = self._turn.journal, self._turn.elapsed()
+    def _record(self, number: int, key: str, value: object, at: int) -> None:
+        journal = self._turn.journal
         if type(value) is Message:
             journal.add((STAGE, key, at, value.body, value.marks))
         elif type(value) is Held:

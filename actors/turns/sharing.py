@@ -18,6 +18,7 @@ from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.stores.base import Change, Row
 from greenroom.actors.turns import admission
 from greenroom.actors.turns.tickets import Chore, Ticket
+from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import StoreError
 from greenroom.protocol.log import WARNING, log
 
@@ -155,9 +156,7 @@ def deliver(driver: Driver, journal: Journal, rows: list[tuple[bytes, bytes]]) -
         journal.put(INBOX, key, None)
         letter = _read(key, value)
         if isinstance(letter, str):
-            ticket = Ticket(driver.services.loop.asyncio, letter)
-            ticket.cancels = True
-            admission.admit_ticket(driver, journal, ticket)
+            admission.admit_ticket(driver, journal, Ticket(Outcome(), letter, cancels=True))
         elif letter is not None and _is_new(journal.conversation, letter):
             admission.accept(driver, journal, letter)
     journal.flush_soon()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from typing import Any, Protocol
+
+import msgspec
 
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.turn_log import Request
@@ -21,26 +22,23 @@ class Stream(Sink, Protocol):
     def close(self, error: BaseException | None = None) -> None: ...
 
 
-class Ticket:
+class Ticket(msgspec.Struct, eq=False):
     """One caller's interest in one turn. It is settled the next time that the turn ends or pauses."""
 
-    __slots__ = ("accepted", "cancels", "outcome", "parent", "request", "stream", "turn_id", "variables", "was_stored")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, turn_id: str | None, request: Request | None = None) -> None:
-        self.turn_id = turn_id
-        """`None` stands for whichever turn is first when the ticket is admitted."""
-        self.request = request
-        """What to do, unless the turn exists already."""
-        self.outcome: Outcome[Reply] = Outcome(loop)
-        self.accepted: Outcome[None] | None = None
-        self.stream: Stream | None = None
-        self.variables: Context | None = None
-        """The caller's context variables."""
-        self.parent: Effect | None = None
-        """The other agent's effect that waits for this turn."""
-        self.cancels = False
-        self.was_stored = False
-        """Set if the store is known to have had its request. If that is missing later, the agent was deleted."""
+    outcome: Outcome[Reply]
+    turn_id: str | None
+    """`None` stands for whichever turn is first when the ticket is admitted."""
+    request: Request | None = None
+    """What to do, unless the turn exists already."""
+    variables: Context | None = None
+    """The caller's context variables."""
+    accepted: Outcome[None] | None = None
+    stream: Stream | None = None
+    parent: Effect | None = None
+    """The other agent's effect that waits for this turn."""
+    cancels: bool = False
+    was_stored: bool = False
+    """Set if the store is known to have had its request. If that is missing later, the agent was deleted."""
 
     def settle(self, result: Reply | BaseException | None) -> None:
         """`None` says that there was no turn to wait for."""
@@ -79,8 +77,8 @@ class Callers:
     def __len__(self) -> int:
         return len(self.arrivals) + len(self.waiting) + len(self.chores)
 
-    def of(self, turn_id: str) -> list[Ticket]:
-        return self.waiting.get(turn_id, [])
+    def of(self, turn_id: str) -> Sequence[Ticket]:
+        return self.waiting.get(turn_id, ())
 
     def settle(self, turn_id: str, result: Reply | BaseException) -> None:
         for ticket in self.waiting.pop(turn_id, ()):

@@ -8,7 +8,7 @@ from greenroom.actors import commands
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
-from greenroom.handlers.concurrency.outcome import refuse_to_block
+from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
 from greenroom.handlers.invocation import check_seconds
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import to_plain
@@ -65,8 +65,7 @@ class AsyncTurns(Handle):
         actor = self._actor
         actor.require_code()
         refuse_to_block(actor.driver.services.loop.asyncio)
-        ticket = Ticket(actor.driver.services.loop.asyncio, None)
-        ticket.cancels = True
+        ticket = Ticket(Outcome(actor.driver.services.loop.asyncio), None, cancels=True)
         actor.submit(ticket)
         reply = await ticket.outcome
         return reply is not None and reply.status == "cancelled"

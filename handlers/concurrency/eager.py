@@ -22,12 +22,21 @@ def start_soon(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoo
     return asyncio.Task(coroutine, loop=loop, context=context, name=_NAME)
 
 
-def start_now(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context) -> asyncio.Task[T]:
-    """A task that has usually run up to its first suspension, or to its end. `context` must be the task's alone."""
-    if sys.version_info >= (3, 12):
+if sys.version_info >= (3, 12):
+
+    def start_now(
+        coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context
+    ) -> asyncio.Task[T]:
+        """A task that has usually run up to its first suspension, or its end. `context` must be the task's alone."""
         return asyncio.Task(coroutine, loop=loop, context=context, name=_NAME, eager_start=_is_eager())
-    else:
-        # Python 3.11 has no eager tasks, so take the first step that the task has just queued, and run it here.
+
+else:
+    _running_tasks: dict[asyncio.AbstractEventLoop, asyncio.Task[Any]] = vars(asyncio.tasks)["_current_tasks"]
+
+    def start_now(
+        coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context
+    ) -> asyncio.Task[T]:
+        """Python 3.11 has no eager tasks, so take the first step that the task has just queued, and run it here."""
         task = asyncio.Task(coroutine, loop=loop, context=context, name=_NAME)
         queued = getattr(loop, "_ready", None)  # Other loops, such as uvloop, run it as usual.
         caller = _running_tasks.get(loop)
@@ -40,7 +49,3 @@ def start_now(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop
             finally:
                 asyncio._enter_task(loop, caller)
         return task
-
-
-if sys.version_info < (3, 12):
-    _running_tasks: dict[asyncio.AbstractEventLoop, asyncio.Task[Any]] = vars(asyncio.tasks)["_current_tasks"]

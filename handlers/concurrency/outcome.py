@@ -15,6 +15,7 @@ from greenroom.handlers.concurrency.waiting import Waiter, mode, run_blocking
 from greenroom.protocol.errors import Deadlock, Timeout
 
 T = TypeVar("T")
+Guard = Callable[[], AbstractContextManager[None]]
 
 _lock = threading.Lock()
 
@@ -40,12 +41,12 @@ class Outcome(pykka.Future[T]):
 
     _get_hook = None
 
-    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None, guard: Guard = nullcontext) -> None:
         self.loop = loop
         """The loop that will settle it."""
         self.done = False
         self.error: BaseException | None = None
-        self.guard: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.guard = guard
         """Entered around each wait. It may refuse the wait, by raising."""
         self._value: Any = None
         self._callbacks: list[Callable[[Outcome[T]], object]] = []

@@ -86,10 +86,12 @@ def _fitter() -> type[Fitter]:
 
 
 async def _send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -> JsonObject:
-    options, history, copies = effect.options, effect.turn.history, None
-    if options.llm.changes_prompts or options.middleware.model:
+    llm, hooks, history, copies = effect.options.llm, effect.options.middleware.model, effect.turn.history, None
+    if hooks or llm.changes_prompts:
         prompt, copies = lend(prompt, history, tools)
-    reply = await (generate if options.middleware.model else _attempt)(ModelRequest(prompt, options.llm, effect), draft)
+    reply = await (
+        generate(ModelRequest(prompt, llm, effect), draft) if hooks else _attempt(effect, llm, prompt, draft)
+    )
     history.lent = copies
     return reply
 
@@ -98,14 +100,14 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
     """Run a request through the middleware and the back end, and return the reply as `Draft.finish` gives it."""
     hooks = request.effect.options.middleware.model
     if not hooks:
-        return await _attempt(request, draft)
+        return await _attempt(request.effect, request.llm, request.prompt, draft)
 
     async def attempt(changed: ModelRequest) -> JsonObject:
         draft.restart("the model is being asked again")
         audience = draft.audience
         draft.audience = _Metered(audience, request.usage)
         try:
-            return await _attempt(changed, draft)
+            return await _attempt(changed.effect, changed.llm, changed.prompt, draft)
         finally:
             draft.audience = audience
 
@@ -119,12 +121,9 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
     return reply
 
 
-async def _attempt(request: ModelRequest, draft: Draft) -> JsonObject:
-    effect = request.effect
+async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -> JsonObject:
     try:
-        await (request.llm if request.llm is effect.options.llm else to_backend(request.llm)).fill(
-            request.prompt, draft, effect.turn.threads
-        )
+        await (llm if llm is effect.options.llm else to_backend(llm)).fill(prompt, draft, effect.turn.threads)
         return draft.finish()
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if not effect.active:
@@ -175,14 +174,37 @@ def _span(payload: Any) -> tuple[int, int]:
 
 def _to_message(effect: Effect, reply: JsonObject) -> Message:
     """Make the reply fit to be sent back to any provider, for as long as the conversation lasts."""
-    turn = effect.turn
     body = {"role": "assistant", "content": reply["content"]}
+    marks: JsonObject = {}
+    if calls := reply["tool_calls"]:
+        body["tool_calls"] = calls
+        if faults := _mend_calls(effect, calls):
+            marks["faults"] = faults
+    if reply["thinking"]:
+        body["thinking"] = reply["thinking"]
+    if "native" in reply:
+        body["native"] = reply["native"]
+    if reply["stop"] in ("length", "refusal"):
+        marks["stop"] = reply["stop"]
+    if effect.options.output and not calls and (correction := effect.options.output.review(effect, reply)):
+        marks["correction"] = correction
+    return Message(effect.id, 0, body, marks or None)  # The journal gives it its time.
+
+
+def _mend_calls(effect: Effect, calls: list[JsonObject]) -> dict[str, str]:
+    """Give each call an unused id, a valid name and arguments. Returns why some cannot run, by id."""
+    in_history, in_turn = effect.turn.history.calls, effect.turn.calls
     faults: dict[str, str] = {}
-    calls: dict[str, JsonObject] = {}
-    for index, call in enumerate(reply["tool_calls"]):
+    ids: set[str] = set()
+    for index, call in enumerate(calls):
         given = call["id"]
-        taken = not isinstance(given, str) or given in turn.history.calls or given in turn.calls or given in calls
-        if taken or not is_identifier(given):
+        if (
+            not isinstance(given, str)
+            or given in in_history
+            or given in in_turn
+            or given in ids
+            or not is_identifier(given)
+        ):
             call["id"] = f"call_{effect.id.replace('.', '_')}_{index}"
         if call["arguments"] is None:
             faults[call["id"]] = f"The arguments are not a complete JSON object: {call.pop('raw_arguments')!r:.200}"
@@ -190,16 +212,5 @@ def _to_message(effect: Effect, reply: JsonObject) -> Message:
         if not is_identifier(call["name"]):
             faults[call["id"]] = f"There is no tool named {call['name']!r:.100}."
             call["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64]
-        calls[call["id"]] = call
-    if calls:
-        body["tool_calls"] = list(calls.values())
-    if reply["thinking"]:
-        body["thinking"] = reply["thinking"]
-    if "native" in reply:
-        body["native"] = reply["native"]
-    marks: JsonObject = {"faults": faults} if faults else {}
-    if reply["stop"] in ("length", "refusal"):
-        marks["stop"] = reply["stop"]
-    if effect.options.output and not calls and (correction := effect.options.output.review(effect, reply)):
-        marks["correction"] = correction
-    return Message(effect.id, 0, body, marks or None)  # The journal gives it its time.
+        ids.add(call["id"])
+    return faults

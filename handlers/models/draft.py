@@ -43,7 +43,7 @@ class Draft:
         self.host: str | None = None
         self.usage: dict[str, int] = {}
         """This attempt's tokens, by the field names of `ModelCall`."""
-        self._earlier_usage: dict[str, int] = {}
+        self._billed: dict[str, int | None] = {"input_tokens": None, "output_tokens": None}
         self._limit_mb = limit_mb
         self._clear()
 
@@ -134,7 +134,7 @@ class Draft:
         if self.usage:
             self.audience.spend(ModelCall(self.model, host=self.host, **self.usage))
             for kind, tokens in self.usage.items():
-                self._earlier_usage[kind] = self._earlier_usage.get(kind, 0) + tokens
+                self._billed[kind] = (self._billed.get(kind) or 0) + tokens
             self.usage = {}
         self.model = self.host = None  # The next attempt may be another model's.
 
@@ -145,22 +145,23 @@ class Draft:
             self.add_text("\ufffd")
         self.check_size()
         self.bill()
-        calls = []
-        for call in self.calls:
-            if call.get("name"):
-                calls.append(_read_call(call))
+        calls = self._read_calls() if self.calls else []
+        reply = {
+            "content": "".join(self._texts),
+            "thinking": "".join(self._thoughts),
+            "tool_calls": calls,
+            "stop": self.stop if self.stop in ("length", "refusal") else "tool_calls" if calls else "end",
+            "usage": self._billed.copy(),
+        }
+        return reply | {"native": self.native} if self.native else reply
+
+    def _read_calls(self) -> list[JsonObject]:
+        calls = [_read_call(call) for call in self.calls if call.get("name")]
         if len(calls) < len(self.calls) and any("function" in call for call in self.calls):
             raise ModelError('a tool call is {"name", "arguments"}, not nested under "function"')
         if self.stop == "length" and calls and not self.calls[-1].get("arguments"):
             calls[-1].update(arguments=None, raw_arguments="")  # Cut off before its arguments began.
-        reply = {
-            "content": self.content,
-            "thinking": "".join(self._thoughts),
-            "tool_calls": calls,
-            "stop": self.stop if self.stop in ("length", "refusal") else "tool_calls" if calls else "end",
-            "usage": {"input_tokens": None, "output_tokens": None} | self._earlier_usage,
-        }
-        return reply | {"native": self.native} if self.native else reply
+        return calls
 
 
 def _read_call(call: Mapping[str, Any]) -> JsonObject:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History
 from greenroom.protocol.data import JsonObject, copy, decode, encode
@@ -14,10 +15,13 @@ SUMMARY = "summary"
 
 
 def may_need_compaction(effect: Effect) -> bool:
-    """A test that is cheap enough for every model call. While it is false, compaction is not even imported."""
+    """A test that is cheap enough for every model call. While it is false, compaction is not even imported.
+
+    A callable has no known window, so only the option, or an overflow, compacts its prompts.
+    """
     turn, options = effect.turn, effect.options
     return (
-        turn.history.offsets[-1] > SMALL
+        (turn.history.offsets[-1] > SMALL and type(options.llm) is not CallableBackend)
         or SUMMARY in turn.state.private
         or "compaction" in options.given
         or options.middleware.compaction is not None

@@ -40,7 +40,7 @@ class Image:
 def to_content(value: object) -> Content:
     """Check and copy what was given as content: text, an image, or a list of them."""
     if isinstance(value, str):
-        return clean_text(str.__str__(value))
+        return clean_text(value if type(value) is str else str.__str__(value))
     parts = [_to_part(item) for item in (value if isinstance(value, list | tuple) else [value])]
     if all(part["type"] == "text" for part in parts):
         return "\n".join(part["text"] for part in parts)

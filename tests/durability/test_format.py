@@ -9,8 +9,8 @@ import pytest
 import greenroom
 from greenroom.actors.journal import records
 from greenroom.actors.stores import Change
-from greenroom.agent_scripts import Script
-from greenroom.handlers.options import Options
+from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers import options
 from greenroom.testing import ScriptedModel
 from support import ROOT, said
 from support.durable import answer_with_results, in_store, pause, payer, rows
@@ -44,7 +44,7 @@ def test_a_stored_file_opens_and_its_paused_turn_goes_on(path, number):
 def test_an_open_turn_finishes_on_the_script_that_it_began_with(path, monkeypatch):
     older = 'host.functions.chat = async (message) => { await host.chat(message); return "the older loop"; };'
     with monkeypatch.context() as patch:
-        patch.setattr(Options, "program", Script((*Options.program.loops, older)))
+        patch.setattr(options, "_CHAT", Script((*builtin("chat").loops, older)))
         question = pause(path, **payer([]))
     with greenroom.Runtime(path) as rt:
         agent = rt.spawn("a", **payer(paid := []))

@@ -139,14 +139,14 @@ def test_an_open_turn_finishes_on_the_script_that_it_began_with(rt, replacement)
 
 
 def test_a_turn_that_paused_under_an_earlier_release_finishes_on_its_loop(tmp_path, monkeypatch):
-    from greenroom.agent_scripts import Script
-    from greenroom.handlers.options import Options
+    from greenroom.agent_scripts import Script, builtin
+    from greenroom.handlers import options
 
     done = []
     tools = [recorder(done, approval=True)]
     earlier = "host.functions.chat = async (message) => { await host.chat(message); return 'the earlier loop'; };"
     with monkeypatch.context() as patch, greenroom.Runtime(tmp_path / "store.db") as rt:
-        patch.setattr(Options, "program", Script((*Options.program.loops, earlier)))
+        patch.setattr(options, "_CHAT", Script((*builtin("chat").loops, earlier)))
         (question,) = rt.spawn("a", llm=ScriptedModel(call("write", item="a")), tools=tools).chat("hi").pending
     with greenroom.Runtime(tmp_path / "store.db") as rt:
         agent = rt.spawn("a", llm=lambda prompt: "today's loop", tools=tools)
