@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 import pykka
@@ -14,7 +14,7 @@ from pykka.messages import _ActorStop
 
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome
-from greenroom.protocol.errors import AgentStopped, Error
+from greenroom.protocol.errors import AgentStopped, Error, StoreError
 from greenroom.protocol.log import WARNING, log
 
 _lock = threading.RLock()
@@ -113,7 +113,7 @@ class LoopActor(pykka.Actor):
             try:
                 response = self._handle_receive(envelope.message)
                 if response is not None and inspect.iscoroutine(response):
-                    response = self._loop.start(response)
+                    response = self._loop.start(self._answer_later(response))
             except Exception as error:
                 if reply_to is not None:
                     reply_to.fail(error)
@@ -126,6 +126,14 @@ class LoopActor(pykka.Actor):
                     response.pass_to(reply_to)
                 elif reply_to is not None:
                     reply_to.set(response)
+
+    async def _answer_later(self, answering: Awaitable[object]) -> object:
+        try:
+            return await answering
+        except StoreError:
+            if self._stop_reason is None:
+                raise
+        raise self._stopped_error()  # The store was closed under it.
 
     def _stop(self) -> Outcome[None]:  # type: ignore[override]
         return self._stop_because(AgentStopped(f"{self} was stopped"))

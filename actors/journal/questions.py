@@ -43,6 +43,11 @@ async def pending(store: Store, agent: str | None, now: float) -> list[Question]
     return sorted((q for q in questions if not _is_overdue(q, now)), key=lambda question: question.timestamp)
 
 
+async def open_by_id(store: Store, agent: str, now: float) -> dict[str, Question]:
+    """One read in place of a `look_up` for each. A question that is not here needs its own."""
+    return {question.id: question for question in await pending(store, agent, now)}
+
+
 async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, Decision]]:
     """An agent's questions that are no longer open, each with its decision, in the order that they were decided."""
     for question in await pending(store, agent, 0):

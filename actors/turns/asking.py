@@ -29,6 +29,12 @@ class Asking:
         self._wakeups: dict[str, dict[Effect, asyncio.Future[None]]] = {}
         """By question id."""
         self._nudged: set[str] = set()
+        self._recalled: dict[str, Question] = {}
+
+    async def recall(self) -> None:
+        """A turn that goes on asks all its open questions again, so read them together first."""
+        turn = self._turn
+        self._recalled = await questions.open_by_id(turn.journal.store, turn.root, turn.clock.now())
 
     async def ask(
         self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None
@@ -46,6 +52,8 @@ class Asking:
             if expires is not None:
                 turn.clock.call_at(expires, partial(turn.services.registry.nudge, turn.root, question.id))
             await turn.commit()
+        elif recalled := self._recalled.pop(effect.notes[name], None):
+            await self.park(effect, [recalled])
         while True:
             try:
                 found = await questions.look_up(turn.journal.store, turn.root, effect.notes[name], turn.clock.now())

@@ -16,10 +16,12 @@ async def review(
     store: Store, agent: str, paused: TurnLog, now: float, withdraw_because: str | None
 ) -> tuple[list[Question], list[Decision]]:
     """The open questions of a paused turn, and the decisions on the rest. A reason withdraws the open ones."""
-    asked, decisions = [], []
+    asked, decisions, root = [], [], paused.request.root
+    # A child's questions lie among those of all its siblings, so it does not list them.
+    listed = {} if root else await questions.open_by_id(store, agent, now)
     for question_id in paused.questions or ():
         try:
-            found = await questions.look_up(store, paused.request.root or agent, question_id, now)
+            found = listed.get(question_id) or await questions.look_up(store, root or agent, question_id, now)
         except QuestionNotFound:
             found = Decision("withdrawn", reason="the agent that it was put to was deleted", timestamp=now)
         if isinstance(found, Question) and withdraw_because:

@@ -109,6 +109,8 @@ class Turn:
         script, trusted = options.program, options.trusted
         if script.digest != self.log.script:
             script, trusted = await self.services.scripts.load(self.log.script), False
+        if len(self.log.notes) > 1 and self.log.request.root is None:
+            await self._asking().recall()
         self._run = Run(self, script, options.effects, script_io.start(self), trusted=trusted)
         for request_id in self.journal.conversation.joining:
             self._run.offer(request_id)

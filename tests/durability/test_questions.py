@@ -1,5 +1,6 @@
 """Approvals and other questions to people."""
 
+import asyncio
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import greenroom
+from greenroom.actors.stores import MemoryStore
 from greenroom.testing import FakeClock, ScriptedModel, call, crash_everywhere
 from support import PATIENCE, said, wait_until
 from support.durable import answer_with_results, calling, pause, payer, rows
@@ -286,3 +288,48 @@ def test_a_turn_that_asks_twice_stops_twice(rt):
     agent = rt.spawn("a", **options)
     (second,) = agent.approve(agent.chat("go").pending[0].id).pending
     assert (second.payload["arguments"], paid) == ({"amount": 2}, [1])
+
+
+class Watched(MemoryStore):
+    """Counts its look-ups, and can hold them until it is closed."""
+
+    durable = True
+
+    def __init__(self):
+        super().__init__()
+        self.look_ups, self.holding, self.closed = 0, False, asyncio.Event()
+
+    async def get(self, table, key):
+        if table == "pending":
+            self.look_ups += 1
+            if self.holding:
+                await self.closed.wait()
+                raise greenroom.StoreError("the store is closed")
+        return await super().get(table, key)
+
+    async def close(self):
+        self.closed.set()
+
+
+def test_an_answer_does_not_look_up_every_other_open_question():
+    store, paid = Watched(), []
+    with greenroom.Runtime(store) as rt:
+        agent = rt.spawn("a", **payer(paid) | {"llm": calling(*(call("pay", amount=n) for n in range(40)))})
+        asked = agent.chat("go").pending
+        store.look_ups = 0
+        assert {q.id for q in agent.approve(asked[7].id).pending} == {q.id for q in asked} - {asked[7].id}
+        assert paid == [asked[7].payload["arguments"]["amount"]]
+        assert store.look_ups < 10
+
+
+def test_an_answer_that_a_closing_runtime_cuts_off_raises_agent_stopped():
+    store = Watched()
+    with greenroom.Runtime(store) as rt, ThreadPoolExecutor() as pool:
+        agent = rt.spawn("a", **payer([]))
+        (question,) = agent.chat("go").pending
+        agent.status()
+        store.look_ups, store.holding = 0, True
+        approving = pool.submit(agent.approve, question.id)
+        wait_until(lambda: store.look_ups)
+        rt.close()
+        assert isinstance(approving.exception(PATIENCE), greenroom.AgentStopped)
