@@ -6,13 +6,15 @@ import asyncio
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from greenroom.actors.journal.records import AGENTS
+from greenroom.actors.journal.records import AGENTS, MEMORY, SCHEDULES
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.actors.stores.keyring import check_keys, decrypt, encrypt, unlock
 from greenroom.actors.stores.threaded import KEYRING, ThreadedStore
 from greenroom.protocol.errors import StoreError
 
 _INDEX_BYTES = 2
+_SIGNS_OF_USE = AGENTS, MEMORY, SCHEDULES
+"""A store with no row in these holds nothing that will be read again."""
 
 
 class EncryptedStore(Store):
@@ -96,9 +98,9 @@ class EncryptedStore(Store):
             return
         async with self._unlocking:
             while index >= len(self._ciphers):
-                has_agents = await self._inner.scan(AGENTS, limit=1)
+                is_used = any([await self._inner.scan(table, limit=1) for table in _SIGNS_OF_USE])
                 row = await self._inner.get(*KEYRING)
-                if row is None and has_agents:
+                if row is None and is_used:
                     raise StoreError("a key was given, but the store is not encrypted")
                 if row is not None and row == self._row:
                     return

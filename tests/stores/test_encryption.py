@@ -54,6 +54,22 @@ def test_plain_and_encrypted_data_are_never_mixed(path, made, given, complaint):
 
 
 @pytest.mark.parametrize(
+    "use",
+    [
+        lambda rt: rt.memory("n").put("note"),
+        lambda rt: rt.spawn("a").schedule(greenroom.Schedule("later", every=3600, prompt="Go")),
+    ],
+    ids=["memory", "a schedule"],
+)
+def test_a_key_does_not_lock_up_a_plain_store_that_has_no_conversation_yet(path, use):
+    with greenroom.Runtime(path) as rt:
+        use(rt)
+    with pytest.raises(greenroom.StoreError, match="not encrypted"):
+        chat(path, "one", key=KEY)
+    assert chat(path, "one") == ["one"]
+
+
+@pytest.mark.parametrize(
     "damage",
     [
         "UPDATE entries SET entry = (SELECT entry FROM entries WHERE stream = 2)",
