@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 def outline(actor: AgentActor) -> JsonObject | None:
     """The plan that its turns follow, which later changes to the user's `Graph` do not reach."""
-    options = actor.driver.options
-    return _describe(options.conclude.__self__._plan) if "graph" in options.given else None  # type: ignore[union-attr]
+    reply = actor.driver.options.effects.get("graph.reply")
+    return None if reply is None else _describe(reply.__self__._plan)  # type: ignore[attr-defined]
 
 
 def _describe(plan: Plan) -> JsonObject:

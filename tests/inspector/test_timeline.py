@@ -139,6 +139,14 @@ def test_nodes_that_run_at_once_have_their_own_tokens_and_a_waiting_one_has_its_
     assert rt.spawn("plain").graph() is None
 
 
+@pytest.mark.parametrize("option", ["schedules", "signals"])
+def test_an_agent_with_triggers_shows_its_graph(rt, option):
+    graph = Graph()
+    graph.add_node("only", lambda state: None)
+    graph.add_edge(START, "only")
+    assert [node["name"] for node in rt.spawn("a", graph=graph, **{option: []}).graph()["nodes"]] == ["only"]
+
+
 def test_a_sub_agents_tokens_are_its_calls(rt):
     helper = rt.spawn("helper", llm=ScriptedModel(["found", priced(7, 3)]))
     agent = rt.spawn("a", llm=ScriptedModel(call("helper", task="look"), "done"), tools=[helper.as_tool()])
