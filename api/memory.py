@@ -1,4 +1,7 @@
-"""The application's handle on one namespace of the runtime's memory."""
+"""The application's handle on one namespace of the runtime's memory.
+
+`Memory` is exported from here too, so that naming it imports all that its tools need, which the loop then does not.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,12 @@ from typing import Any, TypeVar
 from greenroom.actors.memory.namespaces import StoredNamespace
 from greenroom.actors.registry import Registry
 from greenroom.faces import blocking
+from greenroom.handlers.memory import Memory
 from greenroom.handlers.memory.entries import Embed, Entry
 from greenroom.handlers.options import expect
 from greenroom.protocol.names import check_name
+
+__all__ = ["AsyncMemorySpace", "Memory", "MemorySpace"]
 
 T = TypeVar("T")
 

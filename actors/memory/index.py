@@ -6,7 +6,8 @@ import re
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from greenroom.actors.journal.records import unpack
@@ -41,25 +42,33 @@ class Index:
     """Its methods block. Call them on a thread, one at a time."""
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        self._db = sqlite3.connect(":memory:", check_same_thread=False, cached_statements=10)  # Some are large.
         weakref.finalize(self, self._db.close).atexit = False
         self._db.executescript(_SCHEMA)
         self._vectors = Vectors()
 
-    def apply(self, writes: Sequence[bytes]) -> None:
+    def apply(self, writes: Mapping[int, bytes]) -> None:
+        """Take in writes, by their numbers, which rise."""
+        latest = {digest: (number, fields) for number, write in writes.items() for digest, *fields in [unpack(write)]}
+        added: list[Any] = [(number, digest, *fields) for digest, (number, fields) in latest.items() if fields]
         execute = self._db.execute
         with self._db:
-            for digest, *entry in map(unpack, writes):
-                for old, text in execute("SELECT id, text FROM entries WHERE digest = ?", (digest,)).fetchall():
-                    execute("DELETE FROM entries WHERE id = ?", (old,))
-                    execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (old, _spaced(text)))
-                    self._vectors.remove(old)
-                if entry:
-                    *fields, vector = entry
-                    new = execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)", (digest, *fields)).lastrowid
-                    execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (new, _spaced(fields[1])))
-                    if vector and new is not None:
-                        self._vectors.add(new, vector)
+            replaced = execute(f"SELECT id, text FROM entries WHERE digest IN {_slots(len(latest))}", list(latest))
+            for old, text in replaced.fetchall():
+                execute("DELETE FROM entries WHERE id = ?", (old,))
+                execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (old, _spaced(text)))
+                self._vectors.remove(old)
+            self._insert("entries", [entry[:-1] for entry in added])
+            self._insert("words (rowid, text)", [(number, _spaced(text)) for number, _, _, text, *_ in added])
+        for number, *_, vector in added:
+            if vector:
+                self._vectors.add(number, vector)
+
+    def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """In one statement, since each one gives up the GIL, and must wait for it again beside a busy loop."""
+        if rows:
+            values = ",".join([_slots(len(rows[0]))] * len(rows))
+            self._db.execute(f"INSERT INTO {table} VALUES {values}", list(chain.from_iterable(rows)))
 
     def recent(self, limit: int, since: float, until: float) -> list[Entry]:
         query = f"SELECT {_FIELDS} FROM entries WHERE time >= ? AND time < ? ORDER BY time DESC, id DESC LIMIT ?"
@@ -99,6 +108,10 @@ class Index:
 def to_entry(fields: Sequence[Any]) -> Entry:
     key, text, data, time = fields[:4]
     return Entry(key, text, decode(data), time)
+
+
+def _slots(count: int) -> str:
+    return f"({','.join('?' * count)})"
 
 
 def _spaced(text: str) -> str:

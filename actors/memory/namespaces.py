@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
@@ -151,7 +151,7 @@ class StoredNamespace:
 
 
 def _read_item(item: Any) -> tuple[str, str, bytes]:
-    if not isinstance(item, dict) or "text" not in item or not item.keys() <= {"key", "text", "data"}:
+    if not isinstance(item, Mapping) or "text" not in item or not item.keys() <= {"key", "text", "data"}:
         raise UsageError(f"an entry is a dict of text and, if wanted, key and data; got {item!r:.80}")
     key = new_id() if item.get("key") is None else check_name(item["key"], "a key")
     data = encode(to_plain(item.get("data"), "an entry's data"))

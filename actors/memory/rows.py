@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,13 +15,13 @@ from greenroom.actors.journal.records import MEMORY, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.data import new_id
 
-_FEW = 32
-_PAGE = 5000
+_PAGE = 2000
+_CLEARED_AT_ONCE = 250
 
 
 class Head(NamedTuple):
     epoch: str = ""
-    """New after each `clear`, when the numbers start again."""
+    """New after each step of a `clear`. After its last, the numbers start again."""
     number: int = 0
 
 
@@ -67,19 +66,35 @@ class Rows:
             with suppress(Conflict):
                 return await store.commit(Change(rows=rows, expect={self._head: stored}))
 
-    async def read(self, after: int, last: int) -> tuple[Sequence[bytes], int]:
-        """The next page of the writes up to a number, and the number that it reaches."""
-        if last - after <= _FEW:  # In the memory store, a scan costs as much as the whole table.
-            found = await asyncio.gather(*(self._store.get(*self._write(n + 1)) for n in range(after, last)))
-            return [write for write in found if write is not None], last
-        page = await self._store.scan(MEMORY, self._write(after + 1)[1], self._write(last + 1)[1], _PAGE)
-        return [write for _, write in page], int.from_bytes(page[-1][0][-8:]) if len(page) == _PAGE else last
+    async def read(self, after: int, last: int, limit: int = _PAGE) -> tuple[dict[int, bytes], int]:
+        """The next page of the writes up to a number, by their numbers, and the number that it reaches."""
+        if self._store.durable:
+            rows = await self._store.scan(MEMORY, self._write(after + 1)[1], self._write(last + 1)[1], limit)
+            page = {int.from_bytes(key[-8:]): write for key, write in rows}
+            return page, max(page) if len(page) == limit else last
+        # To scan, the memory store would sort the whole table, on the loop.
+        numbers = range(after + 1, min(last, after + limit) + 1)
+        return {n: write for n in numbers if (write := await self._store.get(*self._write(n)))}, numbers[-1]
 
     async def clear(self) -> None:
-        while rows := dict(await self._store.scan_prefix(MEMORY, self._prefix)):
-            erased: dict[Row, bytes | None] = {(MEMORY, key): None for key in rows}
-            with suppress(Conflict):
-                return await self._store.commit(Change(rows=erased, expect={self._head: rows.get(self._prefix)}))
+        """A page at a time, since one change that erased a large namespace would hold up the loop and the store."""
+        cleared = Head()
+        while (stored := await self._store.get(*self._head)) is not None:
+            epoch, last = _read_head(stored)
+            # Another epoch means that another process is clearing too, and the numbers may have started again.
+            page, reached = await self.read(cleared.number if epoch == cleared.epoch else 0, last, _CLEARED_AT_ONCE)
+            step = Head(new_id(), reached)
+            rows: dict[Row, bytes | None] = {self._head: None if reached == last else pack([step.epoch, last])}
+            for number, write in page.items():
+                rows[self._write(number)] = rows[self._pointer(unpack(write)[0])] = None
+            try:
+                await self._store.commit(Change(rows=rows, expect={self._head: stored}))
+            except Conflict:
+                continue
+            if reached == last:
+                return
+            cleared = step
+            await asyncio.sleep(0)  # The memory store never suspends.
 
     def _pointer(self, digest: bytes) -> Row:
         return MEMORY, self._prefix + b"k" + digest

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import greenroom
+from greenroom.actors.memory import rows
 from greenroom.testing import FakeClock, ScriptedModel, call
 
 
@@ -66,6 +67,24 @@ def test_runtimes_on_one_store_see_each_others_writes(durable_store):
         first.clear()
         first.put_many({"text": "fresh"} for _ in range(50))
         assert {entry.text for entry in second.recent(100)} == {"fresh"}
+
+
+def test_clearing_in_steps_leaves_no_row_of_the_namespace_and_all_of_another(store, monkeypatch):
+    monkeypatch.setattr(rows, "_CLEARED_AT_ONCE", 4)
+    with greenroom.Runtime(store) as rt:
+        memory, services = rt.memory("n"), rt._registry.services
+
+        def stored():
+            return services.loop.start(services.store.scan("memory")).result()
+
+        rt.memory("other").put("kept")
+        before = stored()
+        for size in (8, 11):
+            for _ in range(2):
+                memory.put_many({"text": "note", "key": str(n)} for n in range(size))
+            memory.delete("3")
+            memory.clear()
+            assert (stored(), memory.recent()) == (before, [])
 
 
 def test_an_encrypted_store_holds_nothing_plain(tmp_path):
