@@ -9,19 +9,15 @@ import os
 import signal
 import statistics
 import sys
-import tempfile
 import threading
 import time
-from pathlib import Path
+
+from timing import answer, temporary_store
 
 import greenroom
 
 START = multiprocessing.get_context("spawn")
 TURNS = 100
-
-
-async def ok(prompt):
-    return "ok"
 
 
 def owner(store, name, running):
@@ -62,7 +58,7 @@ def takeover(store, how):
 def reach(store):
     process, waits = start_owner(store, "reach"), []
     with greenroom.Runtime(store) as rt:
-        agent = rt.spawn("reach", llm=ok)
+        agent = rt.spawn("reach", llm=answer)
         for number in range(5):
             time.sleep(number / 10)
             began = time.perf_counter()
@@ -75,7 +71,7 @@ def reach(store):
 
 def sender(store, barrier, results):
     with greenroom.Runtime(store) as rt:
-        agent, waits = rt.spawn("contended", llm=ok), []
+        agent, waits = rt.spawn("contended", llm=answer), []
         barrier.wait()
         for _ in range(TURNS):
             began = time.perf_counter()
@@ -96,8 +92,8 @@ def contend(store):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for store in [str(Path(folder, "store.db")), *sys.argv[1:]]:
+    with temporary_store() as path:
+        for store in [str(path), *sys.argv[1:]]:
             print(store.partition("://")[0] if "://" in store else "sqlite")
             for how in signal.SIGSTOP, signal.SIGKILL:
                 print(f"  takeover after {how.name}: {takeover(store, how):.2f} s")

@@ -24,6 +24,19 @@ def report(timer, label):
     print(f"{label:<56}{timer.wall * 1000:9.2f} ms{timer.cpu * 1000:9.2f} ms of CPU")
 
 
+async def commits(location, key):
+    """The first commits of a process are timed apart, since SQLite's log is still growing then."""
+    store, stream = to_store(location, key), secrets.randbits(62)
+    for first in (0, 200, 400):
+        timer = Timer()
+        for position in range(first, first + 200):
+            change = Change((stream, position, TEXT.encode()), {("bench", b""): None if position % 2 else b"owner"})
+            with timer:
+                await store.commit(change)
+        report(timer, f"a commit, of numbers {first + 1} to {first + 200}")
+    await store.close()
+
+
 async def turns(location, key):
     """The two sizes take turns, so that both meet the same load."""
     for window in (None, 20):
@@ -100,7 +113,7 @@ async def main():
     options = parser.parse_args()
     with temporary_store() as path:
         location = options.store or path
-        for measure in (turns, waking, throughput):
+        for measure in (commits, turns, waking, throughput):
             await measure(location, options.key)
         await opening(location, options.key, options.conversations)
 

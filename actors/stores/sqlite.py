@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sqlite3
 import stat
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import compress
 from pathlib import Path
 
 from greenroom.actors.stores.base import Change
+from greenroom.actors.stores.scrubbing import is_rewrite_owed, owe_rewrite, scrub
 from greenroom.actors.stores.threaded import LAYOUT, ThreadedStore, Unusable
 
 _APPLICATION_ID = int.from_bytes(b"GrRm")
 _BUSY_SECONDS = 30
-_ERASE_SECONDS = 2
+_SCRUB_SECONDS = 2
 _REWRITE_AT_ONCE_BYTES = 4 * 2**20
 _REWRITE_ON_CLOSE_BYTES = 256 * 2**20
 _SMALLEST_DATABASE = 512
@@ -29,9 +32,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {LAYOUT}",
 )
 _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-_SIZE = """
-SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
-"""
+_DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
 _READ = """
 SELECT length, entry FROM streams LEFT JOIN entries ON entries.stream = streams.stream AND position >= ?
 WHERE streams.stream = ? ORDER BY position
@@ -49,15 +50,15 @@ class SQLiteStore(ThreadedStore):
 
     def __init__(self, path: str, create: bool = True) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
-        self._log_holds_erased = self._pages_hold_erased = False
+        self._has_deleted = False
+        self._is_scrubbed = True
+        """False while another connection is in the way. Each batch then tries again."""
         super().__init__(f"the SQLite store {self._path}", create)
 
     def _open(self) -> None:
         with _creating:
             self._file = self._find_file()
-        connection = self._connection = sqlite3.connect(
-            f"{Path(self._path).as_uri()}?mode=rw", timeout=_BUSY_SECONDS, isolation_level=None, uri=True
-        )
+        connection = self._connection = self._new_connection(_BUSY_SECONDS)
         if self._layout() is None:
             os.chmod(self._path, 0o600)  # SQLite gives the files beside it the same mode.
             # A commit changes a few bytes of several pages, and entries are often too big to share one.
@@ -68,7 +69,11 @@ class SQLiteStore(ThreadedStore):
                     for statement in _SCHEMA:
                         connection.execute(statement)
         self._insist("PRAGMA journal_mode = WAL")
-        connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
+        connection.executescript(_DURABLE)
+        self._execute = connection.cursor().execute
+
+    def _new_connection(self, timeout: int) -> sqlite3.Connection:
+        return sqlite3.connect(f"{Path(self._path).as_uri()}?mode=rw", timeout=timeout, isolation_level=None, uri=True)
 
     def _find_file(self) -> os.stat_result:
         if not os.path.exists(self._path):
@@ -105,30 +110,42 @@ class SQLiteStore(ThreadedStore):
             time.sleep(0.005)
 
     def _is_connected(self) -> bool:
-        if self._log_holds_erased:
-            self._erase(0, _REWRITE_AT_ONCE_BYTES)
+        if not self._is_scrubbed:
+            self._is_scrubbed = scrub(self._connection, 0, _REWRITE_AT_ONCE_BYTES)
         return True
 
     def _disconnect(self) -> None:
-        if self._pages_hold_erased or self._log_holds_erased:
-            self._erase(_ERASE_SECONDS, _REWRITE_ON_CLOSE_BYTES)
-        if hasattr(self, "_connection"):
-            self._connection.close()
+        if not hasattr(self, "_connection"):
+            return
+        with closing(self._connection):
+            if not self._is_open:
+                return
+            if self._has_deleted:
+                scrub(self._connection, _SCRUB_SECONDS, _REWRITE_ON_CLOSE_BYTES)
+            if not is_rewrite_owed(self._connection):
+                return
+        # A longer rewrite would make others fail, so it is left to the last one out, who alone can lock the file.
+        with closing(self._new_connection(0)) as alone, suppress(sqlite3.OperationalError):
+            alone.executescript(f"PRAGMA locking_mode = EXCLUSIVE; {_DURABLE}")
+            scrub(alone, 0, math.inf)
 
     def _commit(self, changes: list[Change]) -> list[bool]:
         with self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
+            self._execute("BEGIN IMMEDIATE")
             applied = [self._apply(change) for change in changes]
+            if deletes := any(change.drop is not None for change in compress(changes, applied)):
+                owe_rewrite(self._connection)
+            self._execute("COMMIT")  # Unlike the one that `with` would send, it is compiled only once.
         # SQLite goes on writing to a file that has been deleted.
         if not os.path.samestat(self._file, os.stat(self._path)):
             raise Unusable("was replaced while it was open")
-        if any(change.drop is not None for change in changes):
-            self._pages_hold_erased = True
-            self._erase(_ERASE_SECONDS, _REWRITE_AT_ONCE_BYTES)
+        if deletes:
+            self._has_deleted = True
+            self._is_scrubbed = scrub(self._connection, _SCRUB_SECONDS, _REWRITE_AT_ONCE_BYTES)
         return applied
 
     def _apply(self, change: Change) -> bool:
-        execute = self._connection.execute
+        execute = self._execute
         if change.expect and any(self._get(*row) != value for row, value in change.expect.items()):
             return False
         if change.append:
@@ -152,32 +169,15 @@ class SQLiteStore(ThreadedStore):
             execute("DELETE FROM streams WHERE stream = ?", (change.drop,))
         return True
 
-    def _erase(self, patience: int, rewrite_up_to: int) -> None:
-        """Leave no trace of what was dropped. If another connection is in the way, a later batch tries again.
-
-        SQLite zeroes what it deletes, but not the stale copies that it left in pages when it moved rows about.
-        Only rewriting the file removes those, and that takes time in proportion to its size.
-        """
-        connection = self._connection
-        self._log_holds_erased = True
-        connection.execute(f"PRAGMA busy_timeout = {patience * 1000}")
-        with suppress(sqlite3.OperationalError):
-            if self._pages_hold_erased and connection.execute(_SIZE).fetchone()[0] <= rewrite_up_to:
-                connection.execute("VACUUM")
-                self._pages_hold_erased = False
-            connection.executescript("PRAGMA incremental_vacuum")
-            self._log_holds_erased = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
-        connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
-
     def _read(self, stream: int, start: int) -> tuple[int, list[bytes]]:
-        rows = self._connection.execute(_READ, (start, stream)).fetchall()
+        rows = self._execute(_READ, (start, stream)).fetchall()
         return rows[0][0] if rows else 0, [entry for _, entry in rows if entry is not None]
 
     def _get(self, table: str, key: bytes) -> bytes | None:
-        rows = self._connection.execute("SELECT value FROM rows WHERE name = ? AND key = ?", (table, key)).fetchall()
+        rows = self._execute("SELECT value FROM rows WHERE name = ? AND key = ?", (table, key)).fetchall()
         return rows[0][0] if rows else None
 
     def _scan(self, table: str, start: bytes, stop: bytes | None, limit: int | None) -> list[tuple[bytes, bytes]]:
         bound, values = ("", ()) if stop is None else ("AND key < ?", (stop,))
         query = f"SELECT key, value FROM rows WHERE name = ? AND key >= ? {bound} ORDER BY key LIMIT ?"
-        return self._connection.execute(query, (table, start, *values, -1 if limit is None else limit)).fetchall()
+        return self._execute(query, (table, start, *values, -1 if limit is None else limit)).fetchall()

@@ -204,8 +204,30 @@ def test_a_large_file_shrinks_at_once_and_loses_the_last_traces_on_closing(path,
     assert [stream for stream in range(1, 21) if b"<secret %d>" % stream in left] == [16, 17, 18, 19, 20]
 
 
+def test_the_last_to_close_a_very_large_file_removes_the_traces_that_another_left(path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_REWRITE_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(sqlite, "_REWRITE_ON_CLOSE_BYTES", 0)
+
+    def traces():
+        left = raw_bytes(path)
+        return [stream for stream in range(1, 21) if b"<secret %d>" % stream in left]
+
+    async def scenario(store, bystander):
+        await interleave(store, range(1, 21))
+        assert await bystander.read(20)
+        for stream in range(1, 16):
+            await drop(store, stream)
+        await store.close()
+        assert await bystander.scan("scrubbing")
+
+    run(path, scenario, connections=2)
+    assert traces() == [16, 17, 18, 19, 20]
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT count(*) FROM rows").fetchone() == (5 * 30,)
+
+
 def test_a_reader_that_is_in_the_way_only_delays_the_erasure(path, monkeypatch):
-    monkeypatch.setattr(sqlite, "_ERASE_SECONDS", 0)
+    monkeypatch.setattr(sqlite, "_SCRUB_SECONDS", 0)
 
     async def scenario(store):
         await store.commit(Change((1, 0, b"<secret>")))
