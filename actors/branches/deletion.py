@@ -53,10 +53,10 @@ async def _erase_family(registry: Registry, name: str) -> None:
     store = registry.services.store
     for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
         await erase(store, key.decode())
-    await erase(store, name)
+    await erase(store, name, scrub=True)
 
 
-async def erase(store: Store, name: str) -> None:
+async def erase(store: Store, name: str, *, scrub: bool = False) -> None:
     """Erase an agent's stream and rows in one change. Only its forks need its records, so a damaged one can go too."""
     key = name.encode()
     while (row := await store.get(AGENTS, key)) is not None:
@@ -64,11 +64,11 @@ async def erase(store: Store, name: str) -> None:
         rows, expect = await forks.detachment(store, stream, name)
         rows |= await _own_rows(store, name) | {(AGENTS, key): None, (OPEN, key): None}
         with suppress(Conflict):
-            await store.commit(Change(rows=rows, expect=expect | {(AGENTS, key): row}, drop=stream))
+            await store.commit(Change(rows=rows, expect=expect | {(AGENTS, key): row}, drop=stream, scrub=scrub))
             break
     if late := await _own_rows(store, name):  # Another process may have added some before it lost the stream.
         with suppress(Conflict):
-            await store.commit(Change(rows=late, expect={(AGENTS, key): None}))
+            await store.commit(Change(rows=late, expect={(AGENTS, key): None}, scrub=scrub))
 
 
 async def _own_rows(store: Store, name: str) -> dict[Row, bytes | None]:

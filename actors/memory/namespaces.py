@@ -96,7 +96,7 @@ class StoredNamespace:
             if await self.get(key) is None:
                 return False
             digest = rows.digest(key)
-            await rows.append({digest: pack([digest])})
+            await rows.append({digest: pack([digest])}, scrub=True)
         return True
 
     async def clear(self) -> None:

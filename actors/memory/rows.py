@@ -51,7 +51,7 @@ class Rows:
                 break
         return None
 
-    async def append(self, writes: dict[bytes, bytes]) -> None:
+    async def append(self, writes: dict[bytes, bytes], *, scrub: bool = False) -> None:
         """Store writes by their keys' digests, in one change that also erases those that they replace."""
         store = self._store
         while True:
@@ -64,7 +64,7 @@ class Rows:
                 rows[self._pointer(digest)], rows[self._write(number)] = pack(number), write
             rows[self._head] = pack([epoch or new_id(), number])
             with suppress(Conflict):
-                return await store.commit(Change(rows=rows, expect={self._head: stored}))
+                return await store.commit(Change(rows=rows, expect={self._head: stored}, scrub=scrub))
 
     async def read(self, after: int, last: int, limit: int = _PAGE) -> tuple[dict[int, bytes], int]:
         """The next page of the writes up to a number, by their numbers, and the number that it reaches."""
@@ -88,7 +88,7 @@ class Rows:
             for number, write in page.items():
                 rows[self._write(number)] = rows[self._pointer(unpack(write)[0])] = None
             try:
-                await self._store.commit(Change(rows=rows, expect={self._head: stored}))
+                await self._store.commit(Change(rows=rows, expect={self._head: stored}, scrub=reached == last))
             except Conflict:
                 continue
             if reached == last:

@@ -25,6 +25,8 @@ class Change(msgspec.Struct):
     """It conflicts unless these rows have these values, where `None` is no row."""
     drop: int | None = None
     """A stream to erase."""
+    scrub: bool = False
+    """Somebody asked for this deletion, so the store should also remove what traces of it it can. That may be slow."""
 
 
 class Store(ABC):

@@ -32,7 +32,7 @@ class EncryptedStore(Store):
 
     async def commit(self, change: Change) -> None:
         await self._unlock()
-        sealed = Change(drop=change.drop)
+        sealed = Change(drop=change.drop, scrub=change.scrub)
         if change.append:
             stream, position, entry = change.append
             sealed.append = stream, position, self._seal(entry, _entry_place(stream, position))

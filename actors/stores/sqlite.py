@@ -133,7 +133,7 @@ class SQLiteStore(ThreadedStore):
         with self._connection:
             self._execute("BEGIN IMMEDIATE")
             applied = [self._apply(change) for change in changes]
-            if deletes := any(change.drop is not None for change in compress(changes, applied)):
+            if deletes := any(change.scrub for change in compress(changes, applied)):
                 owe_rewrite(self._connection)
             self._execute("COMMIT")  # Unlike the one that `with` would send, it is compiled only once.
         # SQLite goes on writing to a file that has been deleted.

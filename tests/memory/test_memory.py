@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import greenroom
 from greenroom.actors.memory import rows
 from greenroom.testing import FakeClock, ScriptedModel, call
+from support.storage import raw_bytes
 
 
 def keys(entries):
@@ -85,6 +86,16 @@ def test_clearing_in_steps_leaves_no_row_of_the_namespace_and_all_of_another(sto
             memory.delete("3")
             memory.clear()
             assert (stored(), memory.recent()) == (before, [])
+
+
+def test_what_is_deleted_or_cleared_leaves_no_trace_in_an_sqlite_file(tmp_path):
+    with greenroom.Runtime(path := tmp_path / "s.db") as rt:
+        memory = rt.memory("n")
+        memory.put_many([{"key": "a", "text": "<first>"}, {"key": "b", "text": "<second>"}])
+        memory.delete("a")
+        assert [text in raw_bytes(path) for text in (b"<first>", b"<second>")] == [False, True]
+        memory.clear()
+        assert b"<second>" not in raw_bytes(path)
 
 
 def test_an_encrypted_store_holds_nothing_plain(tmp_path):

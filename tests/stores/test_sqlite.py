@@ -172,7 +172,7 @@ async def interleave(store, streams):
 
 
 async def drop(store, stream):
-    await store.commit(Change(drop=stream, rows={("t", b"%d %d" % (stream, n)): None for n in range(30)}))
+    await store.commit(Change(drop=stream, rows={("t", b"%d %d" % (stream, n)): None for n in range(30)}, scrub=True))
 
 
 def test_a_drop_gives_its_space_back_and_leaves_no_trace_in_the_file_or_its_log(path):
