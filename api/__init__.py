@@ -69,7 +69,6 @@ if TYPE_CHECKING:
     from greenroom.handlers.compaction import Compaction
     from greenroom.handlers.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
     from greenroom.handlers.mcp import MCP as MCP
-    from greenroom.handlers.memory import Memory
     from greenroom.handlers.middleware import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
     from greenroom.handlers.providers.model import Model, model, register_provider
     from greenroom.handlers.providers.provider import Provider
@@ -77,6 +76,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.teams import SubAgent, Supervisor, Swarm
     from greenroom.handlers.telemetry import Telemetry as Telemetry
     from greenroom.handlers.triggers import Schedule, Signal
+    from greenroom.memory import Memory
 
 # Imported on first use, so that a program pays only for what it needs.
 _LAZY = {
@@ -87,7 +87,6 @@ _LAZY = {
     "handlers.compaction": ("Compaction",),
     "handlers.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
     "handlers.mcp": ("MCP",),
-    "handlers.memory": ("Memory",),
     "handlers.middleware": ("CallBudget", "Fallback", "RateLimit", "Retry", "Summarization", "ToolApproval"),
     "handlers.providers.model": ("Model", "model", "register_provider"),
     "handlers.providers.provider": ("Provider",),
@@ -95,6 +94,7 @@ _LAZY = {
     "handlers.teams": ("SubAgent", "Supervisor", "Swarm"),
     "handlers.telemetry": ("Telemetry",),
     "handlers.triggers": ("Schedule", "Signal"),
+    "memory": ("Memory",),
 }
 
 # Cluster, CodeTools, MCP and Telemetry need extras, so `import *` leaves them out.

@@ -76,8 +76,8 @@ class AsyncRuntime:
         return await asyncio.to_thread(self._runtime.load, source, **options)
 
     async def memory(self, namespace: str, *, embed: Embed | None = None) -> MemorySpace:
-        """The same as `Runtime.memory`, which never waits."""
-        return self._runtime.memory(namespace, embed=embed)
+        """The same as `Runtime.memory`, with its code imported on a thread."""
+        return await asyncio.to_thread(self._runtime.memory, namespace, embed=embed)
 
     async def get(self, name: str) -> Agent:
         """The agent of this name. If it is only in the store, it can be read and answered, but not run."""

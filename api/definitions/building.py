@@ -87,7 +87,7 @@ class Builder:
     def _toolbox(self, fields: JsonObject) -> JsonObject:
         tools = to_toolbox({name: _look_up("tool", name, self._tools) for name in fields.get("tools", ())})
         if fields.get("memory"):
-            from greenroom.handlers.memory import Memory
+            from greenroom.memory import Memory
 
             # The prefix keeps a chosen id from being the namespace of one of the application's users.
             tools = tools.plus(to_toolbox([Memory(f"definitions/{fields['id']}")]))
