@@ -19,6 +19,7 @@ from greenroom.handlers.graphs.plan import Edge, Plan, Route
 from greenroom.handlers.graphs.state import Reducer
 from greenroom.handlers.models.backend import Backend, to_backend
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.tools.tool import policy_of
 from greenroom.protocol.data import clean_text
 from greenroom.protocol.errors import UsageError
 
@@ -144,6 +145,8 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
         policy = Policy(**{"idempotent": True} | take(_POLICY))  # Asking a model twice harms nothing.
         return partial(ModelNode, None if llm is None else to_backend(llm), system, keys(), policy)
     if callable(action):
+        if policy_of(action).approval:
+            raise UsageError("its function needs approval, which only a tool gets; use interrupt in it")
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
         return partial(FunctionNode, action, Policy(**take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")

@@ -119,8 +119,8 @@ def _links(nodes: Mapping[str, Node], edges: list[Edge], routes: list[Route]) ->
     for sources, target in edges:
         yield from (Link(source, target, "edge" if len(sources) == 1 else "join") for source in sources)
     for route in routes:
-        if route.mapping is None:
-            yield Link(route.source, None, "choice")
+        if not route.mapping:
+            yield Link(route.source, None if route.mapping is None else END, "choice")
         for choice, target in (route.mapping or {}).items():
             yield Link(route.source, target, "choice", None if choice == target else str(choice))
     leading_on = {source for edge in edges for source in edge.sources} | {route.source for route in routes}

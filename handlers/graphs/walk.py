@@ -46,7 +46,8 @@ class Walk:
         self._path = f"{within.name}/" if within else ""
         self._merged = 0
         self._merging = asyncio.Lock()
-        self._failure: NodeError | None = None
+        self._failure: str | None = None
+        """Why a merge failed. The error itself would hold the turn, through its traceback, and keep it alive."""
 
     def handlers(self) -> dict[str, Handler]:
         return {"graph.node": self.node, "graph.route": self.route}
@@ -103,12 +104,12 @@ class Walk:
             return
         async with self._merging:
             if self._failure is not None:
-                raise self._failure
+                raise NodeError(self._failure)
             try:
                 for writes in self._writes_by_step(turn, last):
                     await self.state.merge(writes, turn.threads)
             except NodeError as error:
-                self._failure = error
+                self._failure = str(error)
                 raise
             self._merged = last
 

@@ -1,8 +1,11 @@
 import copy
 import functools
+import gc
 import json
+import logging
 import operator
 import threading
+import weakref
 from collections import Counter
 
 import pytest
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 
 import greenroom
 from greenroom import END, START, Graph, Limits, NodeError, Send, UsageError, add_messages
+from support import wait_until
 from support.graphs import chain, logs, parallel
 
 JSON = st.recursive(
@@ -114,6 +118,23 @@ def test_reducers_may_be_async_work_in_place_or_make_other_types(rt):
 def test_a_failed_reducer_names_its_key_and_node(rt):
     with pytest.raises(NodeError, match="reducer of 'log' failed on the patch of the node 'a': TypeError"):
         rt.spawn("g", graph=chain({"log": operator.add}, a=logs("a"))).invoke({"log": 1})
+
+
+def test_a_run_whose_reducer_failed_is_not_kept_in_memory(rt, caplog):
+    caplog.set_level(logging.CRITICAL, "greenroom")  # A captured entry would hold the error.
+    seen = []
+
+    class Local:
+        pass
+
+    async def fail(value, new):
+        seen.append(weakref.ref(local := Local()))
+        raise ValueError(local)
+
+    agent = rt.spawn("g", graph=chain({"log": fail}, a=logs("a"), b=logs("b")))
+    with pytest.raises(NodeError, match="reducer of 'log'"):
+        agent.invoke({"log": []})
+    wait_until(lambda: gc.collect() is not None and seen[0]() is None)
 
 
 def test_add_messages_appends_replaces_and_removes_by_id():
