@@ -105,7 +105,9 @@ class ModelCalls:
         relay = Relay(effect) if payload.get("watch") else None
         options = effect.options = copy.copy(effect.options)
         options.system = payload.get("system", options.system)
-        options.middleware = Hooks([_Adapter(own, payload.get("tools", True), relay), *options.middleware.items])
+        hooks = options.middleware
+        options.middleware = Hooks([_Adapter(own, payload.get("tools", True), relay), *hooks.items])
+        options.middleware.member = hooks.member
         if own is not None:
             span, options.output = {"to": 0}, None
         if relay is None:

@@ -64,3 +64,14 @@ def test_a_script_on_a_swarm_runs_as_its_active_member(rt):
         ("Be b.", "HI"),
         ("Whisper.", "psst"),
     ]
+
+
+def test_a_scripts_own_model_options_keep_the_members_name_and_budget(rt):
+    def member(llm):
+        return {"llm": llm, "middleware": [greenroom.CallBudget(model_calls=1)]}
+
+    team = Swarm({"a": member(ScriptedModel(call("transfer_to_b"))), "b": member(ScriptedModel("Hello"))})
+    script = "const chat = (text) => host.chat(text, {llm: (options) => host.llm({...options, system: 'Be brief.'})});"
+    agent = rt.spawn("desk", team=team, script=script)
+    assert agent.chat("hi").content == "Hello"
+    assert [message["member"] for message in agent.history() if message["role"] == "assistant"] == ["a", "b"]
