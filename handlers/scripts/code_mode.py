@@ -28,7 +28,7 @@ _SCHEMA = Schema(
     },
     "run_js",
 )
-_FENCED = re.compile(r"(`{3,})[\w ]*\r?\n(.*)\1", re.DOTALL)
+_OPENING_FENCE = re.compile(r"(`{3,}+)[\w ]*+\r?\n")
 _HOW = (
     "Run JavaScript (not TypeScript) in a sandbox with no files, network or modules. Top-level await works. "
     "The result is what console.log printed, then the value of the last expression. "
@@ -76,9 +76,8 @@ class _RunJs(Tool):
         self._budget = budget
 
     async def run(self, effect: Effect, arguments: JsonObject) -> str:
-        fenced = _FENCED.fullmatch(arguments["code"].strip())
         start = {
-            "code": fenced[2] if fenced else arguments["code"],
+            "code": _without_fences(arguments["code"]),
             "filename": _PROGRAM.filename,
             "tools": self._aliases,
             "variables": variables.load(effect) if self._budget else {},
@@ -126,6 +125,13 @@ class _Calls:
         """What the model must know of the calls that its code's failure cut off."""
         names = sorted({effect.notes[CALL][0] for effect in self._unfinished if effect.notes.get(RUNNING)})
         return f"Calls of {', '.join(names)} were still running, so their outcome is unknown.\n" if names else ""
+
+
+def _without_fences(code: str) -> str:
+    """A pattern that matched both fences would take quadratic time on a long run of backticks."""
+    text = code.strip()
+    opening = _OPENING_FENCE.match(text)
+    return text[opening.end() : -len(opening[1])] if opening and text.endswith(opening[1]) else code
 
 
 def _read(result: Json) -> tuple[str, dict[str, str | None], dict[str, str]]:

@@ -34,6 +34,7 @@ def test_the_last_expression_is_the_result(rt):
         "const g =\n 5": NOTHING,
         "if (true) return 'early'; 'late'": "early",
         "```javascript\n'fenced'\n```": "fenced",
+        " ````js\r\n'```'````\n": "```",
         "new Map([[1, new Set([2])]])": "[[1,[2]]]",
         "'😀'.slice(1)": "\ufffd",
     }
