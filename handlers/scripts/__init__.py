@@ -11,6 +11,7 @@ from pathlib import Path
 
 from greenroom.agent_scripts import Script, builtin
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.scripts.handlers import Handlers
 from greenroom.protocol.data import clean_text
 from greenroom.protocol.errors import UsageError
 
@@ -30,10 +31,7 @@ def apply(options: Options) -> None:
     given = dict(options.given)
     trusted = expect("trusted", given.get("trusted", False), bool, "True or False")
     if "handlers" in given:
-        given["handlers"] = dict(expect("handlers", given["handlers"], Mapping, "a dict of name to function"))
-        for name, function in given["handlers"].items():
-            if not isinstance(name, str) or not callable(function):
-                raise UsageError(f"handlers is a dict of name to function; got {name!r:.40}: {function!r:.40}")
+        given["handlers"] = Handlers(given["handlers"])
     if "script" in given:
         source = given["script"] = _read(given["script"])
         options.program, options.trusted = _program(options.program, source), trusted

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.invocation import interrupt, invoke
+from greenroom.handlers.scripts.handlers import call_handler
 from greenroom.handlers.tools.call import announce, call_tool, perform
-from greenroom.handlers.tools.tool import policy_of
 from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
-from greenroom.protocol.data import Json, copy, to_plain
-from greenroom.protocol.errors import RecoveryError, ScriptError, ToolError, UsageError, describe
+from greenroom.protocol.data import Json
+from greenroom.protocol.errors import ScriptError, ToolError
 from greenroom.protocol.events import Event
 from greenroom.protocol.log import DEBUG, ERROR, INFO, WARNING, log
 
@@ -54,42 +51,6 @@ async def answer_call(effect: Effect, payload: Json) -> Message:
     return await call_tool(effect, payload)
 
 
-async def call_handler(effect: Effect, payload: Json) -> Json:
-    """`host.call(name, ...args)`."""
-    match payload:
-        case [str(name), list(arguments)]:
-            function = effect.options.given.get("handlers", {}).get(name)
-        case _:
-            raise ScriptError(f"host.call takes the name of a handler, then its arguments; got {payload!r:.80}")
-    fingerprint = None if function is None else _parameters(function)
-    if effect.notes.get("handler", fingerprint) != fingerprint:
-        change = "is gone" if function is None else "has changed its parameters"
-        raise RecoveryError(f"the handler {name!r} {change} since this turn called it, so the call cannot go on")
-    if function is None:
-        raise ScriptError(f"the agent has no handler named {name!r:.80}")
-    policy = policy_of(function)
-    if policy.approval:
-        raise ScriptError(f"the handler {name!r} needs approval, which only a tool gets; give it in tools=")
-    if "handler" not in effect.notes:
-        effect.note("handler", fingerprint)
-    try:
-        value = await invoke(
-            effect,
-            lambda: function(*copy(arguments)),  # A copy for each run, since a question makes it run again.
-            on_loop=is_async(function),
-            timeout=policy.seconds(effect),
-            idempotent=policy.idempotent,
-        )
-    except ToolError:
-        raise
-    except Exception as error:
-        raise ToolError(describe(error)) from error
-    try:
-        return to_plain(value, "its result")
-    except UsageError as error:
-        raise ToolError(f"The handler {name!r} ran, but {error}.") from None
-
-
 async def ask_person(effect: Effect, payload: Json) -> Json:
     """`host.interrupt(payload)`."""
     return await invoke(effect, partial(_interrupt, payload), on_loop=True, timeout=None, idempotent=True)
@@ -114,13 +75,6 @@ def write_log(turn: TurnView, payload: Json) -> None:
 
 async def _interrupt(payload: Json) -> Json:
     return interrupt(payload)
-
-
-def _parameters(function: Callable[..., Any]) -> str:
-    try:
-        return ",".join(inspect.signature(function).parameters)
-    except ValueError:  # Some functions that are written in C have no signature.
-        return ""
 
 
 EFFECTS: dict[str, Handler] = {"use": use_tool, "tool": answer_call, "call": call_handler, "interrupt": ask_person}
