@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from greenroom.handlers.checks import tool_names
 from greenroom.handlers.hooks import Proceed
-from greenroom.handlers.middleware.checks import tool_names
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.handlers.tools.tool import Policy
 from greenroom.protocol.data import JsonObject

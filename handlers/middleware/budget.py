@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from greenroom.handlers.checks import check_amount, check_count
 from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import Proceed
-from greenroom.handlers.middleware.checks import check_amount, check_count
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, body_size, text_size
@@ -35,7 +35,7 @@ class CallBudget:
 
     def __post_init__(self) -> None:
         for name in ("model_calls", "tool_calls", "tokens"):
-            check_count(name, getattr(self, name), 0)
+            check_count(name, getattr(self, name), 0, optional=True)
         if self.cost is not None:
             check_amount("cost", self.cost)
         elif (self.model_calls, self.tool_calls, self.tokens) == (None, None, None):

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any
 
+from greenroom.handlers.checks import ToolChoice, check_amount, check_count
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.waiting import Waiter
 from greenroom.handlers.hooks import Proceed
-from greenroom.handlers.middleware.checks import ToolChoice, check_amount, check_count
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.errors import UsageError
@@ -36,8 +36,8 @@ class RateLimit:
         concurrent: int | None = None,
         tools: bool | Collection[str] = False,
     ) -> None:
-        check_count("calls", calls, 1)
-        check_count("concurrent", concurrent, 1)
+        check_count("calls", calls, 1, optional=True)
+        check_count("concurrent", concurrent, 1, optional=True)
         check_amount("seconds", seconds)
         if calls is None and concurrent is None:
             raise UsageError("RateLimit needs calls, concurrent or both")

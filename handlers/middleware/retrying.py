@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+from greenroom.handlers.checks import ToolChoice, check_amount, check_count
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.invocation import RUNNING
-from greenroom.handlers.middleware.checks import ToolChoice, check_amount, check_count
 from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
@@ -44,7 +44,7 @@ class Retry:
     def __init__(
         self, attempts: int = 3, *, delay: float = 0.5, on: Kinds | None = None, tools: bool | Collection[str] = False
     ) -> None:
-        check_count("attempts", attempts or 0, 1)
+        check_count("attempts", attempts, 1)
         check_amount("delay", delay)
         self._attempts, self._delay = attempts, delay
         self._failures = _Failures(on, (InvalidRequest, AuthenticationError, UnknownModel))

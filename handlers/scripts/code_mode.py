@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers.checks import check_count
 from greenroom.handlers.effect import Effect, TurnView
 from greenroom.handlers.invocation import RUNNING
 from greenroom.handlers.schema import Schema
@@ -16,7 +17,7 @@ from greenroom.handlers.tools.call import CALL
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import Toolbox, Tools, ToolSet, to_toolbox
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError, UsageError
+from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError
 
 _PROGRAM = Script(builtin("sandbox", "code_mode").loops, source="", filename="code.js")
 _SCHEMA = Schema(
@@ -50,8 +51,7 @@ class CodeMode(ToolSet):
     """
 
     def __init__(self, tools: object = (), *, variables_kb: int = 1024) -> None:
-        if type(variables_kb) is not int or variables_kb < 0:
-            raise UsageError(f"variables_kb is a whole number, 0 or more; got {variables_kb!r:.40}")
+        check_count("variables_kb", variables_kb, 0)
         self._toolbox = to_toolbox(tools)
         self._budget = variables_kb * 1024
         self._latest: _RunJs | None = None

@@ -9,8 +9,8 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import check_seconds
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.scripts.host import use_tool
 from greenroom.handlers.teams.sub_agent import TIMEOUT, SubAgent, answer_of
-from greenroom.handlers.tools.call import announce, perform
 from greenroom.handlers.tools.result import render
 from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject, decode
@@ -55,11 +55,8 @@ async def _ask_through_tool(effect: Effect, tool: SubAgent, message: str, timeou
     """By the path of every tool call, so that a script cannot go round an approval or a budget."""
     if timeout is not None:
         effect.note(TIMEOUT, timeout)
-    rendered = await perform(effect, tool.name, {"task": message})
-    announce(effect, tool.name, rendered, rendered.content)
-    if rendered.is_error:
-        raise ToolError(text_of(rendered.content))
-    return _answer(rendered.content, rendered.is_json)
+    is_json, content = await use_tool(effect, [tool.name, {"task": message}])
+    return _answer(content, is_json)
 
 
 def _answer(content: Content, is_json: bool) -> JsonObject:

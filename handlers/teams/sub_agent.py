@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Literal
 
 from greenroom.agent_scripts import builtin
+from greenroom.handlers.checks import check_count
 from greenroom.handlers.effect import Effect, Held
 from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import RUNNING, check_seconds, unknown_outcome
@@ -76,8 +77,7 @@ class SubAgent(Tool):
         else:
             name, description = name or "sub_agent", description or agent.get("description")
             self._options = read_options(f"the sub-agent {name!r}", agent, ("description",))
-        if parallel is not None and (type(parallel) is not int or parallel < 1):
-            raise UsageError(f"parallel is a whole number, 1 or more; got {parallel!r:.40}")
+        check_count("parallel", parallel, 1, optional=True)
         self.parallel = parallel
         self._shared = shared
         self._description = expect("description", description, str | None, "text")

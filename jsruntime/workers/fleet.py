@@ -47,7 +47,7 @@ class Fleet:
         workers[:] = [worker for worker in workers if not worker.ended.is_set()]
         living = [worker for worker in workers if worker.alive]
         best = min(living, key=_load, default=None)
-        if best is None or len(living) < (_MAX_WORKERS if best.is_stuck else _USUAL_WORKERS if any(_load(best)) else 0):
+        if best is None or (any(_load(best)) and len(living) < (_MAX_WORKERS if best.is_stuck else _USUAL_WORKERS)):
             best = Worker(address_space)
             workers.append(best)
         return best
@@ -70,6 +70,7 @@ class Fleet:
 
 
 def _load(worker: Worker) -> tuple[bool, int, int]:
+    """Lower is better, and all zeros is a worker with room to spare."""
     return worker.is_stuck, worker.sessions // _MANY_SESSIONS, worker.backlog
 
 

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from greenroom.handlers.checks import check_count
 from greenroom.handlers.graphs.nodes.base import Outcome, Visit, to_outcome
 from greenroom.handlers.graphs.state import isolate
 from greenroom.handlers.invocation import check_seconds, invoke
 from greenroom.protocol.data import to_json
-from greenroom.protocol.errors import LimitExceeded, OutcomeUnknown, ToolError, UsageError
+from greenroom.protocol.errors import LimitExceeded, OutcomeUnknown, ToolError
 from greenroom.protocol.log import INFO, log
 
 _FAILURES = "failures"
@@ -34,8 +35,7 @@ class Policy:
         check_seconds("retry_seconds", self.retry_seconds)
         if type(self.cache) is not bool:
             check_seconds("cache", self.cache)
-        if type(self.retries) is not int or self.retries < 0:
-            raise UsageError(f"retries is a whole number, 0 or more; got {self.retries!r:.40}")
+        check_count("retries", self.retries, 0)
 
 
 class Runner:

@@ -1,4 +1,4 @@
-"""Checks of the settings that middleware is given."""
+"""Checks of the settings that middleware, nodes and tools are given."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.errors import UsageError
 
 
-def check_count(name: str, count: int | None, least: int) -> None:
-    if count is not None and (type(count) is not int or count < least):
+def check_count(name: str, count: object, least: int, *, optional: bool = False) -> None:
+    if not (optional and count is None) and (type(count) is not int or count < least):
         raise UsageError(f"{name} is a whole number, {least} or more; got {count!r:.40}")
 
 
