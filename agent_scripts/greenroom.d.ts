@@ -35,6 +35,10 @@ interface Message extends NewMessage {
   ends_turn?: boolean;
   /** On a model's reply that does not match `output`: what to tell the model. */
   correction?: string;
+  /** It stands for a reply or a tool's result that was cut short. */
+  cancelled?: boolean;
+  /** The provider refused it, so prompts leave it out. */
+  excluded?: boolean;
 }
 
 interface LlmOptions {

@@ -47,4 +47,5 @@ async def main():
         print(f"compacting {messages:,} messages: {await compact_ms(messages):.0f} ms")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())

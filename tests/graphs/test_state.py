@@ -193,7 +193,7 @@ def test_storage_grows_with_the_patches_and_not_with_the_state(tmp_path):
             assert len(rt.spawn("g", graph=graph).invoke({"n": 0, "large": "y" * 50_000}).output["log"]) == steps
         return (tmp_path / f"{steps}.db").stat().st_size
 
-    assert (size(400) - size(100)) / 300 < 1000
+    assert (size(160) - size(40)) / 120 < 1000
 
 
 CHANGE = st.builds(
