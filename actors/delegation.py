@@ -142,11 +142,6 @@ class Delegation:
         await self.release()
         return reply
 
-    def nudge(self, question_id: str) -> None:
-        """Answers are given to the root agent, so each level passes the news down."""
-        if self._actor is not None:
-            self._actor.driver.wake(question_id)
-
     def abandon(self) -> Outcome[None]:
         """Cancel the request unless it has ended, and count what it used. It goes on if the caller is cancelled."""
         if self._abandoned is None:

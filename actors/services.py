@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from greenroom.actors.journal.scripts import Scripts
 from greenroom.actors.ownership.leases import Leases
@@ -19,6 +20,7 @@ from greenroom.jsruntime import Engines
 if TYPE_CHECKING:
     from greenroom.actors.memory.namespaces import Namespaces
     from greenroom.actors.registry import Registry
+    from greenroom.actors.turns.asking import Nudges
     from greenroom.actors.turns.driver import Driver
 
 _MAX_AWAKE = 1024
@@ -38,6 +40,8 @@ class Services:
         """Those who receive every agent's events."""
         self.closers: dict[object, Callable[[], Awaitable[None]]] = {}
         """What to await when the runtime closes, by owner."""
+        self.nudges: WeakValueDictionary[str, Nudges] = WeakValueDictionary()
+        """By the name of the agent that takes the answers. Its running turns hold each."""
         self.restarts = 0
         self.busy: set[Driver] = set()
         self._awake: OrderedDict[Driver, None] = OrderedDict()

@@ -23,7 +23,6 @@ from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode, encode
 from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, rebuild
-from greenroom.protocol.replies import Decision
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn
@@ -85,12 +84,9 @@ class Guest:
     async def withdraw(self, abandoned: list[Effect]) -> None:
         """Take back the questions of effects that the script has left behind."""
         turn = self._turn
-        if noted := {value for effect in abandoned for value in effect.notes.values() if isinstance(value, str)}:
+        if ids := questions.noted(effect.notes for effect in abandoned):
             await turn.commit()
-            decision = Decision("withdrawn", reason="its script ended", timestamp=turn.clock.now())
-            for question in await questions.pending(turn.journal.store, turn.root, 0):
-                if question.id in noted:
-                    await questions.decide(turn.journal.store, question, decision)
+            await questions.withdraw(turn.journal.store, turn.root, ids, "its script ended", turn.clock.now())
 
     def _batch(self, inputs: list[Any], first: bool, mark: bytes | None) -> list[Any]:
         batch = [script_io.to_input(self._turn, self._scope, given) for given in inputs]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import msgspec
 
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SCHEDULES, SEPARATOR, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import QuestionNotFound
 from greenroom.protocol.replies import Decision, Question
 
@@ -103,6 +105,18 @@ async def decide(store: Store, question: Question, decision: Decision) -> Decisi
         assert isinstance(earlier, Decision)
         return earlier
     return decision
+
+
+async def withdraw(store: Store, agent: str, ids: Iterable[str], reason: str, now: float) -> None:
+    """Settle those of these ids that name an open question. It costs nothing for the agent's other questions."""
+    for question_id in ids:
+        if (row := await store.get(PENDING, _key(agent, question_id))) is not None:
+            await decide(store, Question(*unpack(row)), Decision("withdrawn", reason=reason, timestamp=now))
+
+
+def noted(notes: Iterable[JsonObject]) -> list[str]:
+    """The text in some effects' notes, which includes the id of each question that they asked."""
+    return [value for each in notes for value in each.values() if type(value) is str]
 
 
 def _is_overdue(question: Question, now: float) -> bool:

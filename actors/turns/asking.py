@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn
 
 
+class Nudges:
+    """Shared by the turns that work for one agent, so that an answer goes straight to those that wait for it."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.wakers: dict[str, dict[Effect, Callable[[], None]]] = {}
+        """Both by question id."""
+
+
 class Asking:
     """A turn gets one with its first question."""
 
@@ -26,9 +36,9 @@ class Asking:
         """The effects that wait for a person, and what for."""
         self.left_open: dict[str, Question] = {}
         """Their questions when the turn stopped, by id."""
-        self._wakeups: dict[str, dict[Effect, asyncio.Future[None]]] = {}
-        """By question id."""
-        self._nudged: set[str] = set()
+        self._nudges = turn.services.nudges.setdefault(turn.root, Nudges())
+        self._heard: dict[str, int] = {}
+        """How many of each question's nudges this turn has acted on."""
         self._recalled: dict[str, Question] = {}
 
     async def recall(self) -> None:
@@ -66,24 +76,24 @@ class Asking:
 
     async def park(self, effect: Effect, asked: Sequence[Question]) -> None:
         """Wait until one of these questions may have been settled."""
-        ids = {question.id for question in asked}
-        if ids.isdisjoint(self._nudged):
+        ids, counts, wakers = {question.id for question in asked}, self._nudges.counts, self._nudges.wakers
+        if all(counts[question_id] == self._heard.get(question_id, 0) for question_id in ids):
             wakeup = self._turn.loop.asyncio.create_future()
             self.parked[effect] = asked
             for question_id in ids:
-                self._wakeups.setdefault(question_id, {})[effect] = wakeup
+                wakers.setdefault(question_id, {})[effect] = partial(self._turn.wake, effect, wakeup)
             try:
                 await self._turn.idle(effect, wakeup)
             finally:
                 del self.parked[effect]
                 for question_id in ids:
-                    del self._wakeups[question_id][effect]
-        self._nudged -= ids
+                    del wakers[question_id][effect]
+        self._heard.update((question_id, counts[question_id]) for question_id in ids)
 
     def leave_open(self) -> None:
         self.left_open = {question.id: question for asked in self.parked.values() for question in asked}
 
     def nudge(self, question_id: str) -> None:
-        self._nudged.add(question_id)
-        for effect, wakeup in self._wakeups.get(question_id, {}).items():
-            self._turn.wake(effect, wakeup)
+        self._nudges.counts[question_id] += 1
+        for wake in self._nudges.wakers.get(question_id, {}).values():
+            wake()

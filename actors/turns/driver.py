@@ -68,7 +68,7 @@ class Driver:
         self._stale = False
         """Whether another process may have written since the journal was last read."""
         self._readers: tuple[tuple[View, Outcome[Any]], ...] = ()
-        self._due: tuple[bytes, ...] = ()
+        self._due: dict[bytes, None] = {}
         """The rows that woke the agent. They stay until it has acted on them, in case the process dies first."""
 
     def submit(self, caller: Ticket | Chore, *, now: bool = False) -> None:
@@ -96,8 +96,8 @@ class Driver:
         """Look at the store again: there may be an open turn to continue, or a settled question."""
         if self.turn is not None and question_id is not None:
             self.turn.nudge(question_id)
-        if due is not None and due not in self._due:
-            self._due += (due,)
+        if due is not None:
+            self._due[due] = None
         self._stale = True
         self._kick()
 
@@ -192,7 +192,7 @@ class Driver:
 
     async def _advance(self) -> None:
         """Do the next thing, and set `_kicked` if there may be more."""
-        due, journal = self._due, self.journal
+        due, journal = tuple(self._due) if self._due else (), self.journal
         if journal is None or journal.failure is not None or self._stale:
             journal = await self._current_journal()
         conversation = journal.conversation
@@ -238,7 +238,7 @@ class Driver:
     def _clear_due(self, journal: Journal, due: tuple[bytes, ...]) -> None:
         for key in due:
             journal.put(DUE, key, None)
-        self._due = tuple(key for key in self._due if key not in due)
+            self._due.pop(key, None)
 
     def serve_readers(self) -> None:
         if self.journal is not None and not (self._stale and self.turn is None and self.journal.durable):

@@ -17,7 +17,7 @@ from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
 from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
-from greenroom.protocol.replies import Decision, Question, Reply
+from greenroom.protocol.replies import Question, Reply
 from greenroom.protocol.usage import Usage
 
 _FINAL_EVENTS = 2
@@ -92,9 +92,11 @@ async def _withdraw_questions(turn: Turn) -> None:
     store, now, left_open = turn.journal.store, turn.clock.now(), _left_open(turn)
     if turn.log.notes or left_open:
         await turn.commit()
-        for question in await questions.pending(store, turn.root, 0):
-            if turn.root == turn.agent or question.turn == turn.id or question.id in left_open:
-                await questions.decide(store, question, Decision("withdrawn", reason="its turn ended", timestamp=now))
+        if turn.root == turn.agent:
+            ids = [question.id for question in await questions.pending(store, turn.root, 0)]
+        else:  # The root's other children may have many.
+            ids = [*questions.noted(turn.log.notes.values()), *left_open]
+        await questions.withdraw(store, turn.root, ids, "its turn ended", now)
 
 
 def _is_only_input(turn: Turn) -> bool:

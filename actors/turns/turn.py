@@ -303,8 +303,6 @@ class Turn:
 
     def nudge(self, question_id: str) -> None:
         """A question may have been settled."""
-        for asked_agent in self.delegations.values():
-            asked_agent.nudge(question_id)
         self._asking().nudge(question_id)
 
     def _asking(self) -> Asking:

@@ -1,4 +1,6 @@
 import asyncio
+import cProfile
+import pstats
 
 import pytest
 
@@ -151,3 +153,26 @@ def test_deleting_a_parent_erases_its_paused_descendants(any_rt):
     assert boss.chat("go").status == "paused"
     boss.delete()
     assert (names(any_rt), any_rt.pending()) == ([], [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["approve", "cancel"])
+def test_settling_every_childs_question_at_once_takes_linear_work(how):
+    async def calls_for_each(size):
+        async def stall():
+            await asyncio.Event().wait()
+
+        async with greenroom.Runtime() as rt:
+            calls = [call("worker", task="x")] * size + [call("stall")] * (how == "cancel")
+            boss = rt.spawn("boss", llm=caller(*calls), tools=[stall, SubAgent(payer([]), name="worker")])
+            boss.send("go")
+            while len(asked := await boss.aio.pending()) < size or len(await rt.aio.agents()) > 1:
+                await asyncio.sleep(0.01)
+            with cProfile.Profile() as profile:
+                await asyncio.gather(
+                    *([boss.aio.cancel()] if how == "cancel" else [boss.aio.approve(q.id) for q in asked])
+                )
+            assert await boss.aio.pending() == []
+            return pstats.Stats(profile).total_calls / size
+
+    assert asyncio.run(calls_for_each(600)) < 1.5 * asyncio.run(calls_for_each(60))
