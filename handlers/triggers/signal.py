@@ -8,16 +8,15 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.invocation import invoke
 from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid, Schema
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.tool import policy_of
 from greenroom.handlers.triggers.naming import check_name
+from greenroom.handlers.user_function import run_function
 from greenroom.protocol.data import Json, copy, to_plain
-from greenroom.protocol.errors import RecoveryError, ScriptError, ToolError, UsageError, describe
+from greenroom.protocol.errors import RecoveryError, ScriptError, UsageError
 
 SIGNAL_TURN = "signal.handler"
 """The function of a turn that runs a Python handler."""
@@ -125,20 +124,11 @@ async def run_handler(effect: Effect, name: str, data: Json) -> Json:
     if isinstance(handler, str):
         raise RecoveryError(f"the signal {name!r} was accepted for a Python handler, which is gone")
     signal._validate(data)  # The schema may have changed since the signal was stored.
-    policy, context = policy_of(handler), ToolContext(effect, name)
+    context = ToolContext(effect, name)
     extra = [context] if signal._wants_context else []
     try:
-        value = await invoke(
-            effect,
-            lambda: handler(signal._validate(data), *extra),  # Afresh for each run, since a question repeats it.
-            on_loop=is_async(handler),
-            timeout=policy.seconds(effect),
-            idempotent=policy.idempotent,
-        )
-    except ToolError:
-        raise
-    except Exception as error:
-        raise ToolError(f"the handler of the signal {name!r} raised {describe(error)}") from error
+        blame = f"the handler of the signal {name!r} raised "
+        value = await run_function(effect, handler, lambda: [signal._validate(data), *extra], blame)
     finally:
         context.cancelled.set()
     if effect.active:
