@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from greenroom.actors.turns.driver import Driver
     from greenroom.handlers.memory.entries import Namespace
 
+_SCRIPT = "script"
+"""The note that holds the digest of the script that an effect runs, so that it finishes on that one."""
+
 
 class Turn:
     """The open turn, from when it begins or resumes until it ends or pauses. It implements `TurnView`."""
@@ -233,6 +236,11 @@ class Turn:
     async def run_script(
         self, effect: Effect, script: Script, handlers: Mapping[str, Handler], start: JsonObject, *, trusted: bool
     ) -> Json:
+        if _SCRIPT not in effect.notes:
+            self.services.scripts.keep(script, self.journal)
+            effect.note(_SCRIPT, script.digest)
+        elif effect.notes[_SCRIPT] != script.digest:
+            script, trusted = await self.services.scripts.load(effect.notes[_SCRIPT]), False
         return await Run(self, script, handlers, start, trusted=trusted, within=effect).result()
 
     async def ask_agent(

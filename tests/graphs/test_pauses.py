@@ -153,3 +153,19 @@ def test_two_routes_of_one_node_do_not_share_an_answer(rt):
     for question in agent.invoke({}).pending:
         reply = agent.resume(question.id, question.payload)
     assert reply.output == {"log": ["a", "b"]}
+
+
+def test_a_paused_subgraph_finishes_on_the_script_that_it_began_with(tmp_path, monkeypatch):
+    from greenroom.agent_scripts import Script, builtin
+    from greenroom.handlers.graphs.nodes import subgraph
+
+    graph = chain(inner=chain(ask=lambda state: {"answer": greenroom.interrupt("Well?")}))
+    with greenroom.Runtime(tmp_path / "store.db") as rt:
+        (question,) = rt.spawn("g", graph=graph).invoke({}).pending
+    later = "host.functions.invoke = () => { throw new Error('the later script'); };"
+    monkeypatch.setattr(subgraph, "builtin", lambda name: Script((*builtin(name).loops, later)))
+    with greenroom.Runtime(tmp_path / "store.db") as rt:
+        agent = rt.spawn("g", graph=graph)
+        assert agent.resume(question.id, 2).output == {"answer": 2}
+        with pytest.raises(greenroom.NodeError, match="the later script"):
+            agent.invoke({})
