@@ -8,8 +8,8 @@ from typing import Any
 
 from greenroom.definitions.errors import blame
 from greenroom.definitions.inheritance import Definition
-from greenroom.definitions.patterns import confine
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.schema import Untrusted
 from greenroom.handlers.tools.toolbox import to_toolbox
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
@@ -39,7 +39,7 @@ class Builder:
             "goal": self._system,
             "model" if "model" in fields else "settings": self._model,
             "limits": self._limits,
-            "output": lambda fields: {"output": fields["output"]},
+            "output": lambda fields: {"output": Untrusted(fields["output"])},
             "tools" if "tools" in fields else "memory": self._toolbox,
             "handlers": lambda fields: {
                 "handlers": {name: _look_up("handler", name, self._handlers) for name in fields["handlers"]}
@@ -52,9 +52,6 @@ class Builder:
             if field in fields:
                 with blame(definition.origin(field), field):
                     options = options.changed(step(fields))
-        if "output" in fields and options.output is not None:
-            with blame(definition.origin("output"), "output"):
-                confine(options.output._schema)
         if self._models and "model" not in fields and not options.given.keys() & {"llm", "team", "graph"}:
             names = ", ".join(sorted(map(str, self._models))[:_MAX_NAMES_SHOWN])
             with blame(definition.origin("id"), "model"):
@@ -104,9 +101,8 @@ class Builder:
             if function and "script" not in fields:
                 raise UsageError(f"{name!r:.80} names the function {function!r:.80}, but there is no script")
             target = function or _look_up("handler", handler, self._handlers)
-            signals.append(signal := Signal(name, target, schema=given.get("schema")))
-            if signal._schema is not None:
-                confine(signal._schema)
+            schema = given.get("schema")
+            signals.append(Signal(name, target, schema=None if schema is None else Untrusted(schema)))
         return {"signals": signals}
 
 

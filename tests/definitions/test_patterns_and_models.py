@@ -29,12 +29,27 @@ def test_a_pattern_that_would_backtrack_for_ever_is_matched_at_once(rt):
         ({"pattern": "(?=a)"}, "linear time: look-around"),
         ({"items": {"patternProperties": {"a": {}}}}, "patternProperties"),
         ({"items": SLOW}, "only at its top"),
+        ({"$schema": 5}, "must be text"),
         ({"anyOf": [{"pattern": str(number)} for number in range(101)]}, "at most 100"),
     ],
 )
-def test_a_schema_whose_time_cannot_be_bounded_is_refused(rt, schema, cause):
+def test_a_schema_that_is_wrong_or_whose_time_cannot_be_bounded_is_refused(rt, schema, cause):
     with pytest.raises(DefinitionError, match=cause):
         rt.load(definition(output=schema))
+
+
+@pytest.mark.parametrize(
+    ("reference", "cause"), [("#/$defs/absent", "leads to nothing"), ("other.json", "other.json"), ("#", "circle")]
+)
+def test_a_faulty_reference_is_named_and_crashes_no_agent(rt, reference, cause):
+    schema = {"$ref": reference}
+    text = definition(output=schema, signals={"s": {"handler": "h", "schema": schema}}, limits={"output_retries": 0})
+    [agent] = rt.load(text, llm=parrot, handlers={"h": lambda data: data})
+    with pytest.raises(greenroom.OutputError, match=cause):
+        agent.chat("{}")
+    with pytest.raises(greenroom.UsageError, match=cause):
+        agent.signal("s", {})
+    assert agent.status().restarts == 0
 
 
 def test_with_models_a_definition_names_one_unless_there_is_a_default(rt):
