@@ -26,7 +26,7 @@ def apply(options: Options) -> None:
     if "skills" in given:
         options.tools = options.tools.plus(to_toolbox([given["skills"]]))
     if extension := given.get("extensions"):
-        options.tools = options.tools.plus(to_toolbox(extension.tools))
+        options.tools = options.tools.plus(extension.tools)
         options.middleware = Hooks([*options.middleware.items, *extension.hooks])
         if extension.commands:
             options.program = Script(options.program.loops + builtin("commands").loops)

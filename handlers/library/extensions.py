@@ -35,7 +35,7 @@ class Extension:
     """What an extension's `setup(extension)` is given. Each method returns its argument, so it can decorate."""
 
     def __init__(self, given: object) -> None:
-        self.tools: list[object] = []
+        self.tools = to_toolbox(())
         self.hooks: list[object] = []
         self.commands: list[Entry] = []
         for path in to_paths("extensions", given):
@@ -51,8 +51,7 @@ class Extension:
 
     def tool(self, tool: T) -> T:
         """Add a function or a tool set to the agent's tools."""
-        to_toolbox([*self.tools, tool])
-        self.tools.append(tool)
+        self.tools = self.tools.plus(to_toolbox([tool]))
         return tool
 
     def middleware(self, middleware: T) -> T:
