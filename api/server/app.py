@@ -5,10 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections import Counter
-from collections.abc import Collection
-from functools import cache, cached_property
-from importlib import import_module
-from importlib.util import find_spec
+from collections.abc import Callable, Collection
+from functools import cache, cached_property, partial
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -23,6 +21,7 @@ from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import Error, UsageError
 from greenroom.protocol.limits import MB
 from greenroom.runtime import Runtime
+from greenroom.server import inspector
 from greenroom.server.access import Access, Authorize
 from greenroom.server.protocols import ag_ui, agents, events, openai
 from greenroom.server.service import Caller, Service
@@ -62,11 +61,10 @@ def create_app(
         if type(limit) not in (int, float) or not 0 < limit < float("inf"):
             raise UsageError(f"{name} is a number above 0; got {limit!r:.40}")
     origins = frozenset(expect("origins", origins, list | tuple | set | frozenset, "a list"))
-    gate = Gate(runtime, authorize, origins, int(max_body_mb * MB), max_requests, max_turns, int(replay_mb * MB))
+    start_service = partial(Service, runtime, int(replay_mb * MB), max_turns)
+    gate = Gate(start_service, authorize, origins, int(max_body_mb * MB), max_requests)
     routes = [Route(each.route, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
-    routes.append(Route("/openapi.json", _openapi))
-    if find_spec("greenroom.server.inspector"):
-        routes += import_module("greenroom.server.inspector").routes
+    routes += [Route("/openapi.json", _openapi), *inspector.routes]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
 
 
@@ -75,25 +73,23 @@ class Gate:
 
     def __init__(
         self,
-        runtime: Runtime,
+        start_service: Callable[[], Service],
         authorize: Authorize,
         origins: frozenset[str],
         max_body: int,
         max_requests: int,
-        max_turns: int,
-        replay_bytes: int,
     ) -> None:
         self._authorize = authorize
         self._origins = origins
         self._max_requests = max_requests
-        self._settings = runtime, replay_bytes, max_turns
+        self._start_service = start_service
         self._open: Counter[str | None] = Counter()
         self.max_body = max_body
 
     @cached_property
     def _service(self) -> Service:
         """Made by the first request, as a mounted application is not told when its host starts."""
-        return Service(*self._settings)
+        return self._start_service()
 
     async def enter(self, request: Request) -> Caller:
         self._check_origin(request)

@@ -68,8 +68,9 @@ class Lookout:
         return None
 
     def _compare(self, now: Sight) -> JsonObject | None:
-        log = self._reader.log
-        if log.entries and log.entries[-1].number > self._reader.position:
+        with self._reader.feed.lock:
+            has_unread = self._reader.log.has_after(self._reader.position)
+        if has_unread:
             return None  # Events came meanwhile, which may explain it.
         if now.state == "thinking" and not now.is_elsewhere:
             return None  # It is about to run here, or between owners.

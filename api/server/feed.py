@@ -10,11 +10,12 @@ import asyncio
 import sys
 import threading
 from bisect import bisect_right
-from collections import deque
-from collections.abc import AsyncIterator
-from operator import itemgetter
+from collections.abc import AsyncIterator, Iterator
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.concurrency.waiting import Waiter
@@ -29,7 +30,7 @@ _ENTRY_BYTES = 280  # What an event and its entry take, apart from their text.
 Gap = Literal["unknown_id", "expired"]
 
 
-class Entry(NamedTuple):
+class Entry(Struct):
     number: int
     event: Event
     size: int
@@ -39,15 +40,39 @@ class Entry(NamedTuple):
 class Log:
     """The kept events of one agent, or of all."""
 
-    __slots__ = ("__weakref__", "began", "entries", "lost", "waiters")
+    __slots__ = ("__weakref__", "_entries", "_first", "began", "lost", "waiters")
 
     def __init__(self, lost: int) -> None:
-        self.entries: deque[Entry] = deque()
+        self._entries: list[Any] = []  # Not a deque, which is slow to search. Those before `_first` are `None`.
+        self._first = 0
         self.lost = lost
         """Every event after this number is still here."""
         self.began: int | None = None
         """The position just before the running turn's first event."""
         self.waiters: set[Waiter] = set()
+
+    def add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        if self.waiters:
+            self.wake()
+
+    def drop_oldest(self) -> Entry:
+        entries = self._entries
+        oldest: Entry = entries[self._first]
+        entries[self._first], self.lost = None, oldest.number
+        self._first += 1
+        if 2 * self._first >= len(entries):
+            del entries[: self._first]
+            self._first = 0
+        return oldest
+
+    def has_after(self, position: int) -> bool:
+        return bool(self._entries) and self._entries[-1].number > position
+
+    def after(self, position: int) -> Iterator[Entry]:
+        entries = self._entries
+        start = bisect_right(entries, position, self._first, key=attrgetter("number"))
+        return map(entries.__getitem__, range(start, len(entries)))
 
     def wake(self) -> None:
         while self.waiters:
@@ -79,16 +104,11 @@ class Feed(Outlet):
                 log.began = self.count if event.state == "thinking" else None
             self.count += 1
             entry = Entry(self.count, event, size, log)
-            log.entries.append(entry)
-            everything.entries.append(entry)
+            log.add(entry)
+            everything.add(entry)
             self._free -= size
             while self._free < 0:
-                oldest = everything.entries.popleft()
-                oldest.log.entries.popleft()
-                oldest.log.lost = everything.lost = oldest.number
-                self._free += oldest.size
-            log.wake()
-            everything.wake()
+                self._free += everything.drop_oldest().log.drop_oldest().size
 
     async def close(self) -> None:
         """End every reader, once it has read what there is."""
@@ -173,10 +193,10 @@ class Reader:
             gap = gap or "expired"
         if gap is not None:
             return Batch(gap, [])
-        entries, taken, size = log.entries, [], 0
-        if entries and entries[-1].number > self.position:
-            for index in range(bisect_right(entries, self.position, key=itemgetter(0)), len(entries)):
-                taken.append(entry := entries[index])
+        taken, size = [], 0
+        if log.has_after(self.position):
+            for entry in log.after(self.position):
+                taken.append(entry)
                 size += entry.size
                 if size >= _BATCH_BYTES:
                     self.position = entry.number

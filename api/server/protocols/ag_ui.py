@@ -105,7 +105,7 @@ class _Events(Relay):
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
         self._remember = remember
         self._calls = {call.id for message in request.messages for call in message.tool_calls or ()}
-        self._caller: str | None = None
+        self._parent: str | None = None
         """The message that made the latest tool calls."""
         self._open: tuple[str, str] | None = None
         """The kind and id of the message that is being written."""
@@ -120,11 +120,11 @@ class _Events(Relay):
         if isinstance(event, Thinking):
             yield from self._write("REASONING", f"{event.id}.thinking", event.delta)
         elif isinstance(event, MessageEvent) and event.message.get("tool_calls"):
-            self._caller = event.message["id"]
+            self._parent = event.message["id"]
         elif isinstance(event, ToolStart) and event.id not in self._calls:
             self._calls.add(event.id)
             yield from self._close()
-            call, parent = {"toolCallId": event.id}, {"parentMessageId": self._caller} if self._caller else {}
+            call, parent = {"toolCallId": event.id}, {"parentMessageId": self._parent} if self._parent else {}
             yield {"type": "TOOL_CALL_START", **call, "toolCallName": event.name, **parent}
             yield {"type": "TOOL_CALL_ARGS", **call, "delta": encode(event.arguments).decode()}
             yield {"type": "TOOL_CALL_END", **call}

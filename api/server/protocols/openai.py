@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -85,13 +85,14 @@ async def completions(caller: Caller, body: CompletionRequest) -> Completion | R
     else:
         raise UsageError("with remember the server has the history, so send only the new message")
     relay = _Chunks(caller, body, run)
-    return event_stream(relay.stream()) if body.stream else relay.whole(await run.outcome)
+    return event_stream(relay.frames(run)) if body.stream else relay.whole(await run.outcome)
 
 
 class _Chunks(Relay):
+    _LAST_BYTES = b"data: [DONE]\n\n"
+
     def __init__(self, caller: Caller, request: CompletionRequest, run: Run) -> None:
         super().__init__(caller, request.model)
-        self._run = run
         self._remember = request.remember
         self._wants_usage = request.stream_options is not None and request.stream_options.include_usage
         self._head: JsonObject = {"id": f"chatcmpl-{run.turn}", "created": int(time.time()), "model": request.model}
@@ -101,11 +102,6 @@ class _Chunks(Relay):
         message = {"role": "assistant", "content": reply.content}
         choice = {"index": 0, "message": message, "finish_reason": self._finish_reason(reply)}
         return Completion(**self._head, choices=[choice], usage=_usage(reply))
-
-    async def stream(self) -> AsyncIterator[bytes]:
-        async for written in self.frames(self._run):
-            yield written
-        yield b"data: [DONE]\n\n"
 
     def begin(self) -> Iterator[object]:
         yield self._chunk({"role": "assistant", "content": ""})

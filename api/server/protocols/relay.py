@@ -15,8 +15,10 @@ from greenroom.server.web.responses import KEEP_ALIVE, frame
 class Relay(ABC):
     """Turns events into another protocol's. Its client gets the reply's text exactly, or else an error."""
 
+    _LAST_BYTES = b""
+
     def __init__(self, caller: Caller, name: str) -> None:
-        self._client = caller
+        self._caller = caller
         self._name = name
         self._message = ""
         self._sent: list[str] = []
@@ -46,7 +48,7 @@ class Relay(ABC):
                     raise Refused(409, "the client fell behind, and the text that it needs has gone", "Gap")
                 for entry in batch.entries:
                     if run.turn in (None, entry.event.turn):
-                        ready += self._translate(self._client.shown(entry.event))
+                        ready += self._translate(self._caller.shown(entry.event))
                 if ready or not batch.entries:
                     yield b"".join(map(frame, ready)) or KEEP_ALIVE
                     ready = []
@@ -54,8 +56,8 @@ class Relay(ABC):
             ready += self._rest_of(reply)
             ready += self.end(reply)
         except Exception as error:
-            ready.append(self.fail(self._client.problem(error)))
-        yield b"".join(map(frame, ready))
+            ready.append(self.fail(self._caller.problem(error)))
+        yield b"".join(map(frame, ready)) + self._LAST_BYTES
 
     def _translate(self, event: Event) -> Iterator[object]:
         if isinstance(event, Chunk):
@@ -83,6 +85,6 @@ class Relay(ABC):
         """For a one-off conversation, which is gone before anyone could answer it."""
         if reply.status == "paused":
             message = "the turn needs a person's answer, which a one-off cannot wait for; set remember"
-            if self._name in self._client.kinds():
-                message += f", and {self._client.how_to_name(self._name)}"
+            if self._name in self._caller.kinds():
+                message += f", and {self._caller.how_to_name(self._name)}"
             raise Refused(409, message, "Paused")

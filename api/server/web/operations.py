@@ -57,15 +57,15 @@ async def _read_body(request: Request, max_bytes: int) -> bytes:
     too_large = Refused(413, f"the body is over the limit of {max_bytes} bytes", "TooLarge")
     if (length := request.headers.get("content-length", "")).isdecimal() and float(length) > max_bytes:
         raise too_large
-    body = bytearray()
+    pieces, size = [], 0
     try:
         async for piece in request.stream():
-            body += piece
-            if len(body) > max_bytes:
+            pieces.append(piece)
+            if (size := size + len(piece)) > max_bytes:
                 raise too_large
     except ClientDisconnect:
         raise UsageError("the body was cut short") from None
-    return bytes(body)
+    return b"".join(pieces)
 
 
 def document(operations: Sequence[Operation]) -> JsonObject:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 
+import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from greenroom.protocol.data import Record, encode
+from greenroom.protocol.data import to_plain
 
 KEEP_ALIVE = b":\n\n"
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_encode = msgspec.json.Encoder(enc_hook=partial(to_plain, name="the value")).encode
 
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -25,7 +28,3 @@ def frame(value: object, id: str | None = None) -> bytes:
     """One event. JSON escapes line breaks, so no text in it can start another."""
     data = b"data: %b\n\n" % _encode(value)
     return data if id is None else b"id: %b\n%b" % (id.encode(), data)
-
-
-def _encode(value: object) -> bytes:
-    return value.to_json().encode() if isinstance(value, Record) else encode(value)
