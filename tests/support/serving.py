@@ -87,11 +87,29 @@ def connect(url, headers=AUTHORIZATION):
     return httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, verify=False)
 
 
+class _Server(uvicorn.Server):
+    """It stops at once, where uvicorn's own polls and pauses would add a fifth of a second to every test."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stop = threading.Event()
+
+    async def main_loop(self):
+        await asyncio.to_thread(self.stop.wait)
+
+    async def shutdown(self, sockets=None):
+        for listening in self.servers:
+            listening.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0)
+
+
 @contextmanager
 def serving(rt, authorize=None, **settings):
     """A client of a server on a thread of this process."""
     app = create_app(rt, authorize=authorize or bearer(TOKEN), **settings)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+    server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -102,7 +120,7 @@ def serving(rt, authorize=None, **settings):
             with connect(url) as client:
                 yield client
         finally:
-            server.should_exit = server.force_exit = True
+            server.stop.set()
             thread.join(PATIENCE)
 
 
