@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
-import pkgutil
 import sys
 import threading
 import time
@@ -16,10 +14,11 @@ from queue import Empty, SimpleQueue
 
 from greenroom.agent import Agent
 from greenroom.cli.commands import enable_line_editing, show_commands
+from greenroom.cli.references import import_reference
 from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtime
 from greenroom.cli.terminal import as_line, show_question, standard_streams, user_name
 from greenroom.cli.transcript import Transcript
-from greenroom.protocol.errors import AgentNotFound, Error, LimitExceeded, UsageError, describe
+from greenroom.protocol.errors import AgentNotFound, Error, LimitExceeded, UsageError
 from greenroom.protocol.events import Event, StatusEvent
 from greenroom.protocol.replies import Question
 from greenroom.runtime import Runtime
@@ -56,16 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _import_tools(references: list[str]) -> list[object]:
-    if references:
-        sys.path.insert(0, os.getcwd())
     tools: list[object] = []
     for reference in references:
         if not all(reference.partition(":")):
             raise UsageError(f"--tools takes MODULE:FUNCTION; got {reference!r}")
-        try:
-            found = pkgutil.resolve_name(reference)
-        except Exception as error:
-            raise UsageError(f"--tools {reference} cannot be imported: {describe(error)}") from error
+        found = import_reference(reference)
         tools += found if isinstance(found, list | tuple) else [found]
     return tools
 
@@ -187,3 +181,5 @@ class _Chat:
             with suppress(Empty):  # A wait with no end can miss Ctrl-C.
                 if event := self._inbox.get(timeout=_POLL_SECONDS):
                     self._transcript.show(event)
+            if self._inbox.empty():
+                self._transcript.flush()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import os
-import pkgutil
 import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
 
+from greenroom.cli.references import import_reference
 from greenroom.cli.storage import add_store_argument, open_runtime
-from greenroom.protocol.errors import UsageError, describe
+from greenroom.protocol.errors import UsageError
 from greenroom.runtime import Runtime
 
 
@@ -30,12 +30,8 @@ def import_target(arguments: argparse.Namespace) -> Runtime | None:
         raise UsageError(f"{target!r} is not a file or a folder, nor MODULE:RUNTIME")
     if arguments.store is not None:
         raise UsageError(f"--store is for definitions; {target} has a store of its own")
-    sys.path.insert(0, os.getcwd())
-    try:
-        with redirect_stdout(sys.stderr):  # Standard output may be a protocol's.
-            found = pkgutil.resolve_name(target)
-    except Exception as error:
-        raise UsageError(f"{target} cannot be imported: {describe(error)}") from error
+    with redirect_stdout(sys.stderr):  # Standard output may be a protocol's.
+        found = import_reference(target)
     if not isinstance(found, Runtime):
         raise UsageError(f"{target} is not a greenroom.Runtime; got {type(found).__name__}")
     return found

@@ -6,30 +6,35 @@ import getpass
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 
 from greenroom.protocol.data import Json
 from greenroom.protocol.replies import Question
 
 # Control characters, and those that break lines or reorder the text around them.
-_UNSAFE = chain(range(0x20), range(0x7F, 0xA0), range(0x2028, 0x202F), range(0x2066, 0x206A))
-_IN_LINE = {code: repr(chr(code))[1:-1] for code in _UNSAFE}
-_IN_TEXT = {code: escape for code, escape in _IN_LINE.items() if chr(code) not in "\n\t"}
+_UNSAFE_IN_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNSAFE_IN_LINE = re.compile(rf"[\t\n]|{_UNSAFE_IN_TEXT.pattern}")
 
 
 def as_text(text: str) -> str:
-    return text.translate(_IN_TEXT)
+    return _UNSAFE_IN_TEXT.sub(lambda found: _spelled_out(found[0]), text)
 
 
 def as_line(text: str) -> str:
-    return text.translate(_IN_LINE)
+    return _UNSAFE_IN_LINE.sub(lambda found: _spelled_out(found[0]), text)
+
+
+def _spelled_out(character: str) -> str:
+    return repr(character)[1:-1]
 
 
 def show_value(value: Json) -> str:
-    return as_line(json.dumps(value, ensure_ascii=False))
+    """Invisible characters are spelled out too, since a person may be approving the value."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else "".join(each if each.isprintable() else _spelled_out(each) for each in text)
 
 
 def show_call(name: str, arguments: Json) -> str:

@@ -51,6 +51,7 @@ class Transcript:
     def fail(self, message: str) -> None:
         self.failures += 1
         self.end_line()
+        self.flush()
         print(f"greenroom: {as_text(message)}", file=sys.stderr)
 
     def interrupt(self) -> None:
@@ -61,10 +62,14 @@ class Transcript:
         if self._line_is_open:
             self._write("\n")
 
+    def flush(self) -> None:
+        """Call it before each wait. Text is not flushed piece by piece, as a burst of chunks would be slow."""
+        sys.stdout.flush()
+
     def _write(self, text: str) -> None:
         if text:
             self._line_is_open = not text.endswith("\n")
-            print(as_text(text), end="", flush=True)
+            sys.stdout.write(as_text(text))
 
 
 def _shorten(line: str) -> str:

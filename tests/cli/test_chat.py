@@ -49,6 +49,11 @@ def test_a_gated_tool_is_shown_and_waits_for_the_answer(cli, model, answer, paym
     assert out.splitlines()[-1].startswith("user 3: ")
 
 
+def test_a_question_hides_no_character_from_the_person_who_answers_it(cli, model):
+    _, out, _ = cli("chat", *model, stdin='call pay {"amount": 5, "to": "Zoë\u200b\U000e0041"}\n')
+    assert '"Zoë\\u200b\\U000e0041"' in out
+
+
 def test_a_tools_question_takes_the_next_line(cli, model):
     assert cli("chat", *model, stdin="call ask_name {}\nAda\n")[1].endswith("they said Ada\n")
 
