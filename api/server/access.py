@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hmac
 from collections.abc import Awaitable, Callable, Collection
+from urllib.parse import unquote
 
 from starlette.requests import Request
 
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.names import check_name, children_prefix, kind_of, name_in_kind
+from greenroom.protocol.names import check_name, kind_of, lasting_name, name_in_kind
 
 
 class Access:
@@ -54,18 +55,20 @@ class Access:
         """Whether the caller may reach the agent of this name."""
         if self.everything:
             return True
-        root = name.partition(children_prefix(""))[0]
+        root = lasting_name(name)
         if root in self.agents:
             return True
-        try:
-            kind = kind_of(root)
-            return bool(kind) and self.allows_kind(kind) and root.startswith(self.prefix_in(kind))
-        except UsageError:  # Escaping made it too long to be a name.
-            return False
+        return tenant_in(root) == self.tenant and bool(kind := kind_of(root)) and self.allows_kind(kind)
 
     def prefix_in(self, kind: str) -> str:
         """What the names of the tenant's conversations of a kind start with."""
         return name_in_kind(kind, f"{self.tenant}:")
+
+
+def tenant_in(name: str) -> str:
+    """The tenant that a name such as `support/acme:ticket-17` gives, or an empty string."""
+    tenant, colon, _ = lasting_name(name).partition("/")[2].partition(":")
+    return unquote(tenant) if colon else ""
 
 
 Authorize = Callable[[Request], Access | Awaitable[Access | None] | None]

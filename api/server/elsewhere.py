@@ -68,9 +68,7 @@ class Lookout:
         return None
 
     def _compare(self, now: Sight) -> JsonObject | None:
-        with self._reader.feed.lock:
-            has_unread = self._reader.log.has_after(self._reader.position)
-        if has_unread:
+        if self._reader.position < self._reader.log.last:
             return None  # Events came meanwhile, which may explain it.
         if now.state == "thinking" and not now.is_elsewhere:
             return None  # It is about to run here, or between owners.

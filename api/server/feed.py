@@ -12,6 +12,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator
 from operator import attrgetter
+from time import monotonic
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,7 @@ from greenroom.handlers.concurrency.waiting import Waiter
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.data import new_id
 from greenroom.protocol.events import Chunk, Event, StatusEvent
+from greenroom.server.access import tenant_in
 
 KEEP_ALIVE_SECONDS = 15
 _BATCH_BYTES = 32 * 1024
@@ -38,36 +40,40 @@ class Entry(Struct):
 
 
 class Log:
-    """The kept events of one agent, or of all."""
+    """The kept events of one agent, of one tenant, or of all."""
 
-    __slots__ = ("__weakref__", "_entries", "_first", "began", "lost", "waiters")
+    __slots__ = ("__weakref__", "_entries", "_first", "began", "last", "lost", "waiters", "wider")
 
-    def __init__(self, lost: int) -> None:
+    def __init__(self, lost: int, *wider: Log) -> None:
+        self.wider = wider
+        """The other logs that have this agent's events."""
         self._entries: list[Any] = []  # Not a deque, which is slow to search. Those before `_first` are `None`.
         self._first = 0
         self.lost = lost
         """Every event after this number is still here."""
+        self.last = 0
+        """The number of the newest event."""
         self.began: int | None = None
         """The position just before the running turn's first event."""
         self.waiters: set[Waiter] = set()
 
     def add(self, entry: Entry) -> None:
         self._entries.append(entry)
+        self.last = entry.number
         if self.waiters:
             self.wake()
 
-    def drop_oldest(self) -> Entry:
+    def oldest(self) -> Entry:
+        entry: Entry = self._entries[self._first]
+        return entry
+
+    def drop_oldest(self) -> None:
         entries = self._entries
-        oldest: Entry = entries[self._first]
-        entries[self._first], self.lost = None, oldest.number
+        self.lost, entries[self._first] = entries[self._first].number, None
         self._first += 1
         if 2 * self._first >= len(entries):
             del entries[: self._first]
             self._first = 0
-        return oldest
-
-    def has_after(self, position: int) -> bool:
-        return bool(self._entries) and self._entries[-1].number > position
 
     def after(self, position: int) -> Iterator[Entry]:
         entries = self._entries
@@ -92,6 +98,7 @@ class Feed(Outlet):
         self._all = Log(0)
         # An agent's log lasts while an entry or a reader refers to it.
         self._logs: WeakValueDictionary[str, Log] = WeakValueDictionary()
+        self._tenants: WeakValueDictionary[str, Log] = WeakValueDictionary()
 
     def backlog(self) -> int:
         return 0
@@ -99,31 +106,38 @@ class Feed(Outlet):
     def deliver(self, event: Event) -> None:
         size = _ENTRY_BYTES + sys.getsizeof(event.delta if isinstance(event, Chunk) else event.to_json())
         with self.lock:
-            log, everything = self._log_of(event.agent), self._all
+            log = self._log_of(event.agent)
             if isinstance(event, StatusEvent):
                 log.began = self.count if event.state == "thinking" else None
             self.count += 1
             entry = Entry(self.count, event, size, log)
             log.add(entry)
-            everything.add(entry)
+            for wider in log.wider:
+                wider.add(entry)
             self._free -= size
             while self._free < 0:
-                self._free += everything.drop_oldest().log.drop_oldest().size
+                oldest = self._all.oldest()
+                self._free += oldest.size
+                for each in (oldest.log, *oldest.log.wider):
+                    each.drop_oldest()
 
     async def close(self) -> None:
         """End every reader, once it has read what there is."""
         with self.lock:
             self.closed = True
-            for log in (self._all, *self._logs.values()):
+            for log in (self._all, *self._tenants.values(), *self._logs.values()):
                 log.wake()
 
     def id_of(self, position: int) -> str:
         return f"{self._epoch}-{position}"
 
-    def reader(self, agent: str | None, last_id: str | None = None) -> Reader:
-        """A reader of one agent's events, or of all: after an id, or else from the start of the running turn."""
+    def reader(self, agent: str | None, last_id: str | None = None, tenant: str | None = None) -> Reader:
+        """A reader of one agent's events, else of a tenant's, else of all.
+
+        It starts after an id, or else at the start of the agent's running turn.
+        """
         with self.lock:
-            log = self._all if agent is None else self._log_of(agent)
+            log = self._log_of(agent) if agent else self._log_of_tenant(tenant) if tenant else self._all
             reader = Reader(self, log, self.count if log.began is None else log.began)
             if last_id:
                 epoch, _, number = last_id.partition("-")
@@ -136,8 +150,13 @@ class Feed(Outlet):
     def _log_of(self, agent: str) -> Log:
         log = self._logs.get(agent)
         if log is None:
-            log = self._logs[agent] = Log(self._all.lost)
+            tenants = [self._log_of_tenant(tenant)] if (tenant := tenant_in(agent)) else []
+            log = self._logs[agent] = Log(self._all.lost, self._all, *tenants)
         return log
+
+    def _log_of_tenant(self, tenant: str) -> Log:
+        """Without it, each event would wake every tenant's readers."""
+        return self._tenants.setdefault(tenant, Log(self._all.lost))
 
 
 class Batch(NamedTuple):
@@ -160,29 +179,35 @@ class Reader:
     async def batches(
         self, until: Outcome[Any] | None = None, pace: float = KEEP_ALIVE_SECONDS
     ) -> AsyncIterator[Batch]:
-        """Events as they come. It ends with the feed or, if given an outcome, when that has settled."""
-        feed, waiters, quiet = self.feed, self.log.waiters, False
+        """Events as they come. It ends with the feed or, if given an outcome, when that has settled.
+
+        An empty batch comes every `pace` seconds even among events, since the client may be sent none of those.
+        """
+        feed, waiters, due = self.feed, self.log.waiters, monotonic() + pace
         if until is not None:
             until.when_done(self._wake)
         while True:
+            seconds_left = due - monotonic()
             with feed.lock:
                 ended = feed.closed if until is None else until.done
                 batch, waiter = self._take(), None
-                if not (batch.entries or batch.gap or ended or quiet):
+                if not (batch.entries or batch.gap or ended) and seconds_left > 0:
                     waiters.add(waiter := Waiter())
             if waiter is not None:
                 try:
-                    quiet = not await waiter.wait(pace)
+                    await waiter.wait(seconds_left)
                 finally:
                     with feed.lock:
                         waiters.discard(waiter)
-            elif ended and not (batch.entries or batch.gap):
-                return
-            else:
-                quiet = False
+            elif batch.entries or batch.gap:
                 yield batch
-                if self.position < feed.count:  # Catching up must not keep the loop from other clients.
+                if self.position < self.log.last:  # Catching up must not keep the loop from other clients.
                     await asyncio.sleep(0)
+            elif ended:
+                return
+            if seconds_left <= 0:
+                yield Batch(None, [])
+                due = monotonic() + pace
 
     def _take(self) -> Batch:
         feed, log = self.feed, self.log
@@ -194,7 +219,7 @@ class Reader:
         if gap is not None:
             return Batch(gap, [])
         taken, size = [], 0
-        if log.has_after(self.position):
+        if self.position < log.last:
             for entry in log.after(self.position):
                 taken.append(entry)
                 size += entry.size

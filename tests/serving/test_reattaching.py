@@ -90,16 +90,33 @@ def test_a_stalled_client_holds_no_model_back_and_is_told_what_it_lost(rt, model
             assert b'"expired"' in next(line for line in lines if b'"gap"' in line)
 
 
-@given(st.lists(st.sampled_from(["a", "b", "read", "reattach"]), max_size=60), st.sampled_from(["a", None]))
-def test_a_reader_misses_nothing_without_a_gap_and_repeats_nothing(steps, agent):
+def test_a_reader_gets_keep_alives_even_while_events_come():
+    async def play():
+        feed = Feed(10_000)
+        batches = feed.reader("a").batches(pace=0)
+        for seq, size in enumerate([1, 0, 2]):
+            feed.put(Chunk("a", "turn", seq, "id", "text"))
+            assert len((await anext(batches)).entries) == size
+
+    asyncio.run(play())
+
+
+NAMES = ["k/a%2F:1", "k/a%2F:1/~child.1", "k/b:1", "alice"]
+READERS = [(NAMES[0], None, NAMES[:1]), (None, "a/", NAMES[:2]), (None, None, NAMES)]
+
+
+@given(st.lists(st.sampled_from([*NAMES, "read", "reattach"]), max_size=60), st.sampled_from(READERS))
+def test_a_reader_misses_nothing_without_a_gap_and_repeats_nothing(steps, scope):
+    agent, tenant, wanted = scope
+
     async def play():
         feed, unread = Feed(2000), []
         await feed.close()  # So a read ends when it has caught up.
-        reader = feed.reader(agent)
+        reader = feed.reader(agent, None, tenant)
         for seq, step in enumerate([*steps, "read"]):
             if step == "reattach":
                 last_id, reader = feed.id_of(reader.position), None
-                reader = feed.reader(agent, last_id)
+                reader = feed.reader(agent, last_id, tenant)
             elif step == "read":
                 batches = [batch async for batch in reader.batches()]
                 read = [entry.event.seq for batch in batches for entry in batch.entries]
@@ -108,6 +125,6 @@ def test_a_reader_misses_nothing_without_a_gap_and_repeats_nothing(steps, agent)
                 unread = []
             else:
                 feed.put(Chunk(step, "turn", seq, "id", "text"))
-                unread += [seq] if agent in (None, step) else []
+                unread += [seq] if step in wanted else []
 
     asyncio.run(play())

@@ -16,8 +16,9 @@ from greenroom.server.web.responses import event_stream, frame
 
 async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
     """The events of one agent, or of all the caller's. Reattach with the last id, as `Last-Event-ID` or `after`."""
-    last_id = caller.last_event_id or after
-    reader = caller.service.feed.reader(caller.check(agent) if agent else None, last_id)
+    access, last_id = caller.access, caller.last_event_id or after
+    only_tenant = None if access.everything or access.agents else access.tenant
+    reader = caller.service.feed.reader(caller.check(agent) if agent else None, last_id, only_tenant)
     state, lookout = None, None
     if agent:
         seen = await look(caller, agent)
@@ -34,9 +35,7 @@ async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
         if lookout and (notice := lookout.opening()):
             yield frame(notice)
         async for batch in reader.batches(pace=POLL_SECONDS if lookout else KEEP_ALIVE_SECONDS):
-            if written := _frames(
-                caller, reader, batch, lambda event: bool(agent) or caller.access.allows(event.agent)
-            ):
+            if written := _frames(caller, reader, batch, lambda event: bool(agent) or access.allows(event.agent)):
                 yield written
             if lookout and (notice := await lookout.after_batch(had_events=bool(batch.entries))):
                 yield frame(notice)
