@@ -1,9 +1,12 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from starlette.exceptions import HTTPException
 
 import greenroom
+from greenroom.protocol.names import name_in_kind
 from greenroom.server import Access, bearer, create_app
 from support import wait_until
 from support.serving import TOKEN, attached, connect, get, post, serving
@@ -52,6 +55,17 @@ def test_an_application_cannot_be_made_open_by_mistake(rt):
         with pytest.raises(greenroom.UsageError):
             mistake()
     assert not Access(tenant=None).allows("support/None:1")
+
+
+TENANTS = st.text("a%2F/~", min_size=1, max_size=4)
+
+
+@given(TENANTS, TENANTS, st.text("a:%/~", max_size=4))
+def test_a_tenant_reaches_its_own_names_and_their_children_alone(owner, caller, key):
+    name = name_in_kind("support", f"{owner}:{key}")
+    for each in (name, f"{name}/~child.1"):
+        assert Access(tenant=owner).allows(each) and not Access(tenant=owner, kinds=["other"]).allows(each)
+        assert Access(tenant=caller).allows(each) == (caller == owner)
 
 
 def test_a_hook_that_goes_wrong_refuses_and_shows_nothing(rt, model):
