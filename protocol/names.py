@@ -25,6 +25,8 @@ def name_in_kind(kind: str, key: object) -> str:
 def kind_of(name: str) -> str:
     """The kind that a name would belong to, or an empty string."""
     kind, _, key = name.partition("/")
+    if "%" not in name:  # Nothing is escaped, as is usual.
+        return kind if key and "/" not in key and "~" not in name else ""
     return unquote(kind) if key and name == "/".join(unquote(part).translate(_ESCAPES) for part in (kind, key)) else ""
 
 

@@ -71,9 +71,12 @@ def _to_part(item: object) -> JsonObject:
             return Image(item).part
         case {"type": "image", "media_type": str(media_type), "data": str(data)}:
             try:
-                return Image(base64.b64decode(data, validate=True), clean_text(media_type)).part
+                decoded = base64.b64decode(data, validate=True)
             except ValueError as error:
                 raise UsageError(f"an image's data must be base64: {error}") from None
+            if not media_type:
+                return Image(decoded).part
+            return {"type": "image", "media_type": clean_text(media_type), "data": str.__str__(data)}
         case {"type": "image", "url": str(url)}:
             return _linked_image(url, item.get("media_type") if isinstance(item, Mapping) else None)
     raise UsageError(f"content must be text, an image or a list of them; got {type(item).__name__} {item!r:.80}")
