@@ -120,7 +120,7 @@ class Delegation:
             ticket.variables = copy_context()
         else:
             # With `wait`, an agent's message never withdraws a question that a peer has put to a person.
-            settings = {} if function == "chat" else {"function": function}
+            settings = {"discreet": turn.discreet} | ({} if function == "chat" else {"function": function})
             ticket = actor.ticket(given, mode="wait", context=turn.context, root=turn.root, **settings)
             assert ticket.request is not None
             ticket.turn_id = ticket.request.id = self._request_id

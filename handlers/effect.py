@@ -75,6 +75,10 @@ class TurnView(Protocol):
     def context(self) -> Json: ...
 
     @property
+    def discreet(self) -> bool:
+        """Whether the text of unexpected exceptions is kept from the turn's models and scripts."""
+
+    @property
     def calls(self) -> dict[str, JsonObject]:
         """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
 

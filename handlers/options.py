@@ -25,6 +25,7 @@ from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
 
 if TYPE_CHECKING:
+    from greenroom.handlers.graphs.plan import Plan
     from greenroom.handlers.library.commands import CommandTable
 
 
@@ -56,6 +57,8 @@ class Options:
         self.output: Output | None = given.get("output")
 
         # Features change these.
+        self.plan: Plan | None = None
+        """The graph, as its turns follow it."""
         self.commands: CommandTable | None = None
         self.program: Script = _CHAT
         """What a turn evaluates."""

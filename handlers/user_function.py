@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from greenroom.handlers.causes import cause_for
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.invocation import invoke
 from greenroom.handlers.tools.tool import policy_of
-from greenroom.protocol.errors import ToolError, describe
+from greenroom.protocol.errors import ToolError
 
 
 async def run_function(
@@ -31,4 +32,4 @@ async def run_function(
     except ToolError:
         raise
     except Exception as error:
-        raise ToolError(blame + describe(error)) from error
+        raise ToolError(blame + cause_for(effect.turn, error)) from error

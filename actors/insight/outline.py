@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 def outline(actor: AgentActor) -> JsonObject | None:
     """The plan that its turns follow, which later changes to the user's `Graph` do not reach."""
-    reply = actor.driver.options.effects.get("graph.reply")
-    return None if reply is None else _describe(reply.__self__._plan)  # type: ignore[attr-defined]
+    plan = actor.driver.options.plan
+    return None if plan is None else _describe(plan)
 
 
 def _describe(plan: Plan) -> JsonObject:

@@ -32,6 +32,7 @@ class Conversation:
     __slots__ = (
         "_open",
         "accepted",
+        "discreet",
         "ended",
         "history",
         "joining",
@@ -65,6 +66,8 @@ class Conversation:
         self.usage: list[ModelCall] = []
         self.owner: bytes | None = None
         """The runtime that is working on it. An idle or paused conversation has none."""
+        self.discreet = False
+        """Whether any request has been. Its caller can read what later turns add, or have a model repeat it."""
         self.script = b""
         self.seq = 0
 
@@ -97,6 +100,9 @@ class Conversation:
         request = Request(request_id, time, given, **settings) if settings else Request(request_id, time, given)
         request.number = self.accepted = self.accepted + 1
         self.queue[request_id] = request
+        if not settings:
+            return
+        self.discreet |= request.discreet
         if request.key is not None:
             self.keys[request.key] = request_id
         if request.mode in ("steer", "follow_up"):

@@ -40,6 +40,8 @@ class Request(msgspec.Struct):
     """The agent that this is being done for, which takes the answers to its questions."""
     sender: bytes | None = None
     """The runtime that its caller waits in, which is to run it. One that never stood in the queue names none."""
+    discreet: bool = False
+    """Its caller may not know the application's exceptions, so from now on, nor may the models and scripts."""
     number: int = 0
     """Its place among all of the conversation's requests."""
 
@@ -54,7 +56,7 @@ class Request(msgspec.Struct):
         return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "discreet")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 

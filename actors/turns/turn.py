@@ -154,6 +154,10 @@ class Turn:
         return self.log.request.context
 
     @property
+    def discreet(self) -> bool:
+        return self.journal.conversation.discreet
+
+    @property
     def calls(self) -> dict[str, JsonObject]:
         return self.log.calls
 

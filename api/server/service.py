@@ -124,7 +124,7 @@ class Caller:
         if key is not None:
             settings["key"] = check_name(key, "a key")
         actor = self._registry.find(name) or (await self.existing(name))._actor
-        return await self._submit(actor, actor.ticket(given, context=self.access.context, **settings))
+        return await self._submit(actor, self._ticket(actor, given, **settings))
 
     async def send_once(self, model: str, history: Sequence[JsonObject], message: Content) -> Run:
         """Start a turn in a conversation of its own, with the options of a kind or an agent."""
@@ -138,10 +138,13 @@ class Caller:
         self._check_room()
         actor, ticket = made.start(options, to_messages(history, registry.services.clock.now())), None
         try:
-            ticket = actor.ticket(message, context=self.access.context)
+            ticket = self._ticket(actor, message)
         finally:
             made.erase_after(actor, None if ticket is None else ticket.outcome)
         return await self._submit(actor, ticket)
+
+    def _ticket(self, actor: AgentActor, given: Json, **settings: Any) -> Ticket:
+        return actor.ticket(given, context=self.access.context, discreet=not self.access.everything, **settings)
 
     async def _submit(self, actor: AgentActor, ticket: Ticket) -> Run:
         feed = self.service.feed

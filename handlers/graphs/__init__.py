@@ -22,7 +22,8 @@ def apply(options: Options) -> None:
             raise UsageError(f"an agent has a graph or a {other}, not both; give the {other} to a node instead")
     if "output" in options.given:
         raise UsageError("a graph's result is its state, so its agent cannot have output; give that to an agent node")
-    turns = GraphTurns(graph._plan())
+    options.plan = graph._plan()
+    turns = GraphTurns(options.plan)
     options.program = Script(options.program.loops + builtin("graph").loops)
     options.effects = {**options.effects, **turns.handlers()}
     options.conclude = turns.conclude

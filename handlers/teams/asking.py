@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from greenroom.handlers.causes import cause_for
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import check_seconds
@@ -14,7 +15,7 @@ from greenroom.handlers.teams.sub_agent import TIMEOUT, SubAgent, answer_of
 from greenroom.handlers.tools.result import render
 from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject, decode
-from greenroom.protocol.errors import LimitExceeded, ScriptError, TooDeep, ToolError, describe
+from greenroom.protocol.errors import LimitExceeded, ScriptError, TooDeep, ToolError
 
 
 class Directory:
@@ -47,7 +48,7 @@ class Directory:
             if isinstance(error, TooDeep):
                 raise
             # As itself it would end this turn too, though the limit is the other agent's.
-            raise ToolError(f"{name} gave no answer. {describe(error)}") from error
+            raise ToolError(f"{name} gave no answer. {cause_for(effect.turn, error)}") from error
         return _answer(*render(answer_of(reply)))
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Literal
 
 from greenroom.agent_scripts import builtin
+from greenroom.handlers.causes import cause_for
 from greenroom.handlers.checks import check_count
 from greenroom.handlers.effect import Effect, Held
 from greenroom.handlers.inheritance import with_defaults_from
@@ -26,7 +27,6 @@ from greenroom.protocol.errors import (
     TooDeep,
     ToolError,
     UsageError,
-    describe,
 )
 from greenroom.protocol.replies import Reply
 
@@ -139,7 +139,7 @@ class SubAgent(Tool):
         except (RecoveryError, StoreError, TooDeep):
             raise
         except Error as error:
-            raise ToolError(f"{self.role} gave no answer. {describe(error)}") from error
+            raise ToolError(f"{self.role} gave no answer. {cause_for(effect.turn, error)}") from error
 
     def _whom(self, effect: Effect) -> tuple[str, Options | None]:
         if self._options is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from greenroom.handlers.causes import cause_for
 from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
@@ -158,7 +159,7 @@ async def _execute(call: ToolCall) -> ToolResult:
         if not effect.active or (isinstance(error, Error) and not isinstance(tool, FunctionTool)):
             raise
         log(INFO, "tool raised", agent=effect.turn.agent, turn=effect.turn.id, tool=tool.name, exc_info=error)
-        return ToolResult(describe(error), is_error=True)
+        return ToolResult(cause_for(effect.turn, error), is_error=True)
     return result if isinstance(result, ToolResult) else ToolResult(result)
 
 

@@ -80,3 +80,38 @@ def test_one_model_can_be_read_by_those_who_may_use_it(rt, acme, client):
     assert acme.get("/v1/models/support").json() == acme.get("/v1/models").json()["data"][0]
     assert client.get("/v1/models/team%2Fbob").json()["object"] == "model"
     assert [acme.get(f"/v1/models/{name}").status_code for name in ("alice", "nobody")] == [404, 404]
+
+
+def broken_tool(task: str):
+    broken()
+
+
+def repeater(prompt):
+    last = prompt["messages"][-1]
+    return last["content"] if last["role"] == "tool" else {"tool_calls": [{"name": "work", "arguments": {"task": "x"}}]}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        broken_tool,
+        greenroom.SubAgent({"llm": broken}, name="work"),
+        greenroom.SubAgent({"llm": repeater, "tools": {"work": broken_tool}}, name="work"),
+    ],
+)
+def test_a_tenants_model_cannot_repeat_the_applications_exception(rt, acme, client, caplog, work):
+    kind = rt.define("desk", llm=repeater, tools={"work": work})
+    answers = [post(acme, "chat", "desk/acme:1", message="hi"), complete(acme, "desk")]
+    kind("acme:1").chat("The application's own turn.")
+    answers.append(get(acme, "history", agent="desk/acme:1"))
+    for answer in answers:
+        assert answer.status_code == 200 and "Error" in answer.text and SECRET not in answer.text
+    assert SECRET in caplog.text and SECRET in complete(client, "desk").text
+
+
+def test_a_tenant_is_told_what_a_tool_meant_to_say(rt, acme):
+    def refuse(task: str):
+        raise greenroom.ToolError("That order is closed.")
+
+    rt.define("desk", llm=repeater, tools={"work": refuse})
+    assert post(acme, "chat", "desk/acme:1", message="hi").json()["content"] == "That order is closed."
