@@ -1,5 +1,6 @@
 """What the benchmarks share: a timer, a temporary store, a model, and the way to the tests' helpers."""
 
+import ctypes
 import os
 import statistics
 import sys
@@ -11,11 +12,31 @@ from pathlib import Path
 NO_TELEMETRY = os.environ | {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
 """The environment for a peer's process."""
 
+_other_clocks = []
+
+
+def cpu_time():
+    """That of all this process's threads, and of the processes that are `counted`."""
+    return time.process_time() + sum(map(time.clock_gettime, _other_clocks))
+
+
+@contextmanager
+def counted(process_id):
+    """Timers count this process's CPU too. It needs Linux or a BSD."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(process_id, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    _other_clocks.append(clock.value)
+    try:
+        yield
+    finally:
+        _other_clocks.remove(clock.value)
+
 
 class Timer:
-    """Each `with` adds a sample, in seconds. CPU time is by default that of all the process's threads."""
+    """Each `with` adds a sample, in seconds."""
 
-    def __init__(self, cpu_clock=time.process_time):
+    def __init__(self, cpu_clock=cpu_time):
         self._cpu_clock = cpu_clock
         self.cpu_samples, self.wall_samples = [], []
 

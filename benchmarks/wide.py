@@ -1,9 +1,12 @@
-"""Times the features through each way into an agent, at a usual size and at ten times that, as a Markdown table.
+"""Times the features through each way into an agent, at a usual size and at ten times that, as Markdown tables.
 
     python benchmarks/wide.py [REGEX]      only the rows that match, such as 'image.*HTTP'
 
-Figures are CPU time. Growth is the large figure over the usual one, so 10 is linear, and less means that fixed costs
-count. It exits 1 if a row grows more than twice as fast as its input, which leaves room for noise and caches.
+Figures are CPU time; a cluster's is that of the caller and its one shard. Growth is the large figure over the usual
+one, so 10 is linear, and less means that fixed costs count. It exits 1 if a row fails, or grows more than twice as fast
+as its input, which leaves room for noise and caches.
+
+A summary follows the rows. It has the large size only, and the slower of plain and async callables.
 """
 
 import argparse
@@ -11,18 +14,52 @@ import gc
 import itertools
 import re
 import sys
+import traceback
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-from timing import temporary_store
+from timing import Timer, temporary_store
 from wide_cases.command_line import COMMANDS
 from wide_cases.faces import FACES
 from wide_cases.jobs import JOBS
+from wide_cases.runtimes import RUNTIMES, shared
 from wide_cases.turns import STYLES, TURNS
 
-import greenroom
-
-TURNS_EACH = 7
+TURNS_EACH = 5
 TOLERANCE = 2
+
+
+class Row(NamedTuple):
+    title: str
+    """What grows."""
+    face: str
+    style: str
+    measure: Callable[[int], Timer]
+    usual: int
+    large: int
+
+    @property
+    def way(self):
+        return f"{self.face}, {self.style}" if self.style else self.face
+
+
+class Figures(NamedTuple):
+    row: Row
+    usual_ms: float
+    large_ms: float
+
+    @property
+    def growth(self):
+        return self.large_ms / self.usual_ms
+
+    @property
+    def outgrows(self):
+        return self.growth > TOLERANCE * self.row.large / self.row.usual
+
+    @property
+    def marked_growth(self):
+        return f"**{self.growth:.1f}**" if self.outgrows else f"{self.growth:.1f}"
 
 
 def time_turn(case, face, style, size):
@@ -30,46 +67,75 @@ def time_turn(case, face, style, size):
         return face(options, message, TURNS_EACH)
 
 
-def time_job(case, on_disk, size):
-    with temporary_store() as store, greenroom.Runtime(store if on_disk else None) as rt:
-        return case(rt, size)
-
-
-def time_command(case, size):
-    with temporary_store() as store:
-        return case(store, size)
+def time_job(case, place, size):
+    with place() as where:
+        return case(where, size)
 
 
 def rows():
-    """What grows, how it is reached, a function from a size to a timer, and the two sizes."""
     for (title, (case, *sizes)), face, style in itertools.product(TURNS.items(), FACES, STYLES):
-        yield f"{title}, in a turn", f"{face}, {style}", partial(time_turn, case, FACES[face], STYLES[style]), *sizes
-    for (title, (case, *sizes)), store in itertools.product(JOBS.items(), ("memory", "SQLite")):
-        yield title, f"blocking, {store}", partial(time_job, case, store == "SQLite"), *sizes
+        yield Row(f"{title}, in a turn", face, style, partial(time_turn, case, FACES[face], STYLES[style]), *sizes)
+    for title, (case, *sizes, runtimes) in JOBS.items():
+        for runtime in runtimes:
+            yield Row(title, runtime, "", partial(time_job, case, RUNTIMES[runtime]), *sizes)
     for title, (case, *sizes) in COMMANDS.items():
-        yield title, "command line", partial(time_command, case), *sizes
+        yield Row(title, "command line", "", partial(time_job, case, temporary_store), *sizes)
 
 
-def milliseconds(measure, size):
-    gc.collect()  # An earlier row's garbage is not this row's cost.
-    return measure(size).cpu * 1000
+def measure(row):
+    def milliseconds(size):
+        gc.collect()  # An earlier row's garbage is not this row's cost.
+        return row.measure(size).cpu * 1000
+
+    row.measure(row.usual // 10)  # Imports and caches are not what is measured.
+    return Figures(row, milliseconds(row.usual), milliseconds(row.large))
+
+
+def print_line(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_head(words, numbers):
+    print_line(*words, *numbers)
+    print_line(*["---"] * len(words), *["--:"] * len(numbers))
+
+
+def short(ms):
+    return f"{ms:,.{0 if ms >= 10 else 1 if ms >= 1 else 2}f}"
+
+
+def print_summary(results):
+    faces = [face for face in [*FACES, "command line"] if any(each.row.face == face for each in results)]
+    print("\nMilliseconds of CPU at the large size:\n")
+    print_head(["Input"], [*faces, "Worst growth"])
+    for title in dict.fromkeys(each.row.title for each in results):
+        same = [each for each in results if each.row.title == title]
+        slowest = {each.row.face: short(each.large_ms) for each in sorted(same, key=lambda each: each.large_ms)}
+        worst = max(same, key=lambda each: each.growth)
+        print_line(f"{worst.row.large:,} {title}", *(slowest.get(face, "") for face in faces), worst.marked_growth)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="?", default="", metavar="REGEX", type=re.compile)
-    only, too_fast = parser.parse_args().only, 0
-    print("| Input | Through | Usual | ms | Large | ms | Growth |\n|---|---|--:|--:|--:|--:|--:|")
-    for title, way, measure, usual, large in rows():
-        if not only.search(f"{title} {way}"):
-            continue
-        measure(usual // 10)  # Imports and caches are not what is measured.
-        low, high = milliseconds(measure, usual), milliseconds(measure, large)
-        outgrows = high / low > TOLERANCE * large / usual
-        too_fast += outgrows
-        growth = f"**{high / low:.1f}**" if outgrows else f"{high / low:.1f}"
-        print(f"| {title} | {way} | {usual:,} | {low:,.2f} | {large:,} | {high:,.2f} | {growth} |", flush=True)
-    sys.exit(f"\n{too_fast} row(s) grew faster than the input." if too_fast else 0)
+    only = parser.parse_args().only
+    chosen = [row for row in rows() if only.search(f"{row.title} {row.way}")]
+    results = []
+    print_head(["Input", "Through"], ["Usual", "ms", "Large", "ms", "Growth"])
+    with shared:
+        # The cluster comes last, so that Ray's threads and its shard are in no other row's time.
+        for row in sorted(chosen, key=lambda row: row.face.startswith("cluster")):
+            try:
+                results.append(figures := measure(row))
+            except Exception:
+                print(f"{row.title} ({row.way}) failed:", traceback.format_exc(), file=sys.stderr)
+                continue
+            sizes = f"{row.usual:,}", f"{figures.usual_ms:,.2f}", f"{row.large:,}", f"{figures.large_ms:,.2f}"
+            print_line(row.title, row.way, *sizes, figures.marked_growth)
+    print_summary(results)
+    failed, too_fast = len(chosen) - len(results), sum(each.outgrows for each in results)
+    if failed or too_fast:
+        sys.exit(f"\n{failed} row(s) failed, and {too_fast} grew faster than the input.")
 
 
 if __name__ == "__main__":

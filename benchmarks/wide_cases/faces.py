@@ -7,9 +7,10 @@ import socket
 import time
 from functools import partial
 
-from timing import Timer, temporary_store, timed, timed_async
+from timing import Timer, timed, timed_async
 
 import greenroom
+from wide_cases.runtimes import RUNTIMES
 
 TOKEN = "benchmark"
 
@@ -18,19 +19,14 @@ def check(content):
     assert content.startswith("ok"), content[:200]
 
 
-def blocking(options, message, times, store=None):
-    with greenroom.Runtime(store) as rt:
+def blocking(options, message, times, where="blocking"):
+    with RUNTIMES[where]() as rt:
         agent = rt.spawn("a", **options)
         return timed(lambda: check(agent.chat(message).content), times)
 
 
-def on_sqlite(options, message, times):
-    with temporary_store() as store:
-        return blocking(options, message, times, store)
-
-
-def stream(options, message, times):
-    with greenroom.Runtime() as rt:
+def stream(options, message, times, where="blocking"):
+    with RUNTIMES[where]() as rt:
         agent = rt.spawn("a", **options)
         return timed(lambda: check(list(agent.chat_stream(message))[-2].reply.content), times)
 
@@ -94,10 +90,12 @@ def over_http(options, message, times, *, streamed=False):
 
 FACES = {
     "blocking": blocking,
-    "SQLite": on_sqlite,
+    "SQLite": partial(blocking, where="SQLite"),
     "aio": aio,
     "ref": ref,
     "stream": stream,
     "HTTP": over_http,
     "HTTP stream": partial(over_http, streamed=True),
+    "cluster": partial(blocking, where="cluster"),
+    "cluster stream": partial(stream, where="cluster"),
 }

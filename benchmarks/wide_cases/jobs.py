@@ -1,9 +1,11 @@
 """Work that is more than one turn. Given a runtime and a size, each returns the timer of the whole job."""
 
 import asyncio
+import os
 import subprocess
 import sys
-import threading
+import tempfile
+import time
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -11,15 +13,19 @@ from pathlib import Path
 from timing import Timer, answer, calling, conversation, timed
 
 import greenroom
+from wide_cases.runtimes import RUNTIMES
 from wide_cases.turns import new_tool
 
+LOCAL = "blocking", "SQLite"
+"""For a job that ends its runtime. A shard's CPU clock ends with its process."""
+
 JOBS = {}
-"""By title: the case, its usual size and its large one."""
+"""By title: the case, its usual size, its large one, and the runtimes that it is timed on."""
 
 
-def job(title, usual, large):
+def job(title, usual, large, runtimes=tuple(RUNTIMES)):
     def register(case):
-        JOBS[title] = case, usual, large
+        JOBS[title] = case, usual, large, runtimes
 
     return register
 
@@ -98,13 +104,17 @@ def graph_state(rt, size):
 
 @job("follow-ups to one turn", 100, 1000)
 def follow_ups(rt, size):
-    release = threading.Event()
-    agent = rt.spawn("a", llm=lambda prompt: release.wait() and "ok")
-    turn = agent.send("Hello")
+    def model(prompt):
+        while os.path.exists(hold):  # A file, since the model may be in another process.
+            time.sleep(0.02)
+        return "ok"
+
     with Timer() as timer:
-        for _ in range(size):
-            agent.follow_up("And this.")
-        release.set()
+        with tempfile.TemporaryDirectory() as hold:
+            agent = rt.spawn("a", llm=model)
+            turn = agent.send("Hello")
+            for _ in range(size):
+                agent.follow_up("And this.")
         turn.result()
     return timer
 
@@ -229,13 +239,13 @@ def histories(rt, size):
     return timed(lambda: [agent.history() for agent in rt.agents()])
 
 
-@job("idle agents, in `close()`", 300, 3000)
+@job("idle agents, in `close()`", 300, 3000, LOCAL)
 def close_idle(rt, size):
     talked(rt, size)
     return timed(rt.close)
 
 
-@job("busy agents, in `close()`", 100, 1000)
+@job("busy agents, in `close()`", 100, 1000, LOCAL)
 def close_busy(rt, size):
     for turn in [rt.spawn(f"a{number}", llm=stuck).send("Hello") for number in range(size)]:
         turn.accepted.result()

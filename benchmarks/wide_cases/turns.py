@@ -80,6 +80,11 @@ class Listener(pykka.ThreadingActor):
         pass
 
 
+@turn("characters of a short message", 10, 100)
+def short(size, style):
+    yield {"llm": style(ok), "window": 0}, "x" * size
+
+
 @turn("messages in the prompt", 1000, 10_000)
 def messages(size, style):
     yield {"llm": style(ok), "history": conversation(size)}, "Go on."
