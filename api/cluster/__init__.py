@@ -6,13 +6,14 @@ import asyncio
 import atexit
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from greenroom import runtime
 from greenroom.actors.cluster import connection
+from greenroom.actors.cluster.caller.fleet import Fleet
+from greenroom.actors.cluster.caller.remote import ClusterRegistry
 from greenroom.actors.cluster.placement import shard_of
-from greenroom.actors.cluster.remote import ClusterRegistry
-from greenroom.actors.cluster.shard import Settings
+from greenroom.actors.cluster.shard.actor import Settings
 from greenroom.actors.overview.stats import Stats
 from greenroom.actors.registry import Registry
 from greenroom.faces import blocking
@@ -34,13 +35,13 @@ class AsyncCluster(AsyncRuntime):
     async def resize(self, shards: int, *, drain: float = 30) -> None:
         """Add or remove shards. One that is removed has `drain` seconds to finish its turns, and then they move."""
         check_seconds("drain", drain or None)
-        registry = self._runtime._registry
-        await registry.services.loop.start(registry.fleet.resize(_check_shards(shards), drain or 0))
+        fleet = self._runtime._fleet
+        await fleet.services.loop.start(fleet.resize(_check_shards(shards), drain or 0))
 
     async def stats(self) -> Stats:
         """The shards' figures added up, with the worst of their loops' lags."""
-        registry = self._runtime._registry
-        parts: list[Stats] = await registry.services.loop.start(registry.fleet.ask_all("stats"))
+        fleet = self._runtime._fleet
+        parts: list[Stats] = await fleet.services.loop.start(fleet.ask_all("stats"))
         return Stats(
             sum(part.agents for part in parts),
             sum(part.running_turns for part in parts),
@@ -92,22 +93,17 @@ class Cluster(Runtime):
         atexit.unregister(runtime._close_at_exit)
         atexit.register(runtime._close_at_exit)
 
+    def _new_registry(self, loop: Loop) -> Registry:
+        return ClusterRegistry(self._shard_settings, self._first_size, loop, *self._settings)
+
     @property
-    def _registry(self) -> ClusterRegistry:
-        with runtime._lock:
-            if self._started is None:
-                self._started = ClusterRegistry(
-                    self._shard_settings, self._first_size, Loop(self._loop), *self._settings
-                )
-                if self._loop is None:
-                    runtime._on_own_threads.add(self._started)
-        assert isinstance(self._started, ClusterRegistry)
-        return self._started
+    def _fleet(self) -> Fleet:
+        return cast(ClusterRegistry, self._registry).fleet
 
     @property
     def shards(self) -> int:
         """How many shards there are."""
-        return self._registry.fleet.size
+        return self._fleet.size
 
     def shard_of(self, name: str) -> int:
         """The number of the shard that an agent of this name is placed on."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from greenroom.actors.cluster.outbox import STREAM_WINDOW
-from greenroom.actors.cluster.shard import Message
+from greenroom.actors.cluster.shard.actor import Message
+from greenroom.actors.cluster.shard.outbox import STREAM_WINDOW
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome

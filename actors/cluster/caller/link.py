@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from greenroom.actors.cluster.calls import Call, TicketCall
-from greenroom.actors.cluster.outbox import News
+from greenroom.actors.cluster.caller.calls import Call, TicketCall
 from greenroom.actors.cluster.packing import unpack_error
-from greenroom.actors.cluster.shard import Message, Shard
+from greenroom.actors.cluster.shard.actor import Message, Shard
+from greenroom.actors.cluster.shard.outbox import News
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.protocol.errors import AgentCrashed, AgentStopped, Error, UsageError, describe
@@ -21,7 +21,7 @@ from greenroom.protocol.events import Chunk, Done, Event, Failed, MessageEvent, 
 from greenroom.protocol.log import WARNING, log
 
 if TYPE_CHECKING:
-    from greenroom.actors.cluster.fleet import Fleet
+    from greenroom.actors.cluster.caller.fleet import Fleet
 
 CLOSE_SECONDS = 30
 _SUBSCRIBER_GRACE_SECONDS = 0.025
@@ -83,10 +83,9 @@ class Link:
             self._queued.set()
 
     def _share_subscribers(self) -> None:
-        packer = self._fleet.packer
-        if self._subscribers != (subscribers := packer.registry.services.subscribers):
+        if self._subscribers != (subscribers := self._fleet.services.subscribers):
             self._subscribers = subscribers
-            self.tell("subscribe_to_all", packer.pack(subscribers))
+            self.tell("subscribe_to_all", self._fleet.packer.pack(subscribers))
 
     async def _run(self) -> None:
         try:

@@ -13,9 +13,9 @@ from greenroom.actors import answers
 from greenroom.actors.agent import AgentActor
 from greenroom.actors.branches import deletion
 from greenroom.actors.cluster import circles
-from greenroom.actors.cluster.hosting import ShardRegistry
-from greenroom.actors.cluster.outbox import FarStream, News, Outbox
 from greenroom.actors.cluster.packing import Definition
+from greenroom.actors.cluster.shard.hosting import ShardRegistry
+from greenroom.actors.cluster.shard.outbox import FarStream, News, Outbox
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.overview.stats import measure

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from greenroom.actors.cluster.calls import Call
+from greenroom.actors.cluster.caller.calls import Call
+from greenroom.actors.cluster.caller.link import CLOSE_SECONDS, Link
 from greenroom.actors.cluster.circles import Wait, find_circle
-from greenroom.actors.cluster.link import CLOSE_SECONDS, Link
 from greenroom.actors.cluster.packing import Definition, Packer
 from greenroom.actors.cluster.placement import shard_of
-from greenroom.actors.cluster.shard import Settings
+from greenroom.actors.cluster.shard.actor import Settings
+from greenroom.actors.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped, Error
 
@@ -22,10 +23,12 @@ _CIRCLE_SECONDS = 1
 class Fleet:
     """Use it on the cluster's loop only."""
 
-    def __init__(self, packer: Packer, settings: Settings, size: int) -> None:
-        self.packer = packer
+    def __init__(self, registry: Registry, settings: Settings, size: int) -> None:
+        self.services = registry.services
+        self.packer = Packer(registry)
         self.settings = settings
         self.size = size
+        self.is_closed = False
         self._links: list[Link] = []
         """Past `size`, those that are being removed."""
         self._kinds: dict[str, bytes] = {}
@@ -79,7 +82,8 @@ class Fleet:
 
     async def resize(self, size: int, drain: float) -> None:
         async with self._resizing:
-            self.packer.registry._check_open()
+            if self.is_closed:
+                raise AgentStopped("the runtime is closed")
             self.size = size
             self._tell_all("resize", size)
             self.start()
@@ -92,6 +96,7 @@ class Fleet:
 
         async with self._resizing:
             await asyncio.gather(*map(close, self._links))
+            self.is_closed = True
         if self._watching is not None:
             self._watching.cancel()
 

@@ -8,9 +8,9 @@ from weakref import WeakValueDictionary
 
 from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.cluster.outbox import FarSubscriber, Outbox
 from greenroom.actors.cluster.packing import Definition, unpack
 from greenroom.actors.cluster.placement import shard_of
+from greenroom.actors.cluster.shard.outbox import FarSubscriber, Outbox
 from greenroom.actors.registry import Registry
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import Error, UsageError, describe

@@ -10,10 +10,10 @@ from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor, Command
 from greenroom.actors.branches import changes
 from greenroom.actors.cluster import connection
-from greenroom.actors.cluster.calls import Call, TicketCall
-from greenroom.actors.cluster.fleet import Fleet
-from greenroom.actors.cluster.packing import Definition, Packer
-from greenroom.actors.cluster.shard import Settings
+from greenroom.actors.cluster.caller.calls import Call, TicketCall
+from greenroom.actors.cluster.caller.fleet import Fleet
+from greenroom.actors.cluster.packing import Definition
+from greenroom.actors.cluster.shard.actor import Settings
 from greenroom.actors.registry import Registry
 from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.actors.turns.tickets import Chore, Ticket
@@ -32,7 +32,7 @@ class RemoteActor(AgentActor):
 
     def __init__(self, name: str, options: Options, registry: ClusterRegistry, packed: bytes) -> None:
         super().__init__(name, options, registry)
-        self._definition = Definition(packed, {})
+        self.definition = Definition(packed, {})
 
     def submit(self, ticket: Ticket, *, waits: bool = False) -> None:
         self._post(ticket)
@@ -85,17 +85,17 @@ class RemoteActor(AgentActor):
         except Error:
             driver.options, driver.subscribers = state
             raise
-        self._definition = Definition(self._definition.first, self._definition.changes | packed)
-        fleet.declare(self.name, self._definition)
+        self.definition = Definition(self.definition.first, self.definition.changes | packed)
+        fleet.declare(self.name, self.definition)
         # Once more, to its own shard, for the answer.
-        return fleet.ask(self.name, Call("declare", self.name, self._definition))
+        return fleet.ask(self.name, Call("declare", self.name, self.definition))
 
     def _given(self) -> dict[str, Any]:
         options = self.driver.options
         return {**options.given, "subscribers": options.subscribers + self.driver.subscribers}
 
     async def _shut_down(self, reason: Error) -> None:
-        if self.registry._closed is None:
+        if not self.registry.fleet.is_closed:
             with suppress(AgentStopped):  # A shard that has gone for good runs nothing.
                 await self.registry.fleet.stop(self.name, reason, self.driver.deletion is not None)
         await super()._shut_down(reason)
@@ -113,7 +113,7 @@ class ClusterRegistry(Registry):
 
     def __init__(self, settings: Settings, shards: int, *local: Any) -> None:
         super().__init__(*local)
-        self.fleet = Fleet(Packer(self), settings, shards)
+        self.fleet = Fleet(self, settings, shards)
         self._scheduler = _FarScheduler(self)
         self._packed_kinds: dict[str, bytes] = {}
         self.services.loop.soon(self.fleet.start)
@@ -122,7 +122,7 @@ class ClusterRegistry(Registry):
         with self._lock:
             actor = super().spawn(name, options)
             assert isinstance(actor, RemoteActor)
-            self.services.loop.soon(self.fleet.declare, name, actor._definition)
+            self.services.loop.soon(self.fleet.declare, name, actor.definition)
         return actor
 
     def define(self, kind: str, options: Options) -> None:
