@@ -126,9 +126,18 @@ class _Unpickler(pickle.Unpickler):
         return self.resolve(reference)
 
 
-def pack_result(value: object) -> bytes:
+def pack_plain(value: object) -> bytes:
+    """For what holds no reference to the runtime."""
     packed: bytes = cloudpickle.dumps(value)  # type: ignore[no-untyped-call]
     return packed
+
+
+def pack_result(value: object) -> bytes:
+    """Plain pickle is several times as fast, and refuses the classes that a shard was sent by value."""
+    try:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        return pack_plain(value)
 
 
 def pack_error(error: BaseException) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections import Counter
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import greenroom
 from greenroom.actors.cluster.placement import shard_of
+from greenroom.actors.cluster.shard.actor import Session, Settings
 from greenroom.testing import Fault, ScriptedModel, call
 from support import PATIENCE, run_python, said, wait_until
 from support.clusters import name_on, process_id
@@ -117,6 +119,35 @@ def test_errors_keep_their_class_fields_and_cause(rt):
     with pytest.raises(greenroom.RateLimitError, match="slow down") as caught:
         rt.spawn("a", llm=llm).chat("hi")
     assert (caught.value.status, str(caught.value.__cause__)) == (429, "Awkward: code 7")
+
+
+def test_a_reply_that_cannot_be_copied_fails_for_its_caller_and_its_subscribers_alike(rt):
+    @dataclass
+    class Guarded:
+        value: int
+
+        def __post_init__(self):
+            self.lock = threading.Lock()
+
+    heard = []
+    agent = rt.spawn("a", llm=lambda prompt: '{"value": 1}', output=Guarded, subscribers=[heard.append])
+    with pytest.raises(greenroom.UsageError, match="cannot be copied from its shard") as caught:
+        agent.chat("hi")
+    wait_until(lambda: [event.type for event in heard] == ["status", "chunk", "failed", "status"])
+    assert heard[2].message == str(caught.value)
+
+
+def test_batches_that_ray_starts_out_of_order_take_effect_in_order(tmp_path):
+    async def main():
+        session = Session(0, Settings(str(tmp_path / "agents.db"), None, 1))
+        second = asyncio.create_task(session.exchange(1, [("waits", 1, ())]))
+        await asyncio.sleep(0)
+        first = await session.exchange(0, [("waits", 0, ())])
+        news = await second
+        await session.close(0)
+        return first, [number for _, number, _ in news]
+
+    assert asyncio.run(main()) == ([], [0, 1])
 
 
 def test_a_provider_model_reaches_its_shard_and_its_key_stays_out_of_the_error_and_the_store(rt):

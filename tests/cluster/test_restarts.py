@@ -49,16 +49,29 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
         hold("answering")
         return "answer"
 
+    def ending_unheard(prompt):
+        notes.wait_for("deaf")
+        text = prompt["messages"][-1]["content"]
+        if text == "fail":
+            raise ValueError(text)
+        return call("pay") if text == "pause" else text
+
+    def stop_listening():
+        """The caller's loop is held, so what the shard has to tell dies with it."""
+        notes.add("deaf")
+        notes.wait_for("killed")
+
     probe = spawn("probe")
     probe.configure(llm=process_id)
     process = int(probe.chat("where?").content)
-    heard, streamed = [], []
+    heard, streamed, unsent = [], [], []
     reader = spawn("reader", llm=streaming, subscribers=[heard.append])
     payer = spawn("payer", llm=paying, tools=[pay])
     steered = spawn("steered", llm=answering)
     cut = spawn(
         "cut", llm=ScriptedModel(call("charge"), "ok", by_prompt=True), tools={"charge": lambda: hold("charging")}
     )
+    quiet = spawn("quiet", llm=ending_unheard, tools=[pay], subscribers=[unsent.append])
     [question] = payer.chat("pay").pending
 
     with ThreadPoolExecutor() as pool:
@@ -70,9 +83,15 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
         clearing = pool.submit(cut.clear_history)
         wait_until(lambda: {"streaming", "approved", "charging"} <= set(notes.read()))
         wait_until(lambda: text_of(streamed) == text_of(heard) == "one ")
-        link = rt._registry.fleet._links[0]
+        quiet_turns = [quiet.send(text) for text in ("one", "two", "fail", "pause")]
+        quiet_turns[-1].accepted.result(PATIENCE)
+        link = rt._fleet._links[0]
         wait_until(lambda: any(each.was_sent and not each.repeatable for each in list(link._calls.values())))
+        rt._fleet.services.loop.soon(stop_listening)
+        with greenroom.Runtime(rt._shard_settings.store) as onlooker:
+            wait_until(lambda: onlooker.get(quiet.name).status().state == "paused")
         os.kill(process, signal.SIGKILL)
+        notes.add("killed")
         assert int(probe.chat("and now?").content) != process
         notes.add("restarted")
         reading.result(PATIENCE)
@@ -85,6 +104,15 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
         assert "retry" in [event.type for event in events]
         assert text_of(events) == "one two"
         assert all(before.seq < after.seq for before, after in pairwise(events))
+    paused = quiet_turns[-1].result(PATIENCE)
+    wait_until(lambda: any(event.type == "done" and event.turn == quiet_turns[-1].id for event in unsent))
+    finals = [event for event in unsent if event.type in ("done", "failed")]
+    assert [event.turn for event in finals] == [turn.id for turn in quiet_turns]
+    assert [finals[0].reply, finals[1].reply] == [turn.result(PATIENCE) for turn in quiet_turns[:2]]
+    assert (finals[2].error, finals[3].reply.pending) == ("ModelError", paused.pending)
+    assert quiet.deny(paused.pending[0].id).status == "done"
+    wait_until(lambda: unsent[-1].type == "status" and unsent[-1].state == "idle")
+    assert all(before.seq < after.seq for before, after in pairwise(unsent))
     assert [turn.result(PATIENCE).content for turn in (first, steering, second, charge)] == [*["answer"] * 3, "ok"]
     assert [text for role, text in said(steered) if role == "user"] == ["first", "left", "second"]
     assert notes.read().count("paid") == notes.read().count("charging") == 1
@@ -95,15 +123,15 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
 
 def test_agents_move_with_their_history_and_open_turns_when_shards_are_removed_and_added(rt, notes):
     def slow(prompt):
-        notes.add("began")
+        yield process_id(prompt)
         notes.wait_for("moved")
-        return process_id(prompt)
 
     stays, moves = (rt.spawn(name_on(rt, shard), llm=process_id) for shard in (0, 1))
-    busy = rt.spawn(name_on(rt, 1, "busy"), llm=slow)
+    heard = []
+    busy = rt.spawn(name_on(rt, 1, "busy"), llm=slow, subscribers=[heard.append])
     kept, removed = stays.chat("1").content, moves.chat("1").content
     turns = [busy.send("a"), busy.send("b")]
-    notes.wait_for("began")
+    wait_until(lambda: text_of(heard) == removed)
     try:
         rt.resize(1, drain=0)
         notes.add("moved")
@@ -111,6 +139,9 @@ def test_agents_move_with_their_history_and_open_turns_when_shards_are_removed_a
         assert (rt.shards, moves.chat("2").content) == (1, kept)
     finally:
         rt.resize(2)
+    wait_until(lambda: sum(event.type == "done" for event in heard) == 2)
+    assert text_of(heard) == kept * 2
+    assert all(before.seq < after.seq for before, after in pairwise(heard))
     assert stays.chat("2").content == kept
     assert moves.chat("3").content not in (kept, removed)
     assert [text for role, text in said(moves) + said(busy) if role == "user"] == ["1", "2", "3", "a", "b"]

@@ -9,14 +9,14 @@ from typing import Any
 
 import msgspec
 
+from greenroom.actors.cluster.caller.drafts import Drafts
 from greenroom.actors.cluster.shard.actor import Message
 from greenroom.actors.cluster.shard.outbox import STREAM_WINDOW
 from greenroom.actors.turns.tickets import Ticket
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
-from greenroom.protocol.events import Chunk, Done, Event, Failed, MessageEvent, Retry, Thinking
+from greenroom.protocol.events import Event
 
-_RESTARTED = "the agent's shard was restarted"
 _numbers = itertools.count()
 
 
@@ -24,6 +24,8 @@ class Call:
     """It is sent again if its shard dies, unless it is not `repeatable`."""
 
     was_sent = False
+    request: tuple[str, str] | None = None
+    """The agent and id of the turn that it starts, until subscribers are known to have had that turn's final event."""
 
     def __init__(self, method: str, *arguments: object, repeatable: bool = True) -> None:
         self.number = next(_numbers)
@@ -45,7 +47,11 @@ class TicketCall(Call):
         # A second `cancel()` could hit the next turn. One for a given turn is safe.
         super().__init__("submit", repeatable=ticket.turn_id is not None)
         wants = ticket.cancels, ticket.accepted is not None, ticket.stream is not None
-        self.message = "submit", self.number, (name, self.number, ticket.turn_id, ticket.request, wants)
+        fields = None
+        if ticket.request is not None:
+            self.request = name, ticket.request.id
+            fields = msgspec.structs.astuple(ticket.request)  # Cloudpickle is slow at all but built-in types.
+        self.message = "submit", self.number, (name, self.number, ticket.turn_id, fields, wants)
         self._ticket = ticket
         self._drafts = Drafts()
         self._taken = 0
@@ -86,56 +92,3 @@ class TicketCall(Call):
         if self._granting is not None:
             self._granting.cancel()
             self._granting = None
-
-
-class Drafts:
-    """Keeps the text that one listener gets from one agent right across a restart, which may lose or repeat chunks."""
-
-    def __init__(self) -> None:
-        self._last: Event | None = None
-        self._open: set[str] = set()
-        self._heard: dict[str, list[str]] | None = None
-        """Each message's chunks since the restart, if there was one."""
-
-    def follow(self, events: list[Event]) -> list[Event]:
-        if self._heard is not None:
-            return [self._next(each) for event in events for each in self._mended(event, self._heard)]
-        for event in events:
-            self._note(event)
-        return events
-
-    def interrupt(self) -> list[Event]:
-        """A `retry` for each message that had begun."""
-        self._heard, last = {}, self._last
-        if last is None:
-            return []
-        return [self._next(Retry(last.agent, last.turn, 0, id, _RESTARTED)) for id in sorted(self._open)]
-
-    def _note(self, event: Event) -> None:
-        self._last = event
-        if isinstance(event, Chunk | Thinking):
-            self._open.add(event.id)
-        elif isinstance(event, MessageEvent):
-            self._open.discard(event.message["id"])
-        elif isinstance(event, Retry):
-            self._open.discard(event.id)
-        elif isinstance(event, Done | Failed):
-            self._open.clear()
-
-    def _next(self, event: Event) -> Event:
-        if self._last is not None and event.seq <= self._last.seq:
-            event = msgspec.structs.replace(event, seq=self._last.seq + 1)
-        self._note(event)
-        return event
-
-    def _mended(self, event: Event, heard: dict[str, list[str]]) -> list[Event]:
-        """A reply that was stored before the restart is not streamed again, so its text is sent from here."""
-        if isinstance(event, Chunk):
-            heard.setdefault(event.id, []).append(event.delta)
-        elif isinstance(event, Retry):
-            heard.pop(event.id, None)
-        elif isinstance(event, Done) and event.reply.status == "done" and event.reply.id != event.turn:
-            id, text, place = event.reply.id, event.reply.content, (event.agent, event.turn, 0)
-            if (so_far := "".join(heard.get(id, ()))) != text:
-                return [*([Retry(*place, id, _RESTARTED)] if so_far else []), Chunk(*place, id, text), event]
-        return [event]

@@ -9,6 +9,7 @@ from typing import Any
 
 from greenroom.actors.cluster.caller.calls import Call
 from greenroom.actors.cluster.caller.link import CLOSE_SECONDS, Link
+from greenroom.actors.cluster.caller.subscribers import Subscribers
 from greenroom.actors.cluster.circles import Wait, find_circle
 from greenroom.actors.cluster.packing import Definition, Packer
 from greenroom.actors.cluster.placement import shard_of
@@ -26,6 +27,7 @@ class Fleet:
     def __init__(self, registry: Registry, settings: Settings, size: int) -> None:
         self.services = registry.services
         self.packer = Packer(registry)
+        self.subscribers = Subscribers(self.packer)
         self.settings = settings
         self.size = size
         self.is_closed = False
@@ -79,6 +81,7 @@ class Fleet:
     async def stop(self, name: str, reason: Error, deletes: bool) -> None:
         self._definitions.pop(name, None)
         await self.ask_all("stop", name, reason, deletes)
+        self.subscribers.forget(name)
 
     async def resize(self, size: int, drain: float) -> None:
         async with self._resizing:
@@ -113,7 +116,7 @@ class Fleet:
                     before = set()
 
     async def _remove(self, link: Link, drain: float) -> None:
-        calls = {call.number: call for call in await _end_after(link, "drain", drain)}
+        calls = {call.number: call for call in await _end_after(link, "leave", drain)}
         self._links.remove(link)
         for name, (held, numbers) in list(self._open.items()):
             if held is link:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import pickle
+from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +13,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from greenroom.actors.cluster.caller.calls import Call, TicketCall
-from greenroom.actors.cluster.packing import unpack_error
+from greenroom.actors.cluster.packing import pack_plain, unpack_error
 from greenroom.actors.cluster.shard.actor import Message, Shard
 from greenroom.actors.cluster.shard.outbox import News
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.protocol.errors import AgentCrashed, AgentStopped, Error, UsageError, describe
-from greenroom.protocol.events import Chunk, Done, Event, Failed, MessageEvent, Retry, Thinking
 from greenroom.protocol.log import WARNING, log
 
 if TYPE_CHECKING:
@@ -25,13 +26,11 @@ if TYPE_CHECKING:
 
 CLOSE_SECONDS = 30
 _SUBSCRIBER_GRACE_SECONDS = 0.025
+_LINGER_SECONDS = 0.002
+"""How long to wait for a message before asking for news with none. An answer often brings the next message."""
 
 # A shard reserves no core, so that those of a lost node always find room on the others.
-_RayShard: Any = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD")(Shard)
-
-
-class _Restarted(Exception):
-    """The shard's process is not the one that was opened."""
+_RayShard: Any = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD", enable_task_events=False)(Shard)
 
 
 class Link:
@@ -44,11 +43,10 @@ class Link:
         self._session = 0
         self._calls: dict[int, Call] = {}
         self._queue: list[Message] = []
-        self._queued = asyncio.Event()
+        self._stirred = asyncio.Event()
+        """Set when a message is queued or an exchange ends."""
         self._failure: Error | None = None
         self._subscribers: tuple[Outlet, ...] = ()
-        self._drafts: dict[tuple[int, str], Chunk | Thinking] = {}
-        """The last piece of a message that a subscriber has had only part of, by subscriber and agent."""
         self._task = asyncio.create_task(self._run())
 
     def tell(self, method: str, *arguments: object) -> None:
@@ -80,7 +78,7 @@ class Link:
         if self._failure is None:
             self._share_subscribers()
             self._queue.append(message)
-            self._queued.set()
+            self._stirred.set()
 
     def _share_subscribers(self) -> None:
         if self._subscribers != (subscribers := self._fleet.services.subscribers):
@@ -96,6 +94,7 @@ class Link:
                 await self._actor.open.options(max_task_retries=-1).remote(
                     self._session, self._index, self._fleet.settings
                 )
+                await self._fleet.subscribers.make_up_for(self._index, self._calls)
                 await self._converse()
                 log(WARNING, "shard lost", shard=self._index)
                 self._interrupt()
@@ -111,55 +110,62 @@ class Link:
         for method, *arguments in self._fleet.greeting():
             self.tell(method, *arguments)
         self._queue += [call.message for call in self._calls.values()]
-        tasks = [asyncio.create_task(self._keep_sending()), asyncio.create_task(self._keep_fetching())]
+        batches = itertools.count()
+        exchanges: deque[asyncio.Future[bytes | None]] = deque()
         try:
-            await asyncio.gather(*tasks)
+            while True:
+                if not exchanges and not self._queue:
+                    timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._stirred.set)
+                    await self._until_stirred()
+                    timer.cancel()
+                # A second exchange ends the first, which waits at the shard. The next batch grows meanwhile.
+                if not exchanges or (self._queue and len(exchanges) < 2):
+                    exchanges.append(self._exchange(next(batches)))
+                if not exchanges[0].done():
+                    await self._until_stirred()
+                elif (packed := exchanges.popleft().result()) is None:
+                    return
+                else:
+                    await self._receive(pickle.loads(packed))
         except RayTaskError:
             raise
-        except (RayError, _Restarted):
+        except RayError:
             return
         finally:
-            for task in tasks:
-                task.cancel()
+            for exchange in exchanges:
+                if not exchange.cancel():
+                    exchange.exception()  # Or asyncio reports it.
 
-    async def _keep_sending(self) -> None:
-        """One batch at a time, which keeps the order. The next one grows meanwhile."""
-        while True:
-            await self._queued.wait()
-            self._queued.clear()
-            batch, self._queue = self._queue, []
-            for _, number, _ in batch:
-                if number in self._calls:
-                    self._calls[number].was_sent = True
-            if not await self._actor.send.remote(self._session, batch):
-                raise _Restarted
+    async def _until_stirred(self) -> None:
+        self._stirred.clear()
+        await self._stirred.wait()
 
-    async def _keep_fetching(self) -> None:
-        while (batch := await self._actor.fetch.remote(self._session)) is not None:
-            self._share_subscribers()
-            outlets = [
-                outlet for news in batch if news[0] == "subscriber" and (outlet := self._publish(news[1], news[2]))
-            ]
-            if outlets and any(subject in ("result", "error") for subject, _, _ in batch):
-                await catch_up(outlets, _SUBSCRIBER_GRACE_SECONDS)
-            for news in batch:
-                if news[0] != "subscriber":
-                    self._take(news)
-            for outlet in outlets:
-                await outlet.room()
-        raise _Restarted
+    def _exchange(self, batch: int) -> asyncio.Future[bytes | None]:
+        """One call of Ray's takes the messages there and brings the news back."""
+        messages, self._queue = self._queue, []
+        for _, number, _ in messages:
+            if number in self._calls:
+                self._calls[number].was_sent = True
+        exchange = asyncio.wrap_future(
+            self._actor.exchange.remote(pack_plain((self._session, batch, messages))).future()
+        )
+        exchange.add_done_callback(lambda _: self._stirred.set())
+        return exchange
 
-    def _publish(self, number: int, packed: bytes) -> Outlet | None:
-        outlet: Outlet | None = self._fleet.packer.numbered.get(number)
-        if outlet is not None:
-            events: list[Event] = pickle.loads(packed)
-            for event in events:
-                outlet.put(event)
-                if isinstance(event, Chunk | Thinking):
-                    self._drafts[number, event.agent] = event
-                elif isinstance(event, MessageEvent | Retry | Done | Failed):
-                    self._drafts.pop((number, event.agent), None)
-        return outlet
+    async def _receive(self, batch: list[News]) -> None:
+        self._share_subscribers()
+        outlets: list[Outlet] = []
+        if batch and batch[0][0] == "subscribers":
+            try:
+                outlets = self._fleet.subscribers.publish(self._index, pickle.loads(batch.pop(0)[2]))
+            except Exception as error:
+                log(WARNING, "a shard's events could not be loaded", shard=self._index, exc_info=error)
+        if outlets and any(subject in ("result", "error") for subject, _, _ in batch):
+            await catch_up(outlets, _SUBSCRIBER_GRACE_SECONDS)
+        for news in batch:
+            self._take(news)
+        for outlet in outlets:
+            await outlet.room()
 
     def _take(self, news: News) -> None:
         subject, number, packed = news
@@ -178,10 +184,6 @@ class Link:
             call.accept(content) if subject == "accepted" else call.stream(content, self.tell)
 
     def _interrupt(self) -> None:
-        for (number, _), last in self._drafts.items():
-            if outlet := self._fleet.packer.numbered.get(number):
-                outlet.put(Retry(last.agent, last.turn, last.seq + 1, last.id, "the agent's shard was restarted"))
-        self._drafts = {}
         for call in [call for call in self._calls.values() if call.was_sent]:
             if call.repeatable:
                 call.interrupt()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import pickle
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,18 +52,12 @@ class Shard:
         await self.close()
         self._number, self._session = number, Session(index, settings)
 
-    async def send(self, number: int, messages: list[Message]) -> bool:
-        """False if the process has been restarted since `open`."""
-        if self._session is None or number != self._number:
-            return False
-        for message in messages:
-            self._session.receive(*message)
-        return True
-
-    async def fetch(self, number: int) -> list[News] | None:
-        if self._session is None or number != self._number:
+    async def exchange(self, packed: bytes) -> bytes | None:
+        """Messages for news, or `None` if the process has been restarted since `open`. Ray is quickest with bytes."""
+        session, batch, messages = pickle.loads(packed)
+        if self._session is None or session != self._number:
             return None
-        return await self._session.outbox.take()
+        return pickle.dumps(await self._session.exchange(batch, messages))
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -79,29 +74,46 @@ class Session:
         store = to_store(settings.store, settings.key)
         self.registry = ShardRegistry(index, self.outbox, self._loop, store, Clock(), settings.threads)
         self._streams: dict[int, FarStream] = {}
+        self._next_batch = 0
+        self._early: dict[int, list[Message]] = {}
+        self._is_leaving = False
 
-    def receive(self, method: str, number: int | None, arguments: tuple[Any, ...]) -> None:
+    async def exchange(self, batch: int, messages: list[Message]) -> list[News]:
+        """Ray may start calls out of order. Batches are acted on by their numbers, and the latest gets the news."""
+        self._early[batch] = messages
+        is_latest = batch == max(self._early)
+        while self._next_batch in self._early:
+            for message in self._early.pop(self._next_batch):
+                self._receive(*message)
+            self._next_batch += 1
+        return await self.outbox.take() if is_latest else []
+
+    def _receive(self, method: str, number: int | None, arguments: tuple[Any, ...]) -> None:
         try:
             result = getattr(self, method)(*arguments)
         except Exception as error:
             if number is None:
                 log(WARNING, "message refused", method=method, exc_info=error)
             else:
-                self.outbox.put("error", number, error)
+                self._fail(number, error)
             return
-        if asyncio.iscoroutine(result):
+        if not isinstance(result, Outcome) and asyncio.iscoroutine(result):
             result = self._loop.start(result)
         if number is not None and isinstance(result, Outcome):
             result.when_done(partial(self._answer, number))
         elif number is not None:
-            self.outbox.put("result", number, result)
+            self.outbox.answer("result", number, result)
 
     def _answer(self, number: int, outcome: Outcome[Any]) -> None:
         self._streams.pop(number, None)
         if outcome.error is not None:
-            return self.outbox.put("error", number, outcome.error)
-        value = outcome._value
-        self.outbox.put("result", number, value.name if isinstance(value, AgentActor) else value)
+            return self._fail(number, outcome.error)
+        value = outcome.result()
+        self.outbox.answer("result", number, value.name if isinstance(value, AgentActor) else value)
+
+    def _fail(self, number: int, error: BaseException) -> None:
+        if not (self._is_leaving and isinstance(error, AgentStopped)):
+            self.outbox.answer("error", number, error)
 
     def _actor(self, name: str) -> AgentActor:
         actor = self.registry.find(name)
@@ -129,11 +141,14 @@ class Session:
     def refuse(self, wait: circles.Wait, circle: list[str]) -> None:
         circles.refuse(self.registry.services, wait, circle)
 
-    async def drain(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+    async def leave(self, drain: float) -> None:
+        """Close, and leave the calls that this cuts off unanswered, for other shards to take."""
+        with suppress(TimeoutError):  # `close` would start no peer for a turn meanwhile.
+            async with asyncio.timeout(drain):
                 while self.registry.services.busy:
                     await asyncio.sleep(0.01)
+        self._is_leaving = True
+        await self.close(0)
 
     def close(self, drain: float) -> Outcome[None]:
         return self.registry.close(drain)
@@ -149,16 +164,21 @@ class Session:
         return actor and (deletion.delete(actor) if deletes else actor._stop_because(reason))
 
     def submit(
-        self, name: str, number: int, turn_id: str | None, request: Request | None, wants: tuple[bool, bool, bool]
+        self,
+        name: str,
+        number: int,
+        turn_id: str | None,
+        fields: tuple[Any, ...] | None,
+        wants: tuple[bool, bool, bool],
     ) -> Outcome[Reply]:
         """Safe to repeat, since the journal takes a request only if it lacks that request's id."""
         actor = self._actor(name)
-        ticket = actor.watch(turn_id, request)
+        ticket = actor.watch(turn_id, Request(*fields) if fields else None)
         ticket.cancels, acceptance, events = wants
 
         def tell_acceptance(accepted: Outcome[None]) -> None:
             if accepted.error is None:
-                self.outbox.put("accepted", number, ticket.turn_id)
+                self.outbox.answer("accepted", number, ticket.turn_id)
 
         if acceptance:
             ticket.accepted = Outcome()
