@@ -18,7 +18,7 @@ STREAM_WINDOW = 1024
 """How many events a stream may send beyond those that the caller has taken."""
 
 _IDLE_SECONDS = 1
-_GATHER_SECONDS = 0.001
+_GATHER_SECONDS = 0.003
 """How long an event waits for more. A call of Ray's costs as much CPU as a thousand events."""
 
 Subject = Literal["subscribers", "stream", "accepted", "result", "error"]
@@ -43,7 +43,7 @@ class Outbox:
 
     def answer(self, subject: Subject, number: int, content: object) -> None:
         self._answers.append((subject, number, content))
-        self._fall_due()
+        self.hurry()
 
     def stream(self, number: int, event: Event) -> None:
         if number not in self._streams:
@@ -58,6 +58,11 @@ class Outbox:
         else:
             self._broadcast.append((event, [subscriber]))
             self._gather()
+
+    def hurry(self) -> None:
+        """Wait for no more events."""
+        self._is_due = True
+        self._wake_taker()
 
     async def take(self) -> list[News]:
         """Wait a while for news. One who is waiting already gives way, and gets none."""
@@ -78,11 +83,7 @@ class Outbox:
 
     def _gather(self) -> None:
         if self._gathering is None:
-            self._gathering = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._fall_due)
-
-    def _fall_due(self) -> None:
-        self._is_due = True
-        self._wake_taker()
+            self._gathering = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.hurry)
 
     def _wake_taker(self) -> None:
         if self._taker is not None and not self._taker.done():
@@ -150,6 +151,7 @@ class FarStream:
 
     async def room(self) -> None:
         while self._credit <= 0 and self._is_open:
+            self._outbox.hurry()
             self._granted.clear()
             await self._granted.wait()
 
