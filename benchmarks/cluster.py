@@ -6,19 +6,14 @@ python benchmarks/cluster.py [--store URL] [--shards 1 2] [--seconds 4]
 import argparse
 import asyncio
 import os
-import statistics
-import tempfile
 import time
-from contextlib import contextmanager
+
+from timing import answer, temporary_store, timed
 
 import greenroom
 
 CALLERS = 128
 BURN_SECONDS = 0.002
-
-
-async def instant(prompt):
-    return "ok"
 
 
 async def burning(prompt):
@@ -60,38 +55,23 @@ async def load(kind, seconds):
     return sum(await asyncio.gather(*map(caller, range(CALLERS))))
 
 
-def median_ms(function):
-    times = []
-    for _ in range(200):
-        began = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times) * 1000
-
-
 def measure(label, runtime, seconds):
     run = time.time_ns()
     runtime.define("clock", llm=clock)
     print(label)
-    for llm in instant, burning:
-        kind = runtime.define(f"{llm.__name__}{run}", llm=llm)
+    for speed, llm in ("instant", answer), ("burning", burning):
+        kind = runtime.define(f"{speed}{run}", llm=llm)
         before, began = cpu_seconds(runtime), time.perf_counter()
         turns = asyncio.run(load(kind, seconds))
         rate = turns / (time.perf_counter() - began)
         caller, shards = ((now - then) / turns * 1000 for then, now in zip(before, cpu_seconds(runtime), strict=True))
-        print(f"  {llm.__name__:8} {rate:6.0f} turns/s; CPU a turn: caller {caller:.2f} ms, shards {shards:.2f} ms")
-    agent = runtime.spawn(f"alone{run}", llm=instant)
-    print(f"  one chat at a time: {median_ms(lambda: agent.chat('hello')):.2f} ms")
+        print(f"  {speed:8} {rate:6.0f} turns/s; CPU a turn: caller {caller:.2f} ms, shards {shards:.2f} ms")
+    agent = runtime.spawn(f"alone{run}", llm=answer)
+    print(f"  one chat at a time: {timed(lambda: agent.chat('hello'), 200).wall * 1000:.2f} ms")
     agent.configure(llm=chunks)
     began = time.perf_counter()
     events = sum(1 for _ in agent.chat_stream("hello"))
     print(f"  one stream: {events / (time.perf_counter() - began):.0f} chunks/s")
-
-
-@contextmanager
-def store_for(url):
-    with tempfile.TemporaryDirectory() as folder:
-        yield url or f"{folder}/agents.db"
 
 
 def main():
@@ -100,10 +80,10 @@ def main():
     parser.add_argument("--shards", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--seconds", type=float, default=4)
     arguments = parser.parse_args()
-    with store_for(arguments.store) as store, greenroom.Runtime(store) as runtime:
+    with temporary_store() as file, greenroom.Runtime(arguments.store or file) as runtime:
         measure("Runtime", runtime, arguments.seconds)
     for shards in arguments.shards:
-        with store_for(arguments.store) as store, greenroom.Cluster(store=store, shards=shards) as cluster:
+        with temporary_store() as file, greenroom.Cluster(store=arguments.store or file, shards=shards) as cluster:
             measure(f"Cluster(shards={shards})", cluster, arguments.seconds)
 
 

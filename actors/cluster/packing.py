@@ -34,6 +34,8 @@ class Definition(NamedTuple):
 
     first: bytes
     changes: dict[str, bytes]
+    added_tools: tuple[bytes, ...] = ()
+    """What each `add_tools` has added since `tools` was last set as a whole."""
 
 
 class Packer:

@@ -119,7 +119,7 @@ def follow_ups(rt, size):
     return timer
 
 
-@job("queued messages", 1000, 10_000)
+@job("queued messages", 500, 5000)
 def queued(rt, size):
     agent = rt.spawn("a", llm=answer, window=0)
     return timed(lambda: [turn.result() for turn in [agent.send("Hello") for _ in range(size)]])
@@ -137,7 +137,7 @@ def cancelled(rt, size):
     return timer
 
 
-@job("turns with a key", 300, 3000)
+@job("turns with a key", 200, 2000)
 def keyed(rt, size):
     agent = rt.spawn("a", llm=answer, window=0)
     return timed(lambda: [agent.chat("Hello", key=str(number)) for number in range(size)])
@@ -233,7 +233,7 @@ def at_once(rt, size):
     return timed(lambda: talked(rt, size))
 
 
-@job("agents, `history()` of each", 300, 3000)
+@job("agents, `history()` of each", 100, 1000)
 def histories(rt, size):
     talked(rt, size)
     return timed(lambda: [agent.history() for agent in rt.agents()])

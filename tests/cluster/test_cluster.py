@@ -92,6 +92,33 @@ def test_options_that_cannot_be_copied_are_refused_and_nothing_changes(rt):
     assert agent.chat("hi").content == "two"
 
 
+def test_adding_a_tool_leaves_the_shards_copies_of_the_others_alone(rt):
+    calls = []
+
+    def count():
+        calls.append(None)
+        return len(calls)
+
+    def llm(prompt):
+        last = prompt["messages"][-1]
+        return (
+            call("count")
+            if last["role"] == "user"
+            else last["content"] + "".join(t["name"] for t in prompt["tools"][1:])
+        )
+
+    agent = rt.spawn("a", llm=llm, tools=[count])
+    assert agent.chat("go").content == "1"
+    agent.add_tools(a=lambda: None)
+    agent.add_tools(b=lambda: None)
+    assert agent.chat("go").content == "2ab"
+    for _ in range(2):  # The second time, what is left packs to the same bytes as before.
+        agent.add_tools(c=lambda: None)
+        assert agent.chat("go").content[1:] == "abc"
+        agent.remove_tools("c")
+        assert agent.chat("go").content[1:] == "ab"
+
+
 class Unloadable:
     def __call__(self, prompt):
         return "never"

@@ -71,7 +71,8 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
     cut = spawn(
         "cut", llm=ScriptedModel(call("charge"), "ok", by_prompt=True), tools={"charge": lambda: hold("charging")}
     )
-    quiet = spawn("quiet", llm=ending_unheard, tools=[pay], subscribers=[unsent.append])
+    quiet = spawn("quiet", llm=ending_unheard, tools=[process_id], subscribers=[unsent.append])
+    quiet.add_tools(pay)
     [question] = payer.chat("pay").pending
 
     with ThreadPoolExecutor() as pool:
@@ -110,15 +111,16 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
     assert [event.turn for event in finals] == [turn.id for turn in quiet_turns]
     assert [finals[0].reply, finals[1].reply] == [turn.result(PATIENCE) for turn in quiet_turns[:2]]
     assert (finals[2].error, finals[3].reply.pending) == ("ModelError", paused.pending)
-    assert quiet.deny(paused.pending[0].id).status == "done"
-    wait_until(lambda: unsent[-1].type == "status" and unsent[-1].state == "idle")
-    assert all(before.seq < after.seq for before, after in pairwise(unsent))
     assert [turn.result(PATIENCE).content for turn in (first, steering, second, charge)] == [*["answer"] * 3, "ok"]
     assert [text for role, text in said(steered) if role == "user"] == ["first", "left", "second"]
     assert notes.read().count("paid") == notes.read().count("charging") == 1
     assert "unknown" in said(cut)[2][1]
     with pytest.raises(greenroom.AlreadyDecided):
         payer.approve(question.id, by="ana")
+    assert quiet.approve(paused.pending[0].id).status == "done"
+    assert notes.read().count("paid") == 2
+    wait_until(lambda: unsent[-1].type == "status" and unsent[-1].state == "idle")
+    assert all(before.seq < after.seq for before, after in pairwise(unsent))
 
 
 def test_agents_move_with_their_history_and_open_turns_when_shards_are_removed_and_added(rt, notes):

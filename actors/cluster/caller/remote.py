@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import operator
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +21,7 @@ from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
+from greenroom.handlers.tools.toolbox import Toolbox
 from greenroom.protocol.errors import AgentStopped, Error
 from greenroom.protocol.names import kind_of
 
@@ -75,20 +78,25 @@ class RemoteActor(AgentActor):
         driver, fleet = self.driver, self.registry.fleet
         state, before = (driver.options, driver.subscribers), self._given()
         command.function(self, *command.arguments)
-        after = self._given()
         try:
-            packed = {
-                option: fleet.packer.pack(after.get(option))
-                for option in before | after
-                if before.get(option) is not after.get(option)
-            }
+            self.definition = self._changed_definition(before, self._given())
         except Error:
             driver.options, driver.subscribers = state
             raise
-        self.definition = Definition(self.definition.first, self.definition.changes | packed)
         fleet.declare(self.name, self.definition)
         # Once more, to its own shard, for the answer.
         return fleet.ask(self.name, Call("declare", self.name, self.definition))
+
+    def _changed_definition(self, before: dict[str, Any], after: dict[str, Any]) -> Definition:
+        pack = self.registry.fleet.packer.pack
+        first, packed, added_tools = self.definition
+        changed = [option for option in before | after if before.get(option) is not after.get(option)]
+        if "tools" in changed and (added := _additions(before.get("tools"), after.get("tools"))):
+            changed.remove("tools")
+            added_tools += (pack(added),)
+        elif "tools" in changed:
+            added_tools = ()
+        return Definition(first, packed | {option: pack(after.get(option)) for option in changed}, added_tools)
 
     def _given(self) -> dict[str, Any]:
         options = self.driver.options
@@ -99,6 +107,13 @@ class RemoteActor(AgentActor):
             with suppress(AgentStopped):  # A shard that has gone for good runs nothing.
                 await self.registry.fleet.stop(self.name, reason, self.driver.deletion is not None)
         await super()._shut_down(reason)
+
+
+def _additions(before: Toolbox | None, after: Toolbox | None) -> Sequence[tuple[str | None, Any]]:
+    """The entries that were added to some tools, if nothing else has changed."""
+    if before and after and before.entries and all(map(operator.is_, before.entries, after.entries)):
+        return after.entries[len(before.entries) :]
+    return ()
 
 
 class _FarScheduler(Scheduler):

@@ -13,6 +13,7 @@ from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.shard.outbox import FarSubscriber, Outbox
 from greenroom.actors.registry import Registry
 from greenroom.handlers.options import Options
+from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
 from greenroom.protocol.errors import Error, UsageError, describe
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.names import kind_of
@@ -27,7 +28,7 @@ class ShardRegistry(Registry):
         self._shards = 0
         self._outbox = outbox
         self._definitions: dict[str, Definition] = {}
-        self._applied: dict[str, dict[str, bytes]] = {}
+        self._applied: dict[str, Definition] = {}
         self._packed_kinds: dict[str, bytes] = {}
         self._broken_kinds: dict[str, Error] = {}
         self._numbered: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -104,7 +105,9 @@ class ShardRegistry(Registry):
             case "agent", name:
                 return self.find(name) or self.without_code(name)
             case "outlet", number:
-                return self._numbered.setdefault(number, FarSubscriber(self._outbox, number))
+                return self._numbered.get(number) or self._numbered.setdefault(
+                    number, FarSubscriber(self._outbox, number)
+                )
             case "shared", number, packed:
                 found = self._numbered.get(number)
                 return self._numbered.setdefault(number, self.unpack(packed)) if found is None else found
@@ -128,10 +131,17 @@ class ShardRegistry(Registry):
             log(WARNING, "agent not started", agent=name, error=str(error))
 
     def _apply_changes(self, actor: AgentActor, definition: Definition) -> None:
-        applied = self._applied.get(actor.name, {})
-        changes = {name: self.unpack(new) for name, new in definition.changes.items() if applied.get(name) != new}
+        _, applied, had_tools = self._applied.get(actor.name) or Definition(definition.first, {})
+        changed = {name for name, new in definition.changes.items() if applied.get(name) != new}
+        if "tools" in changed or definition.added_tools[: len(had_tools)] != had_tools:
+            changed, had_tools = changed | {"tools"}, ()
+        changes = {name: self.unpack(definition.changes[name]) for name in changed}
+        if added := [entry for packed in definition.added_tools[len(had_tools) :] for entry in self.unpack(packed)]:
+            changes["tools"] = (changes.get("tools") or to_toolbox(actor.driver.options.given.get("tools", ()))).plus(
+                Toolbox(added)
+            )
         if changes:
             given = {**actor.driver.options.given, **changes}
             actor.driver.options = Options({name: value for name, value in given.items() if value is not None})
             commands.configure(actor, lambda _: {"schedules": changes["schedules"]} if "schedules" in changes else {})
-            self._applied[actor.name] = definition.changes
+            self._applied[actor.name] = definition
