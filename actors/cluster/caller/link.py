@@ -29,8 +29,13 @@ _SUBSCRIBER_GRACE_SECONDS = 0.025
 _LINGER_SECONDS = 0.002
 """How long to wait for a message before asking for news with none. An answer often brings the next message."""
 
-# A shard reserves no core, so that those of a lost node always find room on the others.
-_RayShard: Any = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD", enable_task_events=False)(Shard)
+_ACTOR_OPTIONS: dict[str, Any] = {
+    "num_cpus": 0,  # So that the shards of a lost node always find room on the others.
+    "max_restarts": -1,
+    "scheduling_strategy": "SPREAD",
+    "enable_task_events": False,  # Or Ray reports each exchange to its head node.
+}
+_RayShard: Any = ray.remote(**_ACTOR_OPTIONS)(Shard)
 
 
 class Link:
