@@ -13,6 +13,7 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import HEAD, SEED
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Outlet
+from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.handlers.options import Options
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import decode
@@ -71,17 +72,18 @@ def configure(actor: AgentActor, change: Callable[[Options], Mapping[str, Any]])
 
 def subscribe(actor: AgentActor, outlet: Outlet) -> None:
     driver = actor.driver
-    if all(other.target != outlet.target for other in driver.options.subscribers + driver.subscribers):
-        driver.subscribers = (*(other for other in driver.subscribers if not other.dead), outlet)
+    if all(other.target != outlet.target for other in driver.options.subscribers):
+        driver.subscribers = driver.subscribers or Subscriptions()
+        driver.subscribers.add(outlet)
         _take_effect(actor)
 
 
 def unsubscribe(actor: AgentActor, target: object) -> None:
     driver = actor.driver
-    driver.subscribers = tuple(outlet for outlet in driver.subscribers if outlet.target != target)
-    if len(kept := tuple(o for o in driver.options.subscribers if o.target != target)) < len(
-        driver.options.subscribers
-    ):
+    if driver.subscribers is not None:
+        driver.subscribers.remove(target)
+    kept = tuple(outlet for outlet in driver.options.subscribers if outlet.target != target)
+    if kept != driver.options.subscribers:
         driver.options = Options({**driver.options.given, "subscribers": kept})
     _take_effect(actor)
 

@@ -185,7 +185,7 @@ class Registry:
             await stopped
         unregister(actors)
         outlets = {outlet: None for actor in actors for outlet in actor.driver.outlets()}
-        await catch_up([*outlets | dict.fromkeys(services.subscribers)], _SUBSCRIBER_SECONDS, insist=True)
+        await catch_up([*outlets | dict.fromkeys(services.subscribers.outlets())], _SUBSCRIBER_SECONDS, insist=True)
         for result in await asyncio.gather(*(close() for close in services.closers.values()), return_exceptions=True):
             if isinstance(result, BaseException):
                 log(WARNING, "closing failed", exc_info=result)

@@ -15,6 +15,7 @@ from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.delivery.outlet import Outlet
+from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.jsruntime import Engines
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Services:
         self.engines = Engines()
         self.leases = Leases(store)
         self.scripts = Scripts(store)
-        self.subscribers: tuple[Outlet, ...] = ()
+        self.subscribers = Subscriptions()
         """Those who receive every agent's events."""
         self.closers: dict[object, Callable[[], Awaitable[None]]] = {}
         """What to await when the runtime closes, by owner."""
@@ -47,14 +48,15 @@ class Services:
         self._awake: OrderedDict[Driver, None] = OrderedDict()
 
     async def subscribe(self, outlet: Outlet) -> None:
-        if all(other.target != outlet.target for other in self.subscribers):
-            self._set_subscribers(*self.subscribers, outlet)
+        self.subscribers.add(outlet)
+        self.refresh_sinks()
 
     async def unsubscribe(self, target: object) -> None:
-        self._set_subscribers(*(outlet for outlet in self.subscribers if outlet.target != target))
+        self.subscribers.remove(target)
+        self.refresh_sinks()
 
-    def _set_subscribers(self, *outlets: Outlet) -> None:
-        self.subscribers = tuple(outlet for outlet in outlets if not outlet.dead)
+    def refresh_sinks(self) -> None:
+        """Have a change to `subscribers` reach the turns that are running."""
         for driver in self.busy:
             if turn := driver.turn:
                 turn.sinks = driver.sinks(turn.id)

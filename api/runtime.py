@@ -265,7 +265,7 @@ def spawn(name: str, **options: Any) -> Agent:
 
 
 @atexit.register
-def _close_at_exit() -> None:
+def close_at_exit() -> None:
     for registry in list(_on_own_threads):
         with suppress(Error):
             registry.close(0).result(_EXIT_SECONDS)

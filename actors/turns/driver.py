@@ -25,6 +25,7 @@ from greenroom.handlers.concurrency.eager import start_now, start_soon
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.outlet import Outlet, Sink
 from greenroom.handlers.delivery.subscribers import catch_up
+from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentStopped, Error, RecoveryError, StoreError
 from greenroom.protocol.events import StatusEvent
@@ -53,7 +54,8 @@ class Driver:
         self.seq = 0
         self.has_code = True
         """False for an agent that this process only found in the store. It never runs a turn."""
-        self.subscribers: tuple[Outlet, ...] = ()
+        self.subscribers: Subscriptions | None = None
+        """Those that were added to the option's."""
         self.stopping: Error | None = None
         """Why the agent is stopping or has stopped."""
         self.unreported: Error | None = None
@@ -135,8 +137,12 @@ class Driver:
         for _, outcome in readers:
             outcome.fail(error)
 
+    def own_outlets(self) -> tuple[Outlet, ...]:
+        given = self.options.subscribers
+        return given if self.subscribers is None else given + self.subscribers.outlets()
+
     def outlets(self) -> list[Outlet]:
-        outlets = self.options.subscribers + self.subscribers + self.services.subscribers
+        outlets = self.own_outlets() + self.services.subscribers.outlets()
         return [outlet for outlet in outlets if not outlet.dead] if outlets else []
 
     def sinks(self, turn_id: str) -> list[Sink]:

@@ -90,8 +90,8 @@ class Cluster(Runtime):
         connection.join(self._shard_settings, address, location)
         self._first_size = shards or connection.cores()
         # Exit handlers run last to first, and the shards must be closed before Ray's own handler ends Ray.
-        atexit.unregister(runtime._close_at_exit)
-        atexit.register(runtime._close_at_exit)
+        atexit.unregister(runtime.close_at_exit)
+        atexit.register(runtime.close_at_exit)
 
     def _new_registry(self, loop: Loop) -> Registry:
         return ClusterRegistry(self._shard_settings, self._first_size, loop, *self._settings)

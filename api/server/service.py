@@ -38,10 +38,7 @@ class Service:
 
     async def _attach(self) -> None:
         services = self.registry.services
-        services.subscribers += (self.feed,)
-        for driver in services.busy:
-            if driver.turn is not None:
-                driver.turn.sinks = driver.sinks(driver.turn.id)
+        await services.subscribe(self.feed)
         services.closers.update({self.feed: self.feed.close, self.one_offs: self.one_offs.close})
         self.one_offs.sweep()
 

@@ -86,7 +86,7 @@ class Link:
             self._stirred.set()
 
     def _share_subscribers(self) -> None:
-        if self._subscribers != (subscribers := self._fleet.services.subscribers):
+        if self._subscribers != (subscribers := self._fleet.services.subscribers.outlets()):
             self._subscribers = subscribers
             self.tell("subscribe_to_all", self._fleet.packer.pack(subscribers))
 

@@ -76,12 +76,12 @@ class RemoteActor(AgentActor):
 
     def _change_options(self, command: Command) -> Outcome[Any]:
         driver, fleet = self.driver, self.registry.fleet
-        state, before = (driver.options, driver.subscribers), self._given()
+        options, before = driver.options, self._given()
         command.function(self, *command.arguments)
         try:
             self.definition = self._changed_definition(before, self._given())
         except Error:
-            driver.options, driver.subscribers = state
+            driver.options = options  # Subscribers stay with the caller, so they can always be packed.
             raise
         fleet.declare(self.name, self.definition)
         # Once more, to its own shard, for the answer.
@@ -99,8 +99,7 @@ class RemoteActor(AgentActor):
         return Definition(first, packed | {option: pack(after.get(option)) for option in changed}, added_tools)
 
     def _given(self) -> dict[str, Any]:
-        options = self.driver.options
-        return {**options.given, "subscribers": options.subscribers + self.driver.subscribers}
+        return {**self.driver.options.given, "subscribers": self.driver.own_outlets()}
 
     async def _shut_down(self, reason: Error) -> None:
         if not self.registry.fleet.is_closed:

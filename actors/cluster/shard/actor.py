@@ -24,6 +24,7 @@ from greenroom.actors.stores import to_store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.replies import Decision, Reply
@@ -130,7 +131,9 @@ class Session:
         self.registry.declare_kind(kind, packed)
 
     def subscribe_to_all(self, packed: bytes) -> None:
-        self.registry.services._set_subscribers(*self.registry.unpack(packed))
+        services = self.registry.services
+        services.subscribers = Subscriptions(self.registry.unpack(packed))
+        services.refresh_sinks()
 
     def stats(self) -> object:
         return measure(self.registry, time.perf_counter())
