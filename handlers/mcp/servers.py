@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TextIO, cast
 
@@ -15,32 +14,27 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from greenroom.handlers.children import environment, existing_folder, find_program, tethered, texts_by_name
+from greenroom.handlers.keys import censored, fits_header, keys_by_name, keys_in_headers
 from greenroom.protocol.errors import UsageError, describe
 from greenroom.protocol.limits import MB
 
 _MAX_EVENT_BYTES = 64 * MB
-_SHORTEST_SECRET = 8
-_names_a_secret = re.compile("key|token|secret|pass|credential|auth", re.IGNORECASE).search
-_fits_header = re.compile(r"[ -~]*").fullmatch
 
 
 class Server(ABC):
-    def __init__(self, label: str, address: Sequence[str], secrets: Iterable[str]) -> None:
+    def __init__(self, label: str, address: Sequence[str], keys: Sequence[str]) -> None:
         self.label = label
         """Its name in messages. It holds no key."""
         self.address = address
         """What tells it from other servers."""
-        self._secrets = sorted({text for text in secrets if len(text) >= _SHORTEST_SECRET}, key=len, reverse=True)
+        self._keys = keys
 
     @abstractmethod
     def open(self) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of streams."""
 
     def censor(self, text: str) -> str:
-        """Servers quote the keys that they refuse."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[key]")
-        return text
+        return censored(text, self._keys)
 
     def explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
@@ -58,8 +52,7 @@ class StdioServer(Server):
         self._env = environment(env)
         self._folder = existing_folder("cwd", "." if cwd is None else cwd)
         self._command = [find_program(words[0], self._folder, self._env), *words[1:]]
-        secrets = [value for name, value in self._env.items() if _names_a_secret(name)]
-        super().__init__(os.path.basename(words[0]), words, secrets)
+        super().__init__(os.path.basename(words[0]), words, keys_by_name(self._env))
 
     def open(self) -> AbstractAsyncContextManager[Any]:
         program, *arguments = tethered(self._command)
@@ -79,11 +72,11 @@ class HttpServer(Server):
         self._url = str(parsed)
         self._headers = {name: value.strip() for name, value in texts_by_name("headers", headers).items()}
         for name, value in self._headers.items():
-            if not _fits_header(name + value):
+            if not fits_header(name + value):
                 raise UsageError(f"the header {name!r:.80} must be printable ASCII text on one line")
-        secrets = [word for value in self._headers.values() for word in value.split()]
+        keys = [*keys_in_headers(self._headers), self._url, parsed.password, *parsed.params.values()]
         host = parsed.netloc.decode()
-        super().__init__(host, [host, parsed.path], [*secrets, self._url, parsed.password, *parsed.params.values()])
+        super().__init__(host, [host, parsed.path], keys)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:

@@ -8,13 +8,11 @@ from collections.abc import Awaitable, Mapping
 
 from yarl import URL
 
+from greenroom.handlers.keys import censored, fits_header, keys_by_name, keys_in_headers
 from greenroom.handlers.providers.connections import OwnClient, Response, SharedPool
 from greenroom.handlers.providers.provider import Provider
 from greenroom.handlers.providers.settings import Settings
 from greenroom.protocol.errors import AuthenticationError, ModelError, UsageError
-
-_fits_header = re.compile(r"[ -~]*").fullmatch
-_SHORTEST_SECRET = 6  # Hiding a placeholder such as "x" would only garble the message.
 
 
 class Endpoint:
@@ -43,7 +41,7 @@ class Endpoint:
         self._urls = [_joined(base, provider.path(stream)) for stream in (False, True)]
         usual = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "greenroom"}
         self._headers = usual | provider.headers(key or None, variable) | added
-        self._secrets = [key, *added.values()]
+        self._keys = [key, *keys_in_headers(added), *keys_by_name(base.query)]
         self.sender = SharedPool(base) if client is None else OwnClient(client)
         self._key_advice = (
             "" if key else ", or ".join([*(f"set {name}" for name in kind.key_variables), "pass api_key"])
@@ -57,12 +55,11 @@ class Endpoint:
         return self.sender.post(self._urls[stream], self._headers, body)
 
     def censor(self, error: ModelError) -> None:
-        """Make an error fit to show and store: servers quote the keys that they refuse."""
-        message = str(error)
+        """Make an error fit to show and store."""
         proxy = self.sender.proxy
-        for secret in (*self._secrets, (proxy and proxy.raw_password) or ""):
-            if len(secret) >= _SHORTEST_SECRET and secret in message:
-                message, error.__cause__ = message.replace(secret, "[key]"), None
+        message = censored(str(error), [*self._keys, (proxy and proxy.raw_password) or ""])
+        if message != str(error):
+            error.__cause__ = None
         advice = f" ({self._key_advice})" if self._key_advice and isinstance(error, AuthenticationError) else ""
         error.args = (message[:2000] + advice,)
 
@@ -91,6 +88,6 @@ def _joined(base: URL, path: str) -> URL:
 
 
 def _header_value(name: str, value: object) -> str:
-    if not isinstance(value, str) or not _fits_header(value.strip()):
+    if not isinstance(value, str) or not fits_header(value.strip()):
         raise UsageError(f"{name} must be printable ASCII text on one line")
     return value.strip()
