@@ -184,12 +184,29 @@ def test_an_endless_reply_is_stopped_at_the_limit(rt, stream):
         rt.spawn("a", llm=mock.model, limits=greenroom.Limits(message_mb=0.1)).chat("hi")
 
 
-def test_a_key_that_the_server_quotes_reaches_no_error(rt):
-    key = "sk-" + "secret" * 3
-    mock = Mock("openai", refused(401, f"Incorrect API key provided: {key}"), api_key=key)
+KEY = "sk-" + "secret" * 3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"api_key": KEY},
+        {"headers": {"authorization": f"Bearer {KEY}"}},
+        {"api_key": KEY[:9], "headers": {"x-key": KEY}},
+        {"base_url": f"https://a.test/v1?api-key={KEY}"},
+    ],
+)
+def test_a_key_that_the_server_quotes_reaches_no_error(rt, settings):
+    mock = Mock("openai", refused(401, f"Incorrect API key provided: {KEY}"), **settings)
     with pytest.raises(greenroom.AuthenticationError) as caught:
         rt.spawn("a", llm=mock.model).chat("hi")
-    assert key not in "".join(traceback.format_exception(caught.value)) + repr(mock.model)
+    assert KEY[9:] not in "".join(traceback.format_exception(caught.value)) + repr(mock.model)
+
+
+def test_many_calls_in_one_event_count_once_towards_the_limit(rt):
+    mock = Mock("gemini", {"calls": [("note", {})] * 60})
+    agent = rt.spawn("a", llm=mock.model, tools={"note": lambda: "noted"}, limits=greenroom.Limits(message_mb=0.1))
+    assert [event.type for event in agent.chat_stream("hi")].count("tool_end") == 60
 
 
 def test_a_bad_setting_does_not_cost_the_user_their_message(rt):

@@ -42,6 +42,27 @@ class _Turn(Struct, gc=False):
     parts: list[Any]
 
 
+class _Call(Struct, omit_defaults=True, gc=False):
+    name: str
+    args: JsonObject
+    id: str | None = None
+
+
+class _CallPart(Struct, rename="camel", omit_defaults=True, gc=False):
+    function_call: _Call
+    thought_signature: str | None = None
+
+
+class _Result(Struct, omit_defaults=True, gc=False):
+    name: str
+    response: JsonObject
+    id: str | None = None
+
+
+class _ResultPart(Struct, rename="camel", gc=False):
+    function_response: _Result
+
+
 class Gemini(Provider):
     base_url = "https://generativelanguage.googleapis.com"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"
@@ -111,24 +132,23 @@ class Gemini(Provider):
             contents.insert(0, _Turn("user", [_Text(OPENING)]))
         return contents
 
-    def _reply(self, message: JsonObject) -> list[JsonObject]:
-        parts = []
+    def _reply(self, message: JsonObject) -> list[Any]:
+        parts: list[Any] = []
         is_first_call = True
         for kind, value, fields in in_order(message, self.unseal(message)):
             if kind == "call":
                 own = self.unseal(value) or {}
                 signature = own.get("signature") or (_UNSIGNED if is_first_call and not self._before_3 else None)
-                call = present(name=value["name"], args=value["arguments"], id=own.get("id"))
-                parts.append(present(functionCall=call, thoughtSignature=signature))
+                parts.append(_CallPart(_Call(value["name"], value["arguments"], own.get("id")), signature))
                 is_first_call = False
             elif kind == "opaque" or value["text"] or fields:
                 parts.append(value | fields)
         return parts
 
-    def _result(self, message: JsonObject, call: JsonObject) -> JsonObject:
+    def _result(self, message: JsonObject, call: JsonObject) -> _ResultPart:
         response = {"error" if message.get("is_error") else "output": result_text(message)}
         own = self.unseal(call) or {}
-        return {"functionResponse": present(name=call["name"], response=response, id=own.get("id"))}
+        return _ResultPart(_Result(call["name"], response, own.get("id")))
 
 
 def _declaration(tool: JsonObject) -> JsonObject:
@@ -201,16 +221,17 @@ class _Reader(Reader):
             draft.stop, self.complete = "refusal", True
         if not response.candidates or (candidate := response.candidates[0]).index:
             return False
-        progress = False
+        progress, slots = False, len(self._layout)
         for part in candidate.content.parts if candidate.content else ():
             if part.thought or part.thought_signature or part.function_call:
                 self._read_part(part)
-                self.held += len(data) if part.function_call or part.thought_signature else 0
                 progress = True
             elif part.text:
                 draft.add_text(part.text)
                 self._unsigned_text += len(part.text)
                 progress = True
+        if len(self._layout) > slots:  # It held a call or a signature.
+            self.held += len(data)
         if reason := candidate.finish_reason:
             if reason == "MAX_TOKENS" or _is_refusal(reason):
                 draft.stop = "length" if reason == "MAX_TOKENS" else "refusal"

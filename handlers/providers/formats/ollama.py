@@ -62,8 +62,8 @@ class Ollama(Provider):
                 names = {call["id"]: call["name"] for call in message.get("tool_calls", ())}
                 messages.append(_reply(message))
             elif message["role"] == "tool":
-                name = names.get(message["tool_call_id"])
-                messages.append(present(role="tool", tool_name=name, content=result_text(message)))
+                name = names.get(message["tool_call_id"], "unknown")
+                messages.append({"role": "tool", "tool_name": name, "content": result_text(message)})
             else:
                 messages.append(_with_images(message, is_new=message is prompt["messages"][-1]))
         body = {**self._fixed, "messages": messages, "stream": stream}
@@ -78,12 +78,14 @@ class Ollama(Provider):
 
 
 def _reply(message: JsonObject) -> JsonObject:
-    calls = [
-        {"type": "function", "function": {"name": call["name"], "arguments": call["arguments"]}}
-        for call in message.get("tool_calls", ())
-    ]
-    text = text_of(message["content"])
-    return present(role="assistant", content=text, thinking=message.get("thinking"), tool_calls=calls or None)
+    sent: JsonObject = {"role": "assistant", "content": text_of(message["content"])}
+    if thinking := message.get("thinking"):
+        sent["thinking"] = thinking
+    if calls := message.get("tool_calls"):
+        sent["tool_calls"] = [
+            {"type": "function", "function": {"name": call["name"], "arguments": call["arguments"]}} for call in calls
+        ]
+    return sent
 
 
 def _with_images(message: JsonObject, is_new: bool) -> JsonObject:

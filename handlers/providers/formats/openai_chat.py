@@ -92,13 +92,14 @@ class OpenAIChat(OpenAI):
         if message["role"] != "assistant":
             return {"role": message["role"], "content": _content(message["content"])}
         sent: JsonObject = {"role": "assistant", "content": text_of(message["content"])}
-        own = dict(self.unseal(message) or ())
-        returns_thinking = own.pop("returns_thinking", False)
+        if own := self.unseal(message):
+            sent.update(own)
+        returns_thinking = sent.pop("returns_thinking", False)
         if calls := message.get("tool_calls"):
-            sent.update(content=sent["content"] or None, tool_calls=[self._call(call) for call in calls])
+            sent["content"], sent["tool_calls"] = sent["content"] or None, [self._call(call) for call in calls]
             if returns_thinking or self._is_deepseek:  # DeepSeek wants the field on other models' calls too.
                 sent["reasoning_content"] = message.get("thinking", "") if returns_thinking else ""
-        return sent | own
+        return sent
 
     def _call(self, call: JsonObject) -> JsonObject:
         function = {"name": call["name"], "arguments": encode(call["arguments"]).decode()}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 
-from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject
 
 BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
@@ -29,19 +30,20 @@ def result_text(message: JsonObject) -> str:
     return content if type(content) is str else text_of(content) or "The result is the image that follows."
 
 
-def with_images_after_results(messages: list[JsonObject]) -> Iterator[JsonObject]:
+def with_images_after_results(messages: list[JsonObject]) -> list[JsonObject]:
     """For formats whose results hold only text: the images follow the last result, in a user's message."""
-    images: list[JsonObject] = []
-    for message in messages:
-        if message["role"] == "tool":
-            if type(message["content"]) is not str:
-                images += [part for part in message["content"] if part["type"] == "image"]
-        elif images:
-            yield {"role": "user", "content": images}
-            images = []
-        yield message
-    if images:
-        yield {"role": "user", "content": images}
+    if not [message for message in messages if message["role"] == "tool" and type(message["content"]) is not str]:
+        return messages
+    sent: list[JsonObject] = []
+    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
+        sent += (run := list(group))
+        if are_results and (images := [part for result in run for part in _images(result["content"])]):
+            sent.append({"role": "user", "content": images})
+    return sent
+
+
+def _images(content: Content) -> list[JsonObject]:
+    return [] if isinstance(content, str) else [part for part in content if part["type"] == "image"]
 
 
 def in_order(message: JsonObject, layout: list[JsonObject] | None) -> Iterator[tuple[str, JsonObject, JsonObject]]:
@@ -52,9 +54,8 @@ def in_order(message: JsonObject, layout: list[JsonObject] | None) -> Iterator[t
     """
     text = text_of(message["content"])
     calls = iter(message.get("tool_calls", ()))
-    slots = layout or []
-    texts_left = sum("text" in slot for slot in slots)
-    for slot in slots:
+    texts_left = sum("text" in slot for slot in layout) if layout else 0
+    for slot in layout or ():
         fields = slot.get("fields") or {}
         if "opaque" in slot:
             yield "opaque", slot["opaque"], fields
