@@ -9,20 +9,24 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping
-from functools import cache, cached_property
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
 
+from greenroom.handlers.providers.tap import Taker, read_tapped
 from greenroom.protocol.errors import UsageError
+
+_WRITE_BYTES = 1024 * 1024
 
 
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    pieces: AsyncIterable[bytes]
+    read: Callable[[Taker], Awaitable[bytes]]
+    """The body's next bytes, or none at its end. While it waits, it may offer bytes to the taker instead."""
     close: Callable[[], Awaitable[None]]
 
 
@@ -40,7 +44,8 @@ class OwnClient:
         # The model's own timeout applies: httpx's default of five seconds is too short for a model.
         request = self._client.build_request("POST", str(url), headers=headers, content=body, timeout=None)
         response = await self._client.send(request, stream=True, follow_redirects=False)
-        return Response(response.status_code, response.headers, response.aiter_bytes(), response.aclose)
+        pieces = response.aiter_bytes()
+        return Response(response.status_code, response.headers, lambda _: anext(pieces, b""), response.aclose)
 
 
 class SharedPool:
@@ -56,17 +61,30 @@ class SharedPool:
         proxy = proxies.get(self._base.scheme) or proxies.get("all")
         if not proxy or urllib.request.proxy_bypass(self._base.raw_authority):
             return None
-        return URL(proxy if "://" in proxy else f"http://{proxy}")
+        try:
+            return URL(proxy if "://" in proxy else f"http://{proxy}")
+        except ValueError:  # It may hold a password, so it is not quoted.
+            raise UsageError(f"the proxy variable for {self._base.scheme} does not hold a valid URL") from None
 
     async def post(self, url: URL, headers: dict[str, str], body: bytes) -> Response:
         key = asyncio.get_running_loop(), url.scheme
         session = _sessions[key][0] if key in _sessions else await _open(key)
-        response = await session.post(url, data=body, headers=headers, allow_redirects=False, proxy=self.proxy)
+        data: bytes | AsyncIterator[memoryview] = body
+        if len(body) > _WRITE_BYTES:
+            data, headers = _in_slices(body), headers | {"content-length": str(len(body))}
+        response = await session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self.proxy)
 
         async def close() -> None:
             response.release()  # A connection with a body still unread is closed, not reused.
 
-        return Response(response.status, response.headers, response.content.iter_any(), close)
+        return Response(response.status, response.headers, partial(read_tapped, response.content), close)
+
+
+async def _in_slices(body: bytes) -> AsyncIterator[memoryview]:
+    """A large body that is written whole is copied three times, and encrypted in one step of the loop."""
+    for start in range(0, len(body), _WRITE_BYTES):
+        yield memoryview(body)[start : start + _WRITE_BYTES]
+        await asyncio.sleep(0)
 
 
 _Key = tuple[asyncio.AbstractEventLoop, str]

@@ -110,10 +110,12 @@ def _to_prompt(given: object) -> JsonObject:
     if not isinstance(given, Mapping) or not isinstance(given.get("messages"), list | tuple):
         raise UsageError(f"a prompt is text, a list of messages, or a dict with messages; got {given!r:.80}")
     bodies = [to_body({"role": "system", "content": given.get("system") or ""}), *map(to_body, given["messages"])]
+    if not isinstance(tools := given.get("tools") or [], list | tuple):
+        raise UsageError(f"a prompt's tools are a list; got {tools!r:.80}")
     prompt = {
         "system": "\n\n".join(text_of(body["content"]) for body in bodies if body["role"] == "system").strip(),
         "messages": [body for body in bodies if body["role"] != "system"],
-        "tools": [_to_tool(tool) for tool in to_plain(given.get("tools"), "tools") or ()],
+        "tools": [_to_tool(tool) for tool in to_plain(tools, "tools")] if tools else [],
     }
     if (schema := given.get("output")) is not None:
         if not isinstance(schema, Mapping):
@@ -123,9 +125,9 @@ def _to_prompt(given: object) -> JsonObject:
 
 
 def _to_tool(tool: object) -> JsonObject:
-    if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
-        raise UsageError(f"a prompt's tool is a dict with a name, description and parameters; got {tool!r:.80}")
-    return {"description": "", "parameters": {"type": "object", "properties": {}}} | tool
+    if isinstance(tool, dict) and isinstance(tool.get("name"), str) and isinstance(tool.get("parameters", {}), dict):
+        return {"description": "", "parameters": {"type": "object", "properties": {}}} | tool
+    raise UsageError(f"a prompt's tool is a dict with a name, description and parameters; got {tool!r:.80}")
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -147,11 +149,5 @@ def _background() -> asyncio.AbstractEventLoop:
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = Loop()
-            atexit.register(_end, loop)
+            atexit.register(loop.stop)
         return _loops[os.getpid()].asyncio
-
-
-def _end(loop: Loop) -> None:
-    if loop.thread is not None and loop.thread.is_alive():
-        loop.stop()
-        loop.thread.join(1)

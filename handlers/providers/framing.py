@@ -50,6 +50,13 @@ class ServerSentEvents(Framing):
 
     separator = b"\n\n"
 
+    def feed(self, received: bytes) -> list[bytes]:
+        line, _, rest = received.partition(b"\n")
+        if rest == b"\n" and line[:6] == b"data: " and not self.held:  # Most reads are one whole event of one line.
+            data = line[6:].rstrip(b"\r")
+            return [data] if data else []
+        return super().feed(received)
+
     def unwrap(self, blocks: list[bytes]) -> list[bytes]:
         events = []
         for block in blocks:

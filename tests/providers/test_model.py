@@ -84,7 +84,15 @@ def test_a_wrong_setting_is_refused_at_once(name, settings, cause):
         greenroom.model(name, **settings)
 
 
-@pytest.mark.parametrize("prompt", ["", 3, {"messages": [1]}, {"messages": [], "tools": [1]}])
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "",
+        3,
+        {"messages": [1]},
+        *({"messages": [], "tools": tools} for tools in (1, [1], [{"name": "a", "parameters": None}])),
+    ],
+)
 def test_a_wrong_prompt_is_refused(prompt):
     with pytest.raises(greenroom.UsageError):
         Mock("openai").model.complete(prompt)
@@ -179,6 +187,19 @@ def test_a_short_program_loads_no_price_table_and_exits_quietly():
         assert run_python(program, url) == "ok ok\nFalse\n"
 
 
+def test_a_call_to_a_tool_that_was_not_offered_does_not_import_pydantic_on_the_loop():
+    program = """
+        import sys, threading, greenroom
+        agent = greenroom.spawn("a", llm=greenroom.model("gemini-x", base_url=sys.argv[1]))
+        on_loop = lambda: threading.current_thread().name == "greenroom-loop"
+        sys.addaudithook(lambda event, args: event == "import" and "pydantic" in args[0] and on_loop() and print(1))
+        print(agent.chat("hi").content)
+    """
+    answers = [reply("gemini", False, ["ok"]), reply("gemini", False, thinking="hm", calls=[("look", {"at": 1})])]
+    with serving(lambda handler: answers.pop()) as url:
+        assert run_python(program, url) == "ok\n"
+
+
 def test_a_registered_server_gets_its_own_key_and_never_the_vendors(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
     monkeypatch.setenv("ACME_KEY", "for-acme")
@@ -227,6 +248,19 @@ def test_requests_share_a_connection(stream):
         for _ in range(3):
             greenroom.model("gemini-x", base_url=url, stream=stream).complete("hi")
     assert len(ports) == 1
+
+
+def test_a_large_request_arrives_whole_and_without_a_warning(recwarn):
+    text = " ".join(map(str, range(300_000)))
+    with serving(lambda handler: reply("openai", False, [handler.body["messages"][0]["content"]])) as url:
+        assert greenroom.model("gpt-5", base_url=url).complete(text)["content"] == text
+    assert not [warning for warning in recwarn if "large body" in str(warning.message)]
+
+
+def test_a_proxy_variable_that_is_no_url_is_named(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://me:word@127.0.0.1:port")
+    with serving(answer_ok) as url, pytest.raises(greenroom.UsageError, match="proxy variable"):
+        greenroom.model("gpt-5", base_url=url).complete("hi")
 
 
 def test_proxy_variables_are_honoured(monkeypatch):

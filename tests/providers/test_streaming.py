@@ -1,0 +1,114 @@
+"""Streams that arrive bit by bit on a real connection, where most bytes are read without waking a task."""
+
+import asyncio
+import contextvars
+import json
+import threading
+
+import pytest
+
+import greenroom
+from support import PATIENCE
+from support.wire import frame, reply, serving
+
+WORDS = [f"{number} " for number in range(200)]
+
+
+def in_step(events, read):
+    """A server that waits for each event to be read before it sends the next."""
+
+    def answer(handler):
+        for event in events:
+            yield event
+            assert read.acquire(timeout=PATIENCE)
+
+    return serving(answer)
+
+
+def test_small_and_large_events_keep_their_order_however_they_are_cut():
+    texts = [word * (5000 if index % 70 == 9 else 1) for index, word in enumerate(WORDS)]
+    read = threading.Semaphore(0)
+
+    def answer(handler):
+        for index, event in enumerate(reply("openai", True, texts)):
+            yield from (event[: index % 40 + 1], event[index % 40 + 1 :]) if len(event) > 40 else (event,)
+            if 0 < index <= len(texts):
+                assert read.acquire(timeout=PATIENCE)
+
+    got = []
+    with serving(answer) as url:
+        for piece in greenroom.model("gpt-5", base_url=url, max_retries=0).stream("hi"):
+            got.append(piece)
+            read.release()
+    assert got[:-1] == texts
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        (frame("openai", {"error": {"code": 429, "message": "Slow down"}}), greenroom.RateLimitError),
+        (b"data: {no\n\n", greenroom.NetworkError),
+    ],
+)
+def test_a_failure_in_the_middle_ends_the_stream_there(ending, kind):
+    _, first, second, *_ = reply("openai", True, ["a", "b"])
+    read, got = threading.Semaphore(0), []
+    with in_step([first, ending + second], read) as url, pytest.raises(kind):
+        for piece in greenroom.model("gpt-5", base_url=url, max_retries=0).stream("hi"):
+            got.append(piece)
+            read.release(2)
+    assert got == ["a"]
+
+
+def test_events_are_read_in_their_own_requests_context_and_with_no_task():
+    """This also shows that the installed aiohttp still lets `tap.py` take the bytes."""
+    user, read, seen = contextvars.ContextVar("user"), threading.Semaphore(0), []
+
+    class Reader(greenroom.Provider.Reader):
+        def read_event(self, data):
+            self.draft.add_text(json.loads(data))
+            self.complete = True
+            seen.append((user.get(), asyncio.current_task()))
+            asyncio.get_running_loop().call_soon(read.release)
+            return True
+
+    class Words(greenroom.Provider):
+        def path(self, stream):
+            return "/"
+
+        def body(self, prompt, stream):
+            return {}
+
+        def reader(self, draft):
+            return Reader(self, draft)
+
+    async def main(model):
+        for name in "ab":  # The second request reuses the connection of the first.
+            user.set(name)
+            assert (await model.aio.complete("hi"))["content"] == "0 1 2 "
+
+    with in_step([frame("openai", json.dumps(word)) for word in WORDS[:3]], read) as url:
+        greenroom.register_provider("words", Words, base_url=url)
+        asyncio.run(main(greenroom.model("words:one", stream=True, max_retries=0)))
+    assert [name for name, _ in seen] == list("aaabbb")
+    assert [task for _, task in seen[-2:]] == [None, None]
+
+
+def test_a_reader_that_falls_behind_loses_nothing():
+    async def main(url):
+        pieces = aiter(greenroom.model("gpt-5", base_url=url).stream("hi"))
+        first = await anext(pieces)
+        go.set()
+        assert await asyncio.to_thread(sent.wait, PATIENCE)
+        return [first, *[piece async for piece in pieces]]
+
+    def answer(handler):
+        events = reply("openai", True, WORDS * 3)
+        yield from events[:2]
+        assert go.wait(PATIENCE)
+        yield from events[2:]
+        sent.set()
+
+    go, sent = threading.Event(), threading.Event()
+    with serving(answer) as url:
+        assert asyncio.run(main(url))[:-1] == WORDS * 3
