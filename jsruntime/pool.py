@@ -44,13 +44,14 @@ class Loan(msgspec.Struct, eq=False):
     _spare: list[Context]
 
     async def feed(self, inputs: str, *, recorded: bool = False) -> str:
-        context, self._context = self._context, None  # A context that raises is not taken back.
-        if context is None:
+        if self._context is None:
             raise ContextLost
-        effects = context.feed(inputs)
-        self._context = context
         self._pool.in_use.move_to_end(self)
-        return effects
+        try:
+            return self._context.feed(inputs)
+        except BaseException:
+            self._context = None  # It is not fit for reuse.
+            raise
 
     def close(self) -> None:
         self._pool.in_use.pop(self, None)

@@ -46,7 +46,7 @@ class Guest:
         self._start = start | {"seed": hashlib.sha256(f"{turn.id}.{scope}".encode()).hexdigest()[:32]}
         timers = Timers(scope)
         self.handlers: dict[str, Handler] = {**handlers, "sleep": timers.sleep}
-        self.immediate: dict[str, script_io.Immediate] = {"wake": lambda _turn, _key, number, _: timers.wake(number)}
+        self.immediate: dict[str, script_io.Immediate] = {"wake": lambda _turn, _number, timer, _: timers.wake(timer)}
 
     async def step(self, session: Session, at: int, inputs: list[Any], first: bool) -> tuple[Effects, list[Any]]:
         """Take a new step. Returns its effects, and the inputs to record."""
@@ -120,9 +120,9 @@ class UserScript(Guest):
             self._start["args"] = [show(turn.log.staged[turn.id])]
         self.immediate |= {
             "append": script_io.append,
-            "state": lambda _turn, _key, changes, finishing: self._state.write(changes, finishing),
-            "emit": lambda turn, _key, payload, _: host.emit(turn, payload),
-            "log": lambda turn, _key, payload, _: host.write_log(turn, payload),
+            "state": lambda _turn, _number, changes, finishing: self._state.write(changes, finishing),
+            "emit": lambda turn, _number, payload, _: host.emit(turn, payload),
+            "log": lambda turn, _number, payload, _: host.write_log(turn, payload),
         }
 
     async def step(self, session: Session, at: int, inputs: list[Any], first: bool) -> tuple[Effects, list[Any]]:

@@ -31,7 +31,7 @@ from greenroom.protocol.errors import AgentStopped, Error, RecoveryError, StoreE
 from greenroom.protocol.events import StatusEvent
 from greenroom.protocol.limits import over
 from greenroom.protocol.log import DEBUG, WARNING, log
-from greenroom.protocol.replies import Decision, Question, Reply
+from greenroom.protocol.replies import Decision, Question
 
 _SUBSCRIBER_GRACE_SECONDS = 0.025
 
@@ -358,14 +358,10 @@ class Driver:
             log(DEBUG, "turn stopped", agent=self.name, turn=turn.id, status=result.status)
         if turn.sinks:
             await catch_up(self.outlets(), _SUBSCRIBER_GRACE_SECONDS)
-        self.settle(turn.log, result)
-        self._kicked |= turn.ending == "paused"
-
-    def settle(self, turn: TurnLog, result: Reply | Error) -> None:
-        """Answer those who wait for a turn, or for a message that has joined it."""
-        self.callers.settle(turn.request.id, result)
-        for request in turn.joined:
+        self.callers.settle(turn.id, result)
+        for request in turn.log.joined:
             self.callers.settle(request.id, result)
+        self._kicked |= turn.ending == "paused"
 
     async def _wind_down(self, journal: Journal, reason: Error) -> None:
         conversation = journal.conversation

@@ -157,7 +157,7 @@ class Run:
         asked: list[_Asked] = []
         for number, kind, payload in effects:
             if kind in self._immediate:
-                self._immediate[kind](turn, f"{self._scope}{number}", payload, effects[-1][1] == "done")
+                self._immediate[kind](turn, number, payload, effects[-1][1] == "done")
             elif kind == "done" or kind == "fail":
                 self._last = kind, payload
                 return asked

@@ -14,8 +14,8 @@ from greenroom.protocol.errors import Error, ScriptError, rebuild
 if TYPE_CHECKING:
     from greenroom.actors.turns.turn import Turn
 
-Immediate = Callable[["Turn", str, Json, bool], None]
-"""Takes the turn, the effect's key, its payload, and whether the script finishes in this step."""
+Immediate = Callable[["Turn", int, Json, bool], None]
+"""Takes the turn, the effect's number, its payload, and whether the script finishes in this step."""
 
 
 def start(turn: Turn) -> JsonObject:
@@ -56,8 +56,8 @@ def _by_name(message: Message) -> JsonObject:
     return named
 
 
-def append(turn: Turn, key: str, given: Json, finishing: bool) -> None:
-    """`given` is the id of a message that the host has, or a new message."""
+def append(turn: Turn, number: int, given: Json, finishing: bool) -> None:
+    """`given` is the id of a message that the host has, or from the turn's own script, a new message."""
     if isinstance(given, str):
         message = turn.log.staged.get(given)
         if message is None or given in turn.journal.conversation.nodes:
@@ -65,7 +65,7 @@ def append(turn: Turn, key: str, given: Json, finishing: bool) -> None:
     else:
         from greenroom.handlers.scripts.messages import read_message
 
-        message = turn.stage(key, *read_message(turn, given))
+        message = turn.stage(str(number), *read_message(turn, given))
     if turn.history.unanswered or len(message.body) > 2:
         _check_pairing(turn, message.body)
     is_between = message.id != turn.id and not (finishing and message.body["role"] == "assistant")
