@@ -37,15 +37,17 @@ else:
         coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context
     ) -> asyncio.Task[T]:
         """Python 3.11 has no eager tasks, so take the first step that the task has just queued, and run it here."""
-        task = asyncio.Task(coroutine, loop=loop, context=context, name=_NAME)
-        queued = getattr(loop, "_ready", None)  # Other loops, such as uvloop, run it as usual.
+        queued: Any = getattr(loop, "_ready", None)  # Other loops, such as uvloop, run it as usual.
         caller = _running_tasks.get(loop)
-        if queued and caller is not None and (step := queued[-1])._context is context and _is_eager():
-            take_step = step._callback
-            step._cancelled, step._callback, step._context = True, None, None  # Or it keeps the whole turn in memory.
+        if queued is None or caller is None or not _is_eager():
+            return start_soon(coroutine, loop, context)
+        place = len(queued)  # Other threads only add to the end, so this stays its place, unless one gets in first.
+        task = asyncio.Task(coroutine, loop=loop, context=context, name=_NAME)
+        if (step := queued[place])._context is context:
+            del queued[place]
             asyncio._leave_task(loop, caller)
             try:
-                context.run(take_step)
+                context.run(step._callback)
             finally:
                 asyncio._enter_task(loop, caller)
         return task

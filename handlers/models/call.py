@@ -89,9 +89,10 @@ async def _send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) 
     llm, hooks, history, copies = effect.options.llm, effect.options.middleware.model, effect.turn.history, None
     if hooks or llm.changes_prompts:
         prompt, copies = lend(prompt, history, tools)
-    reply = await (
-        generate(ModelRequest(prompt, llm, effect), draft) if hooks else _attempt(effect, llm, prompt, draft)
-    )
+    if hooks:
+        reply = await generate(ModelRequest(prompt, llm, effect), draft)
+    else:
+        reply = await _attempt(effect, llm, prompt, draft)
     history.lent = copies
     return reply
 
