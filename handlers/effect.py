@@ -130,7 +130,7 @@ class TurnView(Protocol):
     def stage(self, key: str, body: JsonObject, marks: JsonObject | None = None) -> Message:
         """Record a message, whose id is made from the key, without adding it to the history."""
 
-    def append(self, message: Message, *, announce: bool = True) -> None:
+    def append(self, message: Message, announce: bool = True) -> None:
         """Add a staged message to the history."""
 
     def commit(self) -> Awaitable[None]:

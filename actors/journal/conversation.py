@@ -139,11 +139,11 @@ class Conversation:
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _step(self, record: Record) -> None:
-        scope, at, inputs = record[1], record[2], record[3]
-        self._open.steps.setdefault(scope, []).append((at, inputs))
-        for given in inputs if self.joining else ():
-            if type(given) is str and given in self.joining:
-                self._open.staged[given] = self.joining[given].message()
+        self._open.steps.setdefault(record[1], []).append(record[2:4])
+        if self.joining:
+            for given in record[3]:
+                if type(given) is str and given in self.joining:
+                    self._open.staged[given] = self.joining[given].message()
 
     def _result(self, record: Record) -> None:
         _, key, _at, value = record

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -77,7 +78,7 @@ class TurnLog(msgspec.Struct):
     window: int | None
     start_length: int
     start_state: Version
-    steps: dict[str, list[tuple[int, list[Any]]]] = {}
+    steps: dict[str, list[Sequence[Any]]] = {}
     """For each script of the turn, by scope, the time and inputs of each step."""
     checkpoints: dict[str, JsonObject] = {}
     """What to add to a script's start, if its steps begin at a checkpoint."""
@@ -99,8 +100,7 @@ class TurnLog(msgspec.Struct):
         return self.staged[key if key in self.staged else f"{self.request.id}.{key}"]
 
     def key_of(self, message_id: str) -> str:
-        request_id, _, key = message_id.partition(".")
-        return key if request_id == self.request.id else message_id
+        return message_id.removeprefix(self.request.id).removeprefix(".")
 
 
 class Ended(msgspec.Struct, gc=False):

@@ -50,31 +50,31 @@ def accept(driver: Driver, journal: Journal, request: Request) -> None:
 
 
 def admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
-    conversation, request, turn = journal.conversation, ticket.request, driver.turn
-    if request is not None and request.key not in conversation.keys and not conversation.knows(request.id):
-        if ticket.was_stored:
-            return ticket.settle(AgentStopped(f"the agent {driver.name!r} was deleted by another process"))
-        if driver.unreported is not None:
-            error, driver.unreported = driver.unreported, None
-            return ticket.settle(error)
+    conversation, request = journal.conversation, ticket.request
+    if request is None or request.key in conversation.keys or conversation.knows(request.id):
+        locate(conversation, ticket)
+    elif ticket.was_stored:
+        return ticket.settle(AgentStopped(f"the agent {driver.name!r} was deleted by another process"))
+    elif driver.unreported is not None:
+        error, driver.unreported = driver.unreported, None
+        return ticket.settle(error)
+    else:
         ticket.turn_id = request.id
-        if (conversation.turn or conversation.queue) and journal.durable:
+        if journal.durable and (conversation.turn or conversation.queue):
             request.sender = driver.services.leases.owner
         accept(driver, journal, request)
-    else:
-        locate(conversation, ticket)
 
     turn_id = ticket.turn_id
     if turn_id is None or (request is None and not conversation.knows(turn_id)):
         return ticket.settle(None)
-    if conversation.turn is not None and turn_id in conversation.turn.staged and ticket.cancels:
+    if ticket.cancels and conversation.turn is not None and turn_id in conversation.turn.staged:
         turn_id = conversation.turn.request.id  # The message has reached the script, so it is part of that turn.
     driver.callers.waiting.setdefault(turn_id, []).append(ticket)
     if ticket.accepted is not None:
         journal.after_flush(ticket.accepted.set)
     if turn_id in conversation.ended:
         journal.after_flush(partial(retell, driver, turn_id, result_of(conversation.ended[turn_id], driver.options)))
-    elif turn is not None and (turn_id == turn.id or turn_id in conversation.joining):
+    elif (turn := driver.turn) is not None and (turn_id == turn.id or turn_id in conversation.joining):
         if ticket.cancels:
             turn.cancel()
         elif ticket.stream is not None:

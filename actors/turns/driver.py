@@ -76,7 +76,8 @@ class Driver:
     def submit(self, caller: Ticket | Chore, *, now: bool = False) -> None:
         """With `now`, the caller is about to wait anyway, so the turn may begin before this returns."""
         self.callers.arrivals.append(caller)
-        self._stale |= self.sharing is not None or not (isinstance(caller, Ticket) and caller.request)
+        if self.sharing is not None or type(caller) is not Ticket or caller.request is None:
+            self._stale = True
         self._kick(now)
 
     def read(self, view: View) -> Any:
@@ -142,12 +143,12 @@ class Driver:
         return given if self.subscribers is None else given + self.subscribers.outlets()
 
     def outlets(self) -> list[Outlet]:
-        outlets = self.own_outlets() + self.services.subscribers.outlets()
-        return [outlet for outlet in outlets if not outlet.dead] if outlets else []
+        return [outlet for outlet in self.own_outlets() + self.services.subscribers.outlets() if not outlet.dead]
 
     def sinks(self, turn_id: str) -> list[Sink]:
-        sinks: list[Sink] = [*self.outlets()]
-        for ticket in self.callers.of(turn_id):
+        is_subscribed = self.options.subscribers or self.subscribers or self.services.subscribers.outlets()
+        sinks: list[Sink] = [*self.outlets()] if is_subscribed else []
+        for ticket in self.callers.waiting.get(turn_id, ()):
             if ticket.stream is not None:
                 sinks.append(ticket.stream)
         return sinks
@@ -338,7 +339,8 @@ class Driver:
             turn.stop()
             self.turn = journal.on_failure = None
             turn.sinks = []
-        self._kicked |= self.stopping is not None
+        if self.stopping is not None:
+            self._kicked = True
 
     async def _conclude(self, turn: Turn, value: Any) -> None:
         failure = turn.journal.failure or (turn.error if isinstance(turn.error, StoreError) else None)
@@ -361,7 +363,8 @@ class Driver:
         self.callers.settle(turn.id, result)
         for request in turn.log.joined:
             self.callers.settle(request.id, result)
-        self._kicked |= turn.ending == "paused"
+        if turn.ending == "paused":
+            self._kicked = True
 
     async def _wind_down(self, journal: Journal, reason: Error) -> None:
         conversation = journal.conversation

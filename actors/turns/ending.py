@@ -36,19 +36,19 @@ async def pause(turn: Turn) -> Reply:
 async def end(turn: Turn, value: Json) -> Reply | Error:
     """End a turn that is done, cancelled or failed."""
     log, journal, error = turn.log, turn.journal, turn.error
-    message = None
+    message, exclude = None, False
     if turn.ending == "done":
-        if isinstance(value, dict) and isinstance(value.get("id"), str) and (message := log.staged.get(value["id"])):
+        if isinstance(value, dict) and isinstance(named := value.get("id"), str) and (message := log.staged.get(named)):
             value = value if "role" in value else None  # A script that returns a whole message has it as its output.
+        if turn.asking is not None and turn.asking.left_open:
+            await _withdraw_questions(turn)
+        if turn.history.unanswered:
+            _mend_history(turn)
     else:
-        value = error and flatten(error)
-    if turn.ending != "done" or (turn.asking and turn.asking.left_open):
         await _withdraw_questions(turn)
-    if turn.ending != "done" or turn.history.unanswered:
-        partial = _mend_history(turn)
-        message = message or partial
-    # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
-    exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
+        value, message = error and flatten(error), _mend_history(turn)
+        # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
+        exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
     key = message and log.key_of(message.id)
     journal.add((END, turn.driver.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
     await journal.flush()

@@ -68,8 +68,8 @@ def append(turn: Turn, number: int, given: Json, finishing: bool) -> None:
         message = turn.stage(str(number), *read_message(turn, given))
     if turn.history.unanswered or len(message.body) > 2:
         _check_pairing(turn, message.body)
-    is_between = message.id != turn.id and not (finishing and message.body["role"] == "assistant")
-    turn.append(message, announce=is_between)
+    is_input_or_reply = message.id == turn.id or (finishing and message.body["role"] == "assistant")
+    turn.append(message, not is_input_or_reply)
 
 
 def _check_pairing(turn: Turn, body: JsonObject) -> None:

@@ -229,7 +229,7 @@ class Turn:
         self.journal.add([STAGE, key, self.elapsed(), body, marks])
         return self.log.staged[f"{self.id}.{key}"]
 
-    def append(self, message: Message, *, announce: bool = True) -> None:
+    def append(self, message: Message, announce: bool = True) -> None:
         self.journal.add((APPEND, self.log.key_of(message.id)))
         if announce and self.sinks:
             self.emit(MessageEvent, message.to_dict())

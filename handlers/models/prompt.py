@@ -21,7 +21,7 @@ def may_need_compaction(effect: Effect) -> bool:
     """
     turn, options = effect.turn, effect.options
     return (
-        (turn.history.offsets[-1] > SMALL and type(options.llm) is not CallableBackend)
+        (type(options.llm) is not CallableBackend and turn.history.offsets[-1] > SMALL)
         or SUMMARY in turn.state.private
         or "compaction" in options.given
         or options.middleware.compaction is not None

@@ -36,7 +36,7 @@ def body_size(body: JsonObject) -> int:
 class History:
     """Messages in order, with the indexes that let a prompt be cut from them without a pass over them all."""
 
-    __slots__ = ("_bodies", "_starts", "calls", "clipped", "lent", "messages", "offsets", "system", "unanswered")
+    __slots__ = ("_bodies", "_offsets", "_starts", "calls", "clipped", "lent", "messages", "system", "unanswered")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
@@ -50,10 +50,10 @@ class History:
         """Tool results that the model saw only the start of, by call id."""
         self.lent: list[JsonObject] | None = None
         """The copies that the last model was given, for the next to reuse."""
-        self.offsets = [0]
-        """The size of what a model sees of the messages before each position, the end included."""
+        self._offsets = [0]
         self._bodies: list[JsonObject] = []
         self._starts: list[int] = []
+        """For each message, how many bodies come before it."""
         for message in messages:
             self.append(message)
 
@@ -61,7 +61,6 @@ class History:
         body = message.body
         self.messages.append(message)
         self._starts.append(len(self._bodies))
-        self.offsets.append(self.offsets[-1])
         if "tool_calls" in body:
             for call in body["tool_calls"]:
                 self.calls[call["id"]] = None
@@ -76,7 +75,16 @@ class History:
         elif not body["content"] or (message.marks and "excluded" in message.marks):
             return  # Providers refuse an empty message.
         self._bodies.append(body)
-        self.offsets[-1] += body_size(body)
+
+    @property
+    def offsets(self) -> list[int]:
+        """The size of what a model sees of the messages before each position, the end included. Measured on use."""
+        offsets, bodies = self._offsets, self._bodies
+        for position in range(len(offsets) - 1, len(self.messages)):
+            body, start = self.messages[position].body, self._starts[position]
+            is_seen = start < len(bodies) and bodies[start] is body
+            offsets.append(offsets[-1] + (body_size(body) if is_seen else 0))
+        return offsets
 
     def bodies(self, start: int, stop: int) -> list[JsonObject]:
         """What a model sees of `messages[start:stop]`, less any call or result whose other half is outside."""
