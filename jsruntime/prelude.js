@@ -1,6 +1,6 @@
 // The first code in every context. It defines `host`, and gives Python the two functions that drive a script.
 //
-// feed takes  [now, [input, ...]]:
+// feed takes [input, ...] or, for code that is not Greenroom's own, [now, [input, ...]]. An input is one of:
 //   ["start", {function, args, length, window}], with {resumed, number} after a checkpoint
 //   ["result", number, value]      ["error", number, [name, message]]
 //   ["steer", message]             ["follow_up", message]
@@ -124,7 +124,7 @@
   /** @param {string} text */
   function feed(text) {
     // Indexes, because iterators and destructuring cost QuickJS more than the rest of a step.
-    const inputs = extension ? extension.feed(parse(text)) : parse(text)[1];
+    const inputs = extension ? extension.feed(parse(text)) : parse(text);
     for (let i = 0; i < inputs.length; i++) {
       const type = inputs[i][0];
       const subject = inputs[i][1];

@@ -131,7 +131,7 @@ class Run:
                     return await self._replay(session)
             inputs = self._ready.copy()
             if self._guest is None:
-                effects, recorded = decode(await session.feed(self._inputs(at, inputs, first))), inputs
+                effects, recorded = decode(await session.feed(self._inputs(inputs, first))), inputs
             else:
                 effects, recorded = await self._guest.step(session, at, inputs, first)
             if turn.ending is not None:
@@ -180,7 +180,7 @@ class Run:
         for index, (at, inputs) in enumerate(log.steps[self._scope]):
             seen.update(inputs)
             if self._guest is None:
-                effects = decode(await session.feed(self._inputs(at, inputs, not index), recorded=True))
+                effects = decode(await session.feed(self._inputs(inputs, not index), recorded=True))
             else:
                 effects = await self._guest.replay(session, at, inputs, not index)
             for number, kind, payload in effects:
@@ -203,14 +203,14 @@ class Run:
         self._check_progress()
         return asked
 
-    def _inputs(self, at: int, inputs: list[Any], first: bool) -> str:
-        turn, batch = self._turn, []
+    def _inputs(self, inputs: list[Any], first: bool) -> str:
+        batch: list[Any] = []
         if first:
-            checkpoint = turn.log.checkpoints.get(self._scope)
+            checkpoint = self._turn.log.checkpoints.get(self._scope)
             batch.append(("start", self._start | checkpoint if checkpoint else self._start))
         for given in inputs:
-            batch.append(script_io.to_input(turn, self._scope, given))
-        return encode((turn.log.request.time + at, batch)).decode()
+            batch.append(script_io.to_input(self._turn, self._scope, given))
+        return encode(batch).decode()
 
     def _check_progress(self) -> None:
         if not self._running and not self._ready:
