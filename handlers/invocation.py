@@ -7,9 +7,11 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
+import msgspec
+
 from greenroom.handlers.concurrency.calling import Overdue, call
 from greenroom.handlers.effect import Effect
-from greenroom.protocol.data import Json, clean_text, copy, to_plain
+from greenroom.protocol.data import Json, JsonObject, clean_text, copy, to_plain
 from greenroom.protocol.errors import OutcomeUnknown, ToolError, UsageError
 from greenroom.protocol.replies import Decision
 
@@ -21,17 +23,14 @@ class _Interrupted(BaseException):
     """Unwinds a function that has asked a question, past any `except Exception`."""
 
 
-class _Attempt:
+class _Attempt(msgspec.Struct):
     """One run of the function from its top."""
 
-    __slots__ = ("answered", "answers", "effect", "once", "question")
-
-    def __init__(self, effect: Effect, answers: list[Json]) -> None:
-        self.effect = effect
-        self.answers = answers
-        self.answered = 0
-        self.question: tuple[Json, float | None] | None = None
-        self.once = dict(effect.notes)
+    effect: Effect
+    answers: list[Json]
+    once: JsonObject
+    answered: int = 0
+    question: tuple[Json, float | None] | None = None
 
 
 _attempt: ContextVar[_Attempt] = ContextVar("greenroom.attempt")
@@ -54,7 +53,7 @@ async def invoke(
             answers.append(_answer(await turn.ask(effect, name, "input", None)))
             continue
         leave = await effect.gate() if effect.gate else None
-        attempt = _Attempt(effect, answers)
+        attempt = _Attempt(effect, answers, effect.notes.copy())
         _attempt.set(attempt)
         try:
             effect.ended = False

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import msgspec
@@ -34,16 +36,17 @@ def clean_text(text: str) -> str:
     return text
 
 
-def load_serialiser() -> None:
-    """Import now what `parse` and `to_json` need, so that their first use does not stall a loop."""
-    import pydantic_core  # noqa: F401
+@cache
+def load_serialiser() -> ModuleType:
+    """What `parse` and `to_json` need. Call it beforehand, so that their first use does not stall a loop."""
+    import pydantic_core
+
+    return pydantic_core
 
 
 def parse(text: str | bytes) -> Json:
     """Parse JSON from outside. Integers keep every digit. Raises `ValueError`, also on deep nesting."""
-    import pydantic_core
-
-    return pydantic_core.from_json(text, allow_inf_nan=False)
+    return load_serialiser().from_json(text, allow_inf_nan=False)
 
 
 def to_json(value: object, name: str) -> bytes:
@@ -79,9 +82,8 @@ def copy(value: Json) -> Json:
 
 
 def _serialise(value: object) -> bytes:
-    import pydantic_core
-
-    return pydantic_core.to_json(value, bytes_mode="base64", inf_nan_mode="strings")
+    encoded: bytes = load_serialiser().to_json(value, bytes_mode="base64", inf_nan_mode="strings")
+    return encoded
 
 
 def _mend(value: object, path: str, ancestors: tuple[int, ...]) -> object:

@@ -222,7 +222,7 @@ class Turn:
             self.journal.add([PATCH, private, patch])
 
     def note(self, effect: Effect, name: str, value: Json) -> None:
-        self.journal.add([NOTE, effect.key, name, value])
+        self.journal.add((NOTE, effect.key, name, value))
         effect.notes = self.log.notes[effect.key]
 
     def stage(self, key: str, body: JsonObject, marks: JsonObject | None = None) -> Message:

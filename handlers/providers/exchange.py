@@ -6,7 +6,6 @@ import asyncio
 import math
 import random
 from collections.abc import Awaitable
-from functools import cache
 from itertools import count
 from time import monotonic
 
@@ -24,7 +23,6 @@ _SECONDS_TO_CLOSE = 1  # After the last event, reading on to the end only saves 
 _ERROR_BYTES = 64 * 1024
 _SLICE_BYTES = 8 * 1024  # The most of a stream that is read with no chance to wait for the audience.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_load_serialiser = cache(load_serialiser)
 
 
 async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, stream: bool) -> str:
@@ -53,8 +51,8 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
         if delay is None or not delay >= 0:
             delay = 0.5 * 2 ** min(attempt, 4) * random.uniform(0.75, 1)
         await asyncio.sleep(delay)
-    if draft.calls and not _load_serialiser.cache_info().currsize:  # A model may call a tool that was never offered.
-        await asyncio.to_thread(_load_serialiser)
+    if draft.calls and not load_serialiser.cache_info().currsize:  # A model may call a tool that was never offered.
+        await asyncio.to_thread(load_serialiser)
     return clean_text(reader.refusal)
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from greenroom.handlers.causes import cause_for
 from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.concurrency.calling import is_async
@@ -42,8 +44,7 @@ class ToolCall:
     needs_approval: bool | Callable[[JsonObject], Any] = False
 
 
-@dataclass(slots=True)
-class Rendered:
+class Rendered(msgspec.Struct):
     """A result that is ready to store."""
 
     content: Content
