@@ -18,7 +18,7 @@ from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.models.draft import PACE_EVERY, Draft
 from greenroom.handlers.models.echo import echo
-from greenroom.protocol.data import JsonObject
+from greenroom.protocol.data import JsonObject, load_serialiser
 from greenroom.protocol.errors import ModelError, UsageError
 
 
@@ -35,6 +35,12 @@ class Backend(ABC):
     @abstractmethod
     async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
         """Put the reply in the draft, piece by piece."""
+
+
+async def prepare_to_serialise() -> None:
+    """A reply's calls and `native` fields are converted on the loop, which the first import would hold up."""
+    if not load_serialiser.cache_info().currsize:
+        await asyncio.to_thread(load_serialiser)
 
 
 def to_backend(llm: object) -> Backend:
@@ -65,6 +71,7 @@ class CallableBackend(Backend):
         if type(reply) is str:
             draft.add_text(reply)
         elif isinstance(reply, (dict, str, Mapping)):
+            await prepare_to_serialise()
             draft.add(reply)
         elif isinstance(reply, AsyncIterable):
             await _read(reply, draft)
@@ -82,6 +89,7 @@ async def _read(pieces: AsyncIterable[object], draft: Draft) -> None:
             if type(piece) is str:
                 draft.add_text(piece)
             else:
+                await prepare_to_serialise()
                 draft.add(piece)
             count += 1
             if not count % PACE_EVERY:

@@ -9,14 +9,13 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from functools import cache, cached_property, partial
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
 
-from greenroom.handlers.providers.tap import Taker, read_tapped
 from greenroom.protocol.errors import UsageError
 
 _WRITE_BYTES = 1024 * 1024
@@ -25,8 +24,7 @@ _WRITE_BYTES = 1024 * 1024
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    read: Callable[[Taker], Awaitable[bytes]]
-    """The body's next bytes, or none at its end. While it waits, it may offer bytes to the taker instead."""
+    pieces: AsyncIterable[bytes]
     close: Callable[[], Awaitable[None]]
 
 
@@ -44,8 +42,7 @@ class OwnClient:
         # The model's own timeout applies: httpx's default of five seconds is too short for a model.
         request = self._client.build_request("POST", str(url), headers=headers, content=body, timeout=None)
         response = await self._client.send(request, stream=True, follow_redirects=False)
-        pieces = response.aiter_bytes()
-        return Response(response.status_code, response.headers, lambda _: anext(pieces, b""), response.aclose)
+        return Response(response.status_code, response.headers, response.aiter_bytes(), response.aclose)
 
 
 class SharedPool:
@@ -77,7 +74,7 @@ class SharedPool:
         async def close() -> None:
             response.release()  # A connection with a body still unread is closed, not reused.
 
-        return Response(response.status, response.headers, partial(read_tapped, response.content), close)
+        return Response(response.status, response.headers, response.content.iter_any(), close)
 
 
 async def _in_slices(body: bytes) -> AsyncIterator[memoryview]:

@@ -5,23 +5,23 @@ from __future__ import annotations
 import asyncio
 import math
 import random
-from collections.abc import Awaitable
+from collections.abc import AsyncIterable
 from itertools import count
 from time import monotonic
 
+from greenroom.handlers.models.backend import prepare_to_serialise
 from greenroom.handlers.models.draft import PACE_EVERY, Draft
 from greenroom.handlers.providers.connections import Response
 from greenroom.handlers.providers.endpoint import Endpoint
 from greenroom.handlers.providers.failures import Transient, http_failure
 from greenroom.handlers.providers.provider import Reader, follows_results
 from greenroom.handlers.providers.settings import overlaid
-from greenroom.protocol.data import JsonObject, clean_text, encode, load_serialiser
+from greenroom.protocol.data import JsonObject, clean_text, encode
 from greenroom.protocol.errors import ModelError, NetworkError, describe
 
 _LONGEST_DELAY = 120
 _SECONDS_TO_CLOSE = 1  # After the last event, reading on to the end only saves the connection for reuse.
 _ERROR_BYTES = 64 * 1024
-_SLICE_BYTES = 8 * 1024  # The most of a stream that is read with no chance to wait for the audience.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -51,8 +51,8 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
         if delay is None or not delay >= 0:
             delay = 0.5 * 2 ** min(attempt, 4) * random.uniform(0.75, 1)
         await asyncio.sleep(delay)
-    if draft.calls and not load_serialiser.cache_info().currsize:  # A model may call a tool that was never offered.
-        await asyncio.to_thread(load_serialiser)
+    if draft.calls:  # A model may call a tool that was never offered.
+        await prepare_to_serialise()
     return clean_text(reader.refusal)
 
 
@@ -80,15 +80,16 @@ async def _attempt(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool
 
 
 async def _read(response: Response, reader: Reader, stream: bool, watch: _Watch) -> None:
+    pieces = response.pieces
     try:
         if response.status != 200:
-            raise http_failure(response.status, response.headers, await _start_of(response))
+            raise http_failure(response.status, response.headers, await _start_of(pieces))
         if response.headers.get("content-type", "").startswith("text/html"):
             raise ModelError(f"{reader.provider.host} answered with a web page, not a model's reply; check base_url")
         if stream:
-            await _Events(reader, watch).read(response)
+            await _read_events(pieces, reader, watch)
         else:
-            await _read_body(response, reader)
+            await _read_body(pieces, reader)
     except _MALFORMED as error:
         raise _malformed(reader, error) from None
     finally:
@@ -100,62 +101,46 @@ def _malformed(reader: Reader, error: Exception) -> Transient:
     return Transient(NetworkError(f"the reply from {host} was cut short or malformed: {describe(error)}"))
 
 
-def _decline(_received: bytes) -> bool:
-    return False
-
-
-async def _start_of(response: Response) -> bytes:
+async def _start_of(pieces: AsyncIterable[bytes]) -> bytes:
     body = b""
-    while len(body) <= _ERROR_BYTES and (received := await response.read(_decline)):
+    async for received in pieces:
         body += received
+        if len(body) > _ERROR_BYTES:
+            break
     return body
 
 
-async def _read_body(response: Response, reader: Reader) -> None:
+async def _read_body(pieces: AsyncIterable[bytes], reader: Reader) -> None:
     body = bytearray()
-    while received := await response.read(_decline):
+    async for received in pieces:
         body += received
         reader.draft.check_size(len(body))
     reader.read_body(bytes(body))
 
 
-class _Events:
-    """Gives a streamed response's events to its reader, no faster than the audience takes them."""
-
-    def __init__(self, reader: Reader, watch: _Watch) -> None:
-        self._reader = reader
-        self._watch = watch
-        self._framing = reader.provider.framing()
-        self._unpaced = 0
-
-    async def read(self, response: Response) -> None:
-        reader = self._reader
-        while received := await response.read(self._take):
-            for start in range(0, len(received), _SLICE_BYTES):
-                while not self._take(received[start : start + _SLICE_BYTES]):
-                    await self._watch.excuse(reader.draft.pace())
-                    self._unpaced = 0
-        if not reader.ended:
-            for data in self._framing.flush():
-                reader.read_event(data)
-
-    def _take(self, received: bytes) -> bool:
-        """Read the bytes, unless they are too many or it is time to wait for the audience."""
-        reader, framing = self._reader, self._framing
+async def _read_events(pieces: AsyncIterable[bytes], reader: Reader, watch: _Watch) -> None:
+    framing = reader.provider.framing()
+    draft, feed, read = reader.draft, framing.feed, reader.read_event
+    events = 0
+    async for received in pieces:
         if reader.ended:
-            return True
-        if self._unpaced >= PACE_EVERY or len(received) > _SLICE_BYTES:
-            return False
-        for data in framing.feed(received):
-            self._unpaced += 1
-            if reader.read_event(data):
-                self._watch.last = monotonic()
+            continue
+        for data in feed(received):
+            if read(data):
+                watch.last = monotonic()
             if reader.ended:
-                self._watch.limit_to(_SECONDS_TO_CLOSE)
+                watch.limit_to(_SECONDS_TO_CLOSE)
                 break
+            events += 1
+            if not events % PACE_EVERY:
+                began, last, watch.last = monotonic(), watch.last, math.inf  # A slow audience is not a stall.
+                await draft.pace()
+                watch.last = last + monotonic() - began
         if framing.held or reader.held:
-            reader.draft.check_size(len(framing.held) + reader.held)
-        return True
+            draft.check_size(len(framing.held) + reader.held)
+    if not reader.ended:
+        for data in framing.flush():
+            read(data)
 
 
 class _Watch:
@@ -172,12 +157,6 @@ class _Watch:
     def limit_to(self, seconds: float) -> None:
         self.stop()
         self._timer = asyncio.get_running_loop().call_later(seconds, self._check, seconds)
-
-    async def excuse(self, wait: Awaitable[None]) -> None:
-        """A wait that is not the server's doing does not count as a stall."""
-        began, last, self.last = monotonic(), self.last, math.inf
-        await wait
-        self.last = last + monotonic() - began
 
     def stop(self) -> None:
         if self._timer is not None:

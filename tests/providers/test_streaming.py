@@ -1,4 +1,4 @@
-"""Streams that arrive bit by bit on a real connection, where most bytes are read without waking a task."""
+"""Streams that arrive bit by bit on a real connection."""
 
 import asyncio
 import contextvars
@@ -60,15 +60,14 @@ def test_a_failure_in_the_middle_ends_the_stream_there(ending, kind):
     assert got == ["a"]
 
 
-def test_events_are_read_in_their_own_requests_context_and_with_no_task():
-    """This also shows that the installed aiohttp still lets `tap.py` take the bytes."""
+def test_events_are_read_in_their_own_requests_context():
     user, read, seen = contextvars.ContextVar("user"), threading.Semaphore(0), []
 
     class Reader(greenroom.Provider.Reader):
         def read_event(self, data):
             self.draft.add_text(json.loads(data))
             self.complete = True
-            seen.append((user.get(), asyncio.current_task()))
+            seen.append(user.get())
             asyncio.get_running_loop().call_soon(read.release)
             return True
 
@@ -90,8 +89,7 @@ def test_events_are_read_in_their_own_requests_context_and_with_no_task():
     with in_step([frame("openai", json.dumps(word)) for word in WORDS[:3]], read) as url:
         greenroom.register_provider("words", Words, base_url=url)
         asyncio.run(main(greenroom.model("words:one", stream=True, max_retries=0)))
-    assert [name for name, _ in seen] == list("aaabbb")
-    assert [task for _, task in seen[-2:]] == [None, None]
+    assert seen == list("aaabbb")
 
 
 def test_a_reader_that_falls_behind_loses_nothing():
