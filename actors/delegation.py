@@ -34,13 +34,12 @@ from greenroom.protocol.errors import (
 from greenroom.protocol.events import Event
 from greenroom.protocol.limits import over
 from greenroom.protocol.names import child_name, depth_of
-from greenroom.protocol.replies import Question, Reply
+from greenroom.protocol.replies import Reply
 from greenroom.protocol.usage import Usage
 
 if TYPE_CHECKING:
     from greenroom.actors.agent import AgentActor
     from greenroom.actors.journal.conversation import Conversation
-    from greenroom.actors.turns.driver import Driver
     from greenroom.actors.turns.tickets import Ticket
     from greenroom.actors.turns.turn import Turn
     from greenroom.handlers.concurrency.outcome import Outcome
@@ -240,21 +239,6 @@ async def wind_up(turn: Turn, *, for_good: bool) -> None:
     if children := [delegation.name for delegation in noted if delegation.is_child]:
         await turn.commit()  # If the process dies now, the notes keep an erased child from being started afresh.
         await asyncio.gather(*(erase(turn.journal.store, name) for name in children))
-
-
-def share_pause(driver: Driver, conversation: Conversation, asked: list[Question]) -> None:
-    """Tell some of the requests that wait behind a paused turn which questions hold them up. They stay queued.
-
-    A user's message may have blocked the only person who could answer. A request on behalf of the agent that takes
-    the answers would keep that agent busy for ever, so that it never paused to let its caller give them.
-    """
-    from greenroom.actors.turns.admission import retell  # It imports `Turn`, which imports this module.
-
-    for request in conversation.queue.values():
-        if asked and (request.mode is None or request.root == asked[0].agent) and driver.callers.of(request.id):
-            retell(
-                driver, request.id, Reply(request.id, "", "paused", request.time / 1000, Usage(), pending=tuple(asked))
-            )
 
 
 def _find_peer(turn: Turn, name: str) -> AgentActor:

@@ -13,7 +13,8 @@ from greenroom.actors.turns.ending import result_of
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.protocol.errors import AgentStopped, Error, flatten
 from greenroom.protocol.events import Done, Event, Failed
-from greenroom.protocol.replies import Reply
+from greenroom.protocol.replies import Question, Reply
+from greenroom.protocol.usage import Usage
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.driver import Driver
@@ -107,6 +108,19 @@ def retell(driver: Driver, turn_id: str, result: Reply | Error) -> None:
         if ticket.stream is not None and ticket.parent is None:
             ticket.stream.put(_final_event(driver, turn_id, result))
     driver.callers.settle(turn_id, result)
+
+
+def share_pause(driver: Driver, conversation: Conversation, asked: list[Question]) -> None:
+    """Tell some of the requests that wait behind a paused turn which questions hold them up. They stay queued.
+
+    A user's message may have blocked the only person who could answer. A request on behalf of the agent that takes
+    the answers would keep that agent busy for ever, so that it never paused to let its caller give them.
+    """
+    for request in conversation.queue.values():
+        if asked and (request.mode is None or request.root == asked[0].agent) and driver.callers.of(request.id):
+            retell(
+                driver, request.id, Reply(request.id, "", "paused", request.time / 1000, Usage(), pending=tuple(asked))
+            )
 
 
 def _final_event(driver: Driver, turn_id: str, result: Reply | Error) -> Event:

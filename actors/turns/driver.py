@@ -296,7 +296,7 @@ class Driver:
             reply = pauses.paused_reply(journal.conversation, asked, self.services.clock.now())
             for request in (open_turn.request, *open_turn.joined):
                 admission.retell(self, request.id, reply)
-            delegation.share_pause(self, journal.conversation, asked)
+            admission.share_pause(self, journal.conversation, asked)
             if self.callers and journal.durable:
                 self.services.leases.watched[self] = None
             return
