@@ -8,6 +8,7 @@ import pickle
 import sys
 import threading
 import weakref
+from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType, ModuleType
@@ -82,8 +83,8 @@ class _Pickler(cloudpickle.Pickler):
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         packer, ancestry = self._packer, type(value).__mro__
-        if Outlet in ancestry:
-            return "outlet", packer.number(value)
+        if type(value) is tuple and value and isinstance(value[0], Outlet):
+            return "outlets", array("Q", map(packer.number, value)).tobytes()  # Pickle would ask about each item.
         if AgentActor in ancestry or Registry in ancestry:
             if getattr(value, "registry", value) is not packer.registry:
                 raise UsageError("an agent of another runtime cannot be used on this cluster")

@@ -19,6 +19,11 @@ from greenroom.turn import EventStream, Turn
 T = TypeVar("T", bound=Turn)
 
 
+def checked(key: str | None, context: object) -> dict[str, Any]:
+    """The two settings that every kind of request takes."""
+    return {"key": None if key is None else check_name(key, "a key"), "context": to_plain(context, "context")}
+
+
 class Handle:
     """A way to reach one actor."""
 
@@ -64,12 +69,8 @@ class Handle:
     def _ticket(self, message: object, key: str | None, context: object, window: int | None) -> Ticket:
         if key is None and context is None and window is None:
             return self._actor.ticket(to_input(message))
-        return self._actor.ticket(
-            to_input(message),
-            key=None if key is None else check_name(key, "a key"),
-            context=to_plain(context, "context"),
-            window=None if window is None else check_window(window),
-        )
+        window = None if window is None else check_window(window)
+        return self._actor.ticket(to_input(message), window=window, **checked(key, context))
 
     def _function_ticket(self, function: str, args: tuple[object, ...], key: str | None, context: object) -> Ticket:
         if function == "chat":
@@ -80,13 +81,8 @@ class Handle:
             from greenroom.handlers.graphs.control import check_first_state
 
             check_first_state(args[0])
-        return self._actor.ticket(
-            to_plain(args, "the arguments"),
-            function=check_name(function, "a function's name"),
-            mode="wait",
-            key=None if key is None else check_name(key, "a key"),
-            context=to_plain(context, "context"),
-        )
+        arguments, function = to_plain(args, "the arguments"), check_name(function, "a function's name")
+        return self._actor.ticket(arguments, function=function, mode="wait", **checked(key, context))
 
     def _send(self, handle: type[T], ticket: Ticket) -> T:
         turn = handle(self._actor, ticket)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from greenroom.agent.handle import Handle
+from greenroom.agent.handle import Handle, checked
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.outcome import refuse_to_block
 from greenroom.handlers.options import expect
-from greenroom.protocol.data import to_plain
 from greenroom.protocol.names import check_name
 from greenroom.turn import Turn
 
@@ -26,8 +25,7 @@ class AsyncTriggers(Handle):
         from greenroom.actors.triggers.signals import signal_ticket
 
         refuse_to_block(self._actor.driver.services.loop.asyncio)
-        key = None if key is None else check_name(key, "a key")
-        turn = self._send(Turn, signal_ticket(self._actor, name, data, key, to_plain(context, "context")))
+        turn = self._send(Turn, signal_ticket(self._actor, name, data, **checked(key, context)))
         await turn.accepted
         return turn
 

@@ -6,14 +6,12 @@ from contextlib import suppress
 
 from greenroom.actors import commands
 from greenroom.actors.turns.tickets import Ticket
-from greenroom.agent.handle import Handle
+from greenroom.agent.handle import Handle, checked
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
 from greenroom.handlers.invocation import check_seconds
 from greenroom.protocol.conversation.messages import to_input
-from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import AgentStopped
-from greenroom.protocol.names import check_name
 from greenroom.protocol.replies import Reply, Status
 from greenroom.protocol.usage import Usage
 from greenroom.turn import Turn, await_reply
@@ -54,9 +52,7 @@ class AsyncTurns(Handle):
 
     async def _join(self, message: object, mode: str, key: str | None, context: object) -> Turn:
         refuse_to_block(self._actor.driver.services.loop.asyncio)
-        key = None if key is None else check_name(key, "a key")
-        ticket = self._actor.ticket(to_input(message), mode=mode, key=key, context=to_plain(context, "context"))
-        turn: Turn = self._send(Turn, ticket)
+        turn = self._send(Turn, self._actor.ticket(to_input(message), mode=mode, **checked(key, context)))
         await turn.accepted
         return turn
 

@@ -6,6 +6,8 @@ import base64
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+
 from greenroom.protocol.data import JsonObject, clean_text
 from greenroom.protocol.errors import UsageError
 
@@ -70,13 +72,14 @@ def _to_part(item: object) -> JsonObject:
         case bytes() | Path():
             return Image(item).part
         case {"type": "image", "media_type": str(media_type), "data": str(data)}:
+            data = str.__str__(data)
             try:
-                decoded = base64.b64decode(data, validate=True)
-            except ValueError as error:
-                raise UsageError(f"an image's data must be base64: {error}") from None
+                decoded = msgspec.convert(data, bytes)  # Four times as quick as `base64`.
+            except ValueError:
+                raise UsageError("an image's data must be base64, padded, with no line breaks") from None
             if not media_type:
                 return Image(decoded).part
-            return {"type": "image", "media_type": clean_text(media_type), "data": str.__str__(data)}
+            return {"type": "image", "media_type": clean_text(media_type), "data": data}
         case {"type": "image", "url": str(url)}:
             return _linked_image(url, item.get("media_type") if isinstance(item, Mapping) else None)
     raise UsageError(f"content must be text, an image or a list of them; got {type(item).__name__} {item!r:.80}")

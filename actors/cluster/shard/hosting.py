@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -104,16 +105,18 @@ class ShardRegistry(Registry):
         match reference:
             case "agent", name:
                 return self.find(name) or self.without_code(name)
-            case "outlet", number:
-                return self._numbered.get(number) or self._numbered.setdefault(
-                    number, FarSubscriber(self._outbox, number)
-                )
+            case "outlets", numbers:
+                return tuple(self._numbered.get(number) or self._new_outlet(number) for number in array("Q", numbers))
             case "shared", number, packed:
                 found = self._numbered.get(number)
                 return self._numbered.setdefault(number, self.unpack(packed)) if found is None else found
             case ("scheduler",):
                 return self.scheduler
         return self
+
+    def _new_outlet(self, number: int) -> FarSubscriber:
+        outlet = self._numbered[number] = FarSubscriber(self._outbox, number)
+        return outlet
 
     def _looks_after(self, name: str) -> bool:
         """Those that are placed here, and for as long as they work here, children and peers."""
