@@ -76,9 +76,10 @@ def new_stream() -> int:
 
 
 def pack(value: object) -> bytes:
+    """msgspec writes the same bytes as msgpack in a third of the time, but no big integer and no subclass of `str`."""
     try:
         return _encode(value)
-    except OverflowError:  # msgspec writes the same bytes in a quarter of the time, but has no hook for big integers.
+    except (OverflowError, TypeError):
         packed: bytes = msgpack.packb(value, default=_pack_big_integer)
         return packed
 
@@ -108,8 +109,10 @@ def unseal(entry: bytes, position: int, agent: str) -> list[Record]:
     return records
 
 
-def _pack_big_integer(value: int) -> object:
+def _pack_big_integer(value: object) -> object:
     """msgpack's own integers stop at 64 bits."""
+    if not isinstance(value, int):
+        raise TypeError(f"the journal holds only JSON data and bytes; got {type(value).__name__}")
     return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
 
 

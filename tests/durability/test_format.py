@@ -82,3 +82,13 @@ def test_the_documented_format_names_every_record_and_table():
         if name.isupper() and name[0] != "_" and name != "FORMAT" and isinstance(value, int | str):
             row = f"| {value} | `{name}` |" if isinstance(value, int) else f"| `{value}` |"
             assert (f"`{value}" if name.endswith("_SUBJECT") else row) in page
+
+
+def test_subclasses_of_text_and_numbers_are_stored_as_their_values(path):
+    text, number = type("Text", (str,), {}), type("Number", (float,), {})
+    with greenroom.Runtime(path) as rt:
+        history = [{"role": "user", "content": "earlier", "timestamp": number(5)}]
+        first = rt.spawn("a", history=history).chat("hi", key=text("k"))
+    with greenroom.Runtime(path) as rt:
+        agent = rt.spawn("a")
+        assert (agent.chat("again", key="k"), agent.history()[0]["timestamp"]) == (first, 5)
