@@ -94,6 +94,10 @@ def _take_effect(actor: AgentActor) -> None:
         turn.options, turn.sinks = actor.driver.options, actor.driver.sinks(turn.id)
 
 
+def be_discreet(actor: AgentActor) -> None:
+    actor.driver.discreet = True
+
+
 def wake(actor: AgentActor, question_id: str | None = None, due: bytes | None = None) -> None:
     actor.driver.wake(question_id, due)
 

@@ -19,26 +19,26 @@ if TYPE_CHECKING:
     from greenroom.actors.registry import Registry
 
 
-async def delete(actor: AgentActor) -> None:
+async def delete(actor: AgentActor, *, scrub: bool = True) -> None:
     """Delete the conversation of this actor's name, once, so that an old handle cannot delete a later namesake."""
     if not actor.driver.is_deleted:
-        await _stop_and_erase(actor.registry, actor.name)
+        await _stop_and_erase(actor.registry, actor.name, scrub)
         actor.driver.is_deleted = True
 
 
-async def _stop_and_erase(registry: Registry, name: str) -> None:
+async def _stop_and_erase(registry: Registry, name: str, scrub: bool) -> None:
     """The agent keeps its name meanwhile, so that nothing starts it again half erased."""
     actor = registry.running(name)
     reason = AgentStopped(f"the agent {name!r} was deleted")
     if actor is None or actor.driver.stopping is not None:
         if actor is not None:
             await actor._stop_because(reason)
-        return await _erase_family(registry, name)
+        return await _erase_family(registry, name, scrub)
     erased: Outcome[None] = Outcome(registry.services.loop.asyncio)
 
     async def erase_family() -> None:
         try:
-            await _erase_family(registry, name)
+            await _erase_family(registry, name, scrub)
             erased.set()
         except Exception as error:
             erased.fail(error)
@@ -48,12 +48,12 @@ async def _stop_and_erase(registry: Registry, name: str) -> None:
     await erased
 
 
-async def _erase_family(registry: Registry, name: str) -> None:
+async def _erase_family(registry: Registry, name: str, scrub: bool) -> None:
     """The children go first, so that a deletion which is cut off can be repeated."""
     store = registry.services.store
     for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
         await erase(store, key.decode())
-    await erase(store, name, scrub=True)
+    await erase(store, name, scrub=scrub)
 
 
 async def erase(store: Store, name: str, *, scrub: bool = False) -> None:

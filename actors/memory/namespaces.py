@@ -45,6 +45,11 @@ class Namespaces:
         """Only the most recently used keep their indexes."""
         return self._open(check_name(name, "a memory's namespace"))
 
+    async def discard(self, name: str) -> None:
+        """Erase a namespace that will not be used again. It takes no other's place among the open ones."""
+        if self._secret or await self.services.store.get(*_SECRET):
+            await StoredNamespace(self, name).clear()
+
     async def secret(self) -> bytes:
         """What names are digested with. It is a row's value, so an encrypted store hides it."""
         store = self.services.store

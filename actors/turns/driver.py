@@ -63,6 +63,8 @@ class Driver:
         self.deletion: Callable[[], Awaitable[None]] | None = None
         """Erases the agent once it has stopped, while it still has its name."""
         self.is_deleted = False
+        self.discreet = False
+        """Set by a discreet caller's answer, which unlike its request leaves no mark in the journal."""
         self.supervisor: Supervisor | None = None
         self.sharing: Sharing | None = None
         self._task: asyncio.Task[None] | None = None

@@ -155,7 +155,8 @@ class Turn:
 
     @property
     def discreet(self) -> bool:
-        return self.journal.conversation.discreet
+        is_inherited = self.parent is not None and self.parent.turn.discreet
+        return self.journal.conversation.discreet or self.driver.discreet or is_inherited
 
     @property
     def calls(self) -> dict[str, JsonObject]:

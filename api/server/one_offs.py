@@ -69,7 +69,12 @@ class OneOffs:
         if outcome is not None:
             with suppress(Exception):  # Its client is told.
                 await outcome
-        await delete(actor)
+        await self._erase(actor)
+
+    async def _erase(self, actor: AgentActor) -> None:
+        """With the memory that `Memory()` keeps under its name. To scrub the store after each would be slow."""
+        await self._registry.services.memory.discard(actor.name)
+        await delete(actor, scrub=False)
 
     async def _erase_older(self, time: float) -> None:
         registry = self._registry
@@ -77,4 +82,4 @@ class OneOffs:
         for key, _ in await store.scan(AGENTS, PREFIX.encode(), f"{PREFIX}{time:012.0f}".encode()):
             name, owner = key.decode(), await store.get(OPEN, key)
             if not (depth_of(name) or registry.running(name) or (owner and await leases.is_another_alive(owner))):
-                await delete(registry.without_code(name))
+                await self._erase(registry.without_code(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor
 from greenroom.actors.registry import Registry
 from greenroom.actors.turns.tickets import Ticket
@@ -19,7 +20,7 @@ from greenroom.protocol.names import check_name, check_own_name, depth_of, kind_
 from greenroom.protocol.replies import Reply
 from greenroom.runtime import Runtime
 from greenroom.server import one_offs
-from greenroom.server.access import Access
+from greenroom.server.access import Access, tenant_in
 from greenroom.server.feed import Feed, Reader
 from greenroom.server.web.errors import Problem, Refused, explain
 from greenroom.server.web.withholding import event_without_causes
@@ -92,6 +93,13 @@ class Caller:
         except AgentNotFound:
             raise self._missing(name) from None
 
+    async def to_answer(self, name: str) -> Agent:
+        """An existing agent, whose turn the caller is about to set going again."""
+        agent = await self.existing(name)
+        if not self.access.everything:
+            await agent._actor.command(commands.be_discreet)
+        return agent
+
     def _missing(self, name: str) -> Error:
         """It depends only on the name and the caller's kinds, never on what exists."""
         kinds, (kind, _, key) = self.kinds(), name.partition("/")
@@ -100,6 +108,8 @@ class Caller:
         if key and kind in kinds and not (kind_of(name) or depth_of(name)):
             right = name_in_kind(kind, key)
             return UsageError(f"%, / and ~ are escaped in a key, so the name is {right!r}; a URL encodes that again")
+        if kind in kinds and self.access.tenant is not None and not tenant_in(name):
+            return AgentNotFound(f"there is no agent named {name!r:.200}; {self.how_to_name(kind)}")
         return AgentNotFound(f"there is no agent named {name!r:.200}")
 
     def how_to_name(self, kind: str) -> str:

@@ -115,3 +115,12 @@ def test_a_tenant_is_told_what_a_tool_meant_to_say(rt, acme):
 
     rt.define("desk", llm=repeater, tools={"work": refuse})
     assert post(acme, "chat", "desk/acme:1", message="hi").json()["content"] == "That order is closed."
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_turn_that_a_tenants_answer_sets_going_withholds_exceptions_too(rt, acme, nested):
+    work = greenroom.tool(broken_tool, approval=True)
+    if nested:
+        work = greenroom.SubAgent({"llm": repeater, "tools": {"work": work}}, name="work")
+    (question,) = rt.define("desk", llm=repeater, tools={"work": work})("acme:1").chat("hi").pending
+    assert post(acme, "approve", "desk/acme:1", id=question.id).json()["content"] == "RuntimeError"

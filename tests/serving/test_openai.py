@@ -4,8 +4,9 @@ import openai
 import pytest
 
 import greenroom
-from greenroom.testing import FakeClock
+from greenroom.testing import FakeClock, ScriptedModel, call
 from support import wait_until
+from support.durable import rows
 from support.serving import TOKEN, get, populate, serving
 
 
@@ -130,6 +131,17 @@ def test_one_offs_leave_nothing_in_the_store(tmp_path):
             local.chat.completions.create(model="support", messages=[user("hold")], stream=True).close()
     with greenroom.Runtime(tmp_path / "store.db") as rt:
         assert names(rt) == []
+
+
+def test_what_a_one_off_remembered_under_its_own_name_goes_with_it(tmp_path):
+    model = ScriptedModel(call("remember", text="<card>"), "Noted.", by_prompt=True)
+    with greenroom.Runtime(path := tmp_path / "store.db") as rt:
+        rt.define("own", llm=model, tools=[greenroom.Memory()])
+        rt.define("shared", llm=model, tools=[greenroom.Memory("everyone")])
+        with serving(rt) as client, sdk(client.base_url) as local:
+            complete(local, user("hi"), model="own")
+            complete(local, user("hi"), model="shared")
+    assert sum(b"<card>" in value for _, _, value in rows(path, "memory")) == 1
 
 
 def test_one_offs_that_a_killed_server_left_are_erased(tmp_path):

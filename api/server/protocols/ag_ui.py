@@ -69,7 +69,7 @@ async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = Fa
 
 async def _resume(caller: Caller, name: str, entries: list[ResumeEntry]) -> Run:
     """Every entry is checked before any is acted on."""
-    agent = await caller.existing(name)
+    agent = await caller.to_answer(name)
     asked = {question.id: question for question in await agent.aio.pending()}
     answers = []
     for entry in entries:

@@ -178,17 +178,17 @@ async def questions(caller: Caller, agent: str = "") -> Questions:
 
 async def approve(caller: Caller, agent: Name, body: Approve) -> Reply:
     """Let a tool call run, perhaps with other arguments. The answer is the turn's next reply."""
-    return await (await caller.existing(agent)).aio.approve(body.id, arguments=body.arguments, by=caller.access.user)
+    return await (await caller.to_answer(agent)).aio.approve(body.id, arguments=body.arguments, by=caller.access.user)
 
 
 async def deny(caller: Caller, agent: Name, body: Deny) -> Reply:
     """Refuse a question. The answer is the turn's next reply."""
-    return await (await caller.existing(agent)).aio.deny(body.id, body.reason, by=caller.access.user)
+    return await (await caller.to_answer(agent)).aio.deny(body.id, body.reason, by=caller.access.user)
 
 
 async def resume(caller: Caller, agent: Name, body: Resume) -> Reply:
     """Answer a question that `interrupt` asked. The answer is the turn's next reply."""
-    return await (await caller.existing(agent)).aio.resume(body.id, body.value, by=caller.access.user)
+    return await (await caller.to_answer(agent)).aio.resume(body.id, body.value, by=caller.access.user)
 
 
 OPERATIONS = [

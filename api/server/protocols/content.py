@@ -82,7 +82,9 @@ def _part(part: JsonObject) -> JsonObject:
         }:
             pass
         case _:
-            raise UsageError("a message's part is text, or an image with its data in base64; addresses are refused")
+            raise UsageError(
+                "a message's part is text, or an image with media_type and base64 data; addresses are refused"
+            )
     if not (data and media_type.startswith("image/")):
         raise UsageError("an image needs a media type such as image/png, and its data in base64")
     return {"type": "image", "media_type": media_type, "data": data}
