@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -59,6 +60,8 @@ async def invoke(
             effect.ended = False
             effect.note(RUNNING, True)
             await turn.commit()
+            if not effect.active:  # The turn has stopped, so the intent may not be recorded. The cancel is on its way.
+                raise asyncio.CancelledError
             value = await call(function, None if on_loop else turn.threads, timeout)
         except Overdue:
             raise unknown_outcome(f"did not finish within {timeout} s") from None

@@ -70,6 +70,8 @@ class Asking:
             except StoreError as error:
                 turn.journal.fail(error)
                 raise
+            if not effect.active:  # An answer can wake it just after the turn has paused, and before it is cancelled.
+                raise asyncio.CancelledError
             if isinstance(found, Decision):
                 return found
             await self.park(effect, [found])
@@ -88,6 +90,8 @@ class Asking:
                 del self.parked[effect]
                 for question_id in ids:
                     del wakers[question_id][effect]
+                    if not wakers[question_id]:
+                        del wakers[question_id]
         self._heard.update((question_id, counts[question_id]) for question_id in ids)
 
     def leave_open(self) -> None:

@@ -339,7 +339,7 @@ class Driver:
             raise
         finally:
             turn.stop()
-            self.turn = journal.on_failure = None
+            self.turn = turn.asking = journal.on_failure = None
             turn.sinks = []
         if self.stopping is not None:
             self._kicked = True

@@ -112,7 +112,7 @@ class Turn:
         script, trusted = options.program, options.trusted
         if script.digest != self.log.script:
             script, trusted = await self.services.scripts.load(self.log.script), False
-        if len(self.log.notes) > 1 and self.log.request.root is None:
+        if len(self.log.notes) > 1 and self.log.request.root is None:  # It is going on, and may have many questions.
             await self._asking().recall()
         self._run = Run(self, script, options.effects, script_io.start(self), trusted=trusted)
         for request_id in self.journal.conversation.joining:
@@ -303,7 +303,8 @@ class Turn:
             wakeup.set_result(None)
 
     def _pause_if_stuck(self) -> None:
-        if self.asking is not None and self.asking.parked and len(self._idle) > len(self._effects):
+        all_wait = len(self._idle) == len(self._effects) + 1  # Every effect, and the turn's own script.
+        if all_wait and self.asking is not None and self.asking.parked:
             self.stop("paused")
 
     def ask(

@@ -21,6 +21,8 @@ from greenroom.handlers.models.echo import echo
 from greenroom.protocol.data import JsonObject, load_serialiser
 from greenroom.protocol.errors import ModelError, UsageError
 
+_importer = Threads(1, "greenroom-import")  # The loop's own executor may be full of callers who wait for this.
+
 
 class Backend(ABC):
     """Something that answers prompts."""
@@ -40,7 +42,7 @@ class Backend(ABC):
 async def prepare_to_serialise() -> None:
     """A reply's calls and `native` fields are converted on the loop, which the first import would hold up."""
     if not load_serialiser.cache_info().currsize:
-        await asyncio.to_thread(load_serialiser)
+        await call(load_serialiser, _importer)
 
 
 def to_backend(llm: object) -> Backend:

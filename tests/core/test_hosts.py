@@ -210,3 +210,18 @@ def test_a_closed_runtimes_loop_finishes_its_clean_up_before_exit():
             rt.spawn("a", llm=llm).chat("hi")
     """
     assert run_python(program) == "closed\n"
+
+
+def test_a_first_reply_with_fields_needs_no_thread_of_the_applications_executor():
+    program = """
+        import asyncio, concurrent.futures, greenroom
+
+        async def main():
+            asyncio.get_running_loop().set_default_executor(concurrent.futures.ThreadPoolExecutor(1))
+            async with greenroom.Runtime() as rt:
+                agent = rt.spawn("a", llm=lambda prompt: {"content": "hi", "native": {"a": 1}})
+                print((await asyncio.to_thread(agent.chat, "x", timeout=20)).content)
+
+        asyncio.run(main())
+    """
+    assert run_python(program) == "hi\n"

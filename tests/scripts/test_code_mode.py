@@ -237,3 +237,34 @@ def test_failed_code_withdraws_its_questions_and_says_what_it_cut_off(rt):
     reply = agent.chat("await Promise.all([tools.write({item: 'a'}), tools.endless(), tools.broken()])")
     assert reply.content.startswith("Calls of endless were still running, so their outcome is unknown.")
     assert (reply.status, agent.pending()) == ("done", [])
+
+
+def test_an_approval_that_comes_just_as_the_turn_pauses_runs_its_tool_once():
+    async def after(ticks, work):
+        for _ in range(ticks):
+            await asyncio.sleep(0)
+        return await work()
+
+    async def runs(rt, ticks):
+        ran, release = [], asyncio.Event()
+
+        @greenroom.tool(approval=True)
+        async def pay():
+            ran.append(1)
+
+        async def let_pause():
+            release.set()
+
+        model = ScriptedModel([call("run_js", code="await tools.pay({})"), call("hold")], "Paid.", by_prompt=True)
+        agent = rt.spawn(str(ticks), llm=model, tools={"hold": release.wait, "code": CodeMode(tools=[pay])})
+        turn = agent.send("Pay.")
+        while not (asked := await agent.aio.pending()):
+            await asyncio.sleep(0.001)
+        await asyncio.gather(after(10, let_pause), after(ticks, lambda: agent.aio.approve(asked[0].id)), turn)
+        return len(ran)
+
+    async def main():
+        async with greenroom.Runtime() as rt:
+            return [await runs(rt, ticks) for ticks in range(24)]
+
+    assert asyncio.run(main()) == [1] * 24
