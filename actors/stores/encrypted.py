@@ -10,6 +10,7 @@ from greenroom.actors.journal.records import AGENTS, MEMORY, SCHEDULES
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.actors.stores.keyring import check_keys, decrypt, encrypt, unlock
 from greenroom.actors.stores.threaded import KEYRING, ThreadedStore
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.errors import StoreError
 
 _INDEX_BYTES = 2
@@ -110,7 +111,7 @@ class EncryptedStore(Store):
         if self._refusal is not None and self._refusal[0] == row:  # Trying the keys again would only cost time.
             raise StoreError(self._refusal[1])
         try:
-            keyring, wanted = await asyncio.to_thread(unlock, row, self._keys)
+            keyring, wanted = await on_thread(unlock, row, self._keys)
         except StoreError as error:
             self._refusal = row, str(error)
             raise StoreError(str(error)) from None

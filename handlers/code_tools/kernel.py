@@ -13,6 +13,7 @@ from typing import Any
 from jupyter_client.asynchronous.client import AsyncKernelClient
 
 from greenroom.handlers.code_tools.interpreter import MAX_OUTPUT
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.protocol.conversation.content import Image
 from greenroom.protocol.errors import ToolError, describe
@@ -28,7 +29,7 @@ async def evaluate_in_kernel(connection_file: Path, code: str) -> ToolResult:
     output = _Output()
     try:
         try:
-            await asyncio.to_thread(client.load_connection_file, str(connection_file))
+            await on_thread(client.load_connection_file, str(connection_file))
             client.start_channels(stdin=False, hb=False)
             async with asyncio.timeout(_READY_SECONDS):
                 await _greet(client)
@@ -51,7 +52,7 @@ async def evaluate_in_kernel(connection_file: Path, code: str) -> ToolResult:
         ):
             if channel.socket is not None:
                 channel.socket.close(linger=0)
-        await asyncio.to_thread(client.context.term)
+        await on_thread(client.context.term)
 
 
 async def _greet(client: AsyncKernelClient) -> None:

@@ -8,13 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from greenroom.handlers.concurrency.eager import start_now
 from greenroom.handlers.concurrency.threads import Threads
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Ending = tuple[Any, BaseException | None]
 """How a function ended: its value, or what it raised."""
+
+_own_threads = Threads.for_process(16, "greenroom-chore")
 
 
 class Overdue(Exception):
@@ -59,6 +63,12 @@ async def call(function: Callable[[], Any], threads: Threads | None, timeout: fl
     if threads is not None and inspect.iscoroutine(value):  # A lambda or a decorator around an async function.
         return await call(lambda: value, None, None if timer is None else timer.when() - loop.time())
     return value
+
+
+async def on_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """For the runtime's own slow work. The loop's executor may be full of callers who wait for that very work."""
+    result: T = await call(partial(function, *args, **kwargs), _own_threads)
+    return result
 
 
 def contained(error: BaseException) -> BaseException:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -37,6 +38,17 @@ class Threads:
     def __init__(self, cap: int, name: str) -> None:
         self._cap = cap
         self._name = name
+        self._start_afresh()
+
+    @classmethod
+    def for_process(cls, cap: int, name: str) -> Threads:
+        """A pool that no runtime owns. A forked child inherits it without its threads, so there it starts afresh."""
+        pool = cls(cap, name)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=pool._start_afresh)
+        return pool
+
+    def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._running = 0
         self._waiting: deque[Job] = deque()

@@ -23,7 +23,7 @@ from greenroom.protocol.log import WARNING, log
 Subscriber = pykka.ActorRef[Any] | Callable[[Event], object]
 
 # Apart from the tools' threads, so that stuck subscribers cannot starve an agent.
-_threads = Threads(256, "greenroom-subscriber")
+_threads = Threads.for_process(256, "greenroom-subscriber")
 
 
 def to_outlet(target: object) -> Outlet:

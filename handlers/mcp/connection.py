@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 from mcp import Client, MCPError, types
 
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.mcp.servers import Server
 from greenroom.handlers.tools.tool import Tool
 from greenroom.protocol.errors import ToolError
@@ -123,7 +124,7 @@ class Connection:
                 raise ToolError(f"it offers more than {_MAX_TOOLS} tools")
             if not (cursor := page.next_cursor):
                 break
-        self.tools = await asyncio.to_thread(self._adopt, listed)  # Checking a schema takes a millisecond or so.
+        self.tools = await on_thread(self._adopt, listed)  # Checking a schema takes a millisecond or so.
 
 
 class _Link:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from greenroom.handlers.children import environment, existing_folder, find_program, tethered, texts_by_name
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.keys import censored, fits_header, keys_by_name, keys_in_headers
 from greenroom.protocol.errors import UsageError, describe
 from greenroom.protocol.limits import MB
@@ -81,7 +81,7 @@ class HttpServer(Server):
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         # Making a client reads certificates from disk. Greenroom keeps the time limits itself.
-        client = await asyncio.to_thread(
+        client = await on_thread(
             httpx2.AsyncClient,
             headers=self._headers,
             timeout=httpx2.Timeout(None, connect=10),

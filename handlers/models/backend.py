@@ -12,7 +12,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from greenroom.handlers.concurrency.calling import call, contained, is_async
+from greenroom.handlers.concurrency.calling import call, contained, is_async, on_thread
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.concurrency.waiting import run_blocking
@@ -20,8 +20,6 @@ from greenroom.handlers.models.draft import PACE_EVERY, Draft
 from greenroom.handlers.models.echo import echo
 from greenroom.protocol.data import JsonObject, load_serialiser
 from greenroom.protocol.errors import ModelError, UsageError
-
-_importer = Threads(1, "greenroom-import")  # The loop's own executor may be full of callers who wait for this.
 
 
 class Backend(ABC):
@@ -42,7 +40,7 @@ class Backend(ABC):
 async def prepare_to_serialise() -> None:
     """A reply's calls and `native` fields are converted on the loop, which the first import would hold up."""
     if not load_serialiser.cache_info().currsize:
-        await call(load_serialiser, _importer)
+        await on_thread(load_serialiser)
 
 
 def to_backend(llm: object) -> Backend:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.errors import UsageError
 
 _WRITE_BYTES = 1024 * 1024
@@ -91,7 +92,7 @@ _sessions: dict[_Key, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] 
 async def _open(key: _Key) -> aiohttp.ClientSession:
     tls: ssl.SSLContext | bool = True
     if key[1] == "https":
-        tls = await asyncio.to_thread(_trusting, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        tls = await on_thread(_trusting, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     if key not in _sessions:
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=30),

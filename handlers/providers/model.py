@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections.abc import Coroutine, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.draft import Draft
@@ -129,7 +129,7 @@ class Model(Backend):
     async def context_window(self) -> int | None:
         """The most tokens that a prompt may take, if that is known. The first call loads the table, on a thread."""
         if not self._window_known:
-            self._window = await asyncio.to_thread(prices.context_window, self.name, self._endpoint.provider.host)
+            self._window = await on_thread(prices.context_window, self.name, self._endpoint.provider.host)
             self._window_known = True
         return self._window
 

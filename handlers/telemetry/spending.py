@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 
+from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.usage import ModelCall, Usage
 
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
@@ -34,7 +35,7 @@ async def costs_of(calls: Sequence[ModelCall]) -> list[float | None]:
             return _costs(calls)
     elif (task := asyncio.current_task()) and task.cancelling():  # A cancel does not wait for the table.
         return [None] * len(calls)
-    costs = await asyncio.to_thread(_costs, calls)
+    costs = await on_thread(_costs, calls)
     _looked_up.update(models)
     return costs
 

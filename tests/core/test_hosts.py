@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -225,3 +226,25 @@ def test_a_first_reply_with_fields_needs_no_thread_of_the_applications_executor(
         asyncio.run(main())
     """
     assert run_python(program) == "hi\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_childs_subscriber_is_not_left_to_a_thread_of_the_parent():
+    program = """
+        import os, queue, greenroom
+
+        def hears_the_end(name):
+            events = queue.SimpleQueue()
+            greenroom.spawn(name, subscribers=[events.put]).chat("hi")
+            while events.get(timeout=20).type != "done":
+                pass
+            print(name, flush=True)
+
+        hears_the_end("parent")
+        if child := os.fork():
+            os.waitpid(child, 0)
+        else:
+            hears_the_end("child")
+            os._exit(0)
+    """
+    assert run_python(program) == "parent\nchild\n"
