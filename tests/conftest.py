@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -24,6 +25,16 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """The tests import very many objects that live to the end, and the collector would walk them again and again."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture

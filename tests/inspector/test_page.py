@@ -16,6 +16,8 @@ from greenroom.testing import Fault, ScriptedModel, call
 from support import wait_until
 from support.inspector import priced, served
 
+pytestmark = pytest.mark.xdist_group("browser")  # So that one Chromium serves them all.
+
 TOKEN = "to+ken"
 MARKUP = "<img src=x><b>bold</b>"
 
