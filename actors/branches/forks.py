@@ -82,7 +82,9 @@ async def _ancestors(
         entries = (await store.read(stream))[: base.length]
         if len(entries) < base.length:
             return stream
-        own = [record for position, entry in enumerate(entries) for record in unseal(entry, position, name)]
+        own = [
+            record for position, entry in enumerate(entries) for record in unseal(entry, position, name, store.durable)
+        ]
         ancestors.append((own, base.at))
         if own[0][0] != FORK:
             return [], ancestors

@@ -30,14 +30,16 @@ async def _load(driver: Driver, limit: int) -> list[TimedTurn]:
     row = await services.store.get(AGENTS, driver.name.encode())
     entries = [] if row is None else await services.store.read(unpack(row)[0])
     # On a thread, since a stream may be long, and the table of prices is slow to load.
-    turns: list[TimedTurn] = await call(
-        partial(_read, driver.name, entries, limit, drafts, services.clock.now()), services.threads
+    stream = (
+        record
+        for position, entry in enumerate(entries)
+        for record in unseal(entry, position, driver.name, services.store.durable)
     )
+    turns: list[TimedTurn] = await call(partial(_read, stream, limit, drafts, services.clock.now()), services.threads)
     return turns
 
 
-def _read(name: str, entries: list[bytes], limit: int, drafts: list[str], now: float) -> list[TimedTurn]:
-    stream = (record for position, entry in enumerate(entries) for record in unseal(entry, position, name))
+def _read(stream: Iterable[Record], limit: int, drafts: list[str], now: float) -> list[TimedTurn]:
     return [TurnReader(request).read(own, drafts, now) for request, own in _last_turns(stream, limit)]
 
 

@@ -72,7 +72,7 @@ class Journal:
             return
         self.stream = stream
         for entry in await self.store.read(stream, self.position):
-            records = unseal(entry, self.position, self.name)
+            records = unseal(entry, self.position, self.name, self.durable)
             try:
                 if records[0][0] == FORK:
                     from greenroom.actors.branches.forks import inheritance
@@ -192,7 +192,7 @@ class Journal:
             if self.durable and (listing := self._listing()) != self._listed:
                 self.put(OPEN, self.name.encode(), listing)
                 self._listed = listing
-            append = self.stream, self.position, seal(self._records, self.position)
+            append = self.stream, self.position, seal(self._records, self.position, self.durable)
             self.position += 1
             self._records.clear()
         rows, self._rows = self._rows, None

@@ -91,19 +91,22 @@ def unpack(packed: bytes | memoryview) -> Any:
         raise StoreError(f"a stored value is damaged: {error!r}") from error
 
 
-def seal(records: list[Record], position: int) -> bytes:
-    """An entry: the format, a checksum, then the records. The checksum covers the position, so a gap shows too."""
+def seal(records: list[Record], position: int, durable: bool = True) -> bytes:
+    """An entry: the format, a checksum, then the records. The checksum covers the position, so a gap shows too.
+
+    An entry that never leaves the process's memory needs none.
+    """
     packed = pack(records)
-    return _HEADER.pack(FORMAT, zlib.crc32(packed, position)) + packed
+    return _HEADER.pack(FORMAT, zlib.crc32(packed, position) if durable else 0) + packed
 
 
-def unseal(entry: bytes, position: int, agent: str) -> list[Record]:
+def unseal(entry: bytes, position: int, agent: str, durable: bool = True) -> list[Record]:
     packed = memoryview(entry)[_HEADER.size :]
     if entry and entry[0] > FORMAT:
         raise StoreError(
             f"{agent!r} is stored in format {entry[0]}; this release reads up to {FORMAT}. Upgrade greenroom"
         )
-    if not packed or _HEADER.unpack_from(entry) != (FORMAT, zlib.crc32(packed, position)):
+    if durable and (not packed or _HEADER.unpack_from(entry) != (FORMAT, zlib.crc32(packed, position))):
         raise StoreError(f"the journal of {agent!r} is damaged at entry {position}")
     records: list[Record] = unpack(packed)
     return records
