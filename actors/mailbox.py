@@ -141,13 +141,16 @@ class LoopActor(pykka.Actor):
     def _stop_because(self, reason: Error) -> Outcome[None]:
         """Refuse new messages, deal with those that came before, and shut down. Call it on the loop."""
         with _lock:
-            if self._stopped is not None:
-                return self._stopped
-            self._stop_reason = reason
+            if self._stopped is None:
+                self._refuse(reason)
+                self._stopped = self._loop.start(self._shut_down(reason))
+        return self._stopped
+
+    def _refuse(self, reason: Error) -> None:
+        with _lock:
+            self._stop_reason = self._stop_reason or reason
             if self._has_ref:
                 self.actor_stopped.set()
-            self._stopped = self._loop.start(self._shut_down(reason))
-        return self._stopped
 
     def _stopped_error(self) -> Error:
         error = AgentStopped(str(self._stop_reason))

@@ -20,7 +20,7 @@ from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.handlers.options import Options
-from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, StoreError
+from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, Error, StoreError
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.names import check_name, check_own_name, kind_of
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from greenroom.actors.triggers.scheduler import Scheduler
 
 _SUBSCRIBER_SECONDS = 1
+_STOPPED_AT_ONCE = 64
 
 
 class Registry:
@@ -181,8 +182,7 @@ class Registry:
             self._sweeper.cancel()
         actors = self.actors()
         reason = AgentStopped("the runtime is closed")
-        for stopped in [actor._stop_because(reason) for actor in actors]:
-            await stopped
+        await self._stop_all(actors, reason)
         unregister(actors)
         outlets = {outlet: None for actor in actors for outlet in actor.driver.outlets()}
         await catch_up([*outlets | dict.fromkeys(services.subscribers.outlets())], _SUBSCRIBER_SECONDS, insist=True)
@@ -194,3 +194,19 @@ class Registry:
         await services.store.close()
         await services.engines.close()
         services.threads.close()
+
+    async def _stop_all(self, actors: list[AgentActor], reason: Error) -> None:
+        """Those at work stop together, so that none sees another fail. A task for every idle one at once is slow."""
+        working, idle = [], []
+        for actor in actors:
+            actor._refuse(reason)
+            driver = actor.driver
+            if driver in self.services.busy or driver.callers or not actor._inbox.empty():
+                working.append(actor)
+            else:
+                driver.stopping = driver.stopping or reason
+                idle.append(actor)
+        groups = [idle[start : start + _STOPPED_AT_ONCE] for start in range(0, len(idle), _STOPPED_AT_ONCE)]
+        for group in (working, *groups):
+            for stopped in [actor._stop_because(reason) for actor in group]:
+                await stopped
