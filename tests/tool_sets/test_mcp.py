@@ -176,7 +176,7 @@ def test_an_http_server_gets_its_headers_and_may_restart(rt, tmp_path):
         )
         agent = rt.spawn("a", llm=obedient, tools=[server])
         assert use(agent, "echo", text="x" * 2_000_000).startswith("old: xxx")
-        assert use(agent, "refuse").endswith("bad key Bearer [key]")
+        assert use(agent, "refuse").endswith("bad key [key]")
         assert "outcome is unknown" in use(agent, "die")
         started[0].wait()
         assert "The tool did not run" in use(agent, "echo", text="hi")
