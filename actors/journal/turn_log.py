@@ -95,6 +95,8 @@ class TurnLog(msgspec.Struct):
 
     def message(self, key: str) -> Message:
         """A staged message, by the short form of its id that records use."""
+        if type(result := self.results.get(key)) is Message:  # This spares spelling out its id.
+            return result
         if not key:
             return self.staged[self.request.id]
         return self.staged[key if key in self.staged else f"{self.request.id}.{key}"]

@@ -47,7 +47,7 @@ async def call_model(effect: Effect, payload: Any) -> Message:
     if may_need_compaction(effect):
         prompt = await _fitter()(effect, tools, start, stop).prompt()
     else:
-        prompt = assemble(effect, tools, start, stop)
+        prompt = assemble(effect, tools, start, stop, options.llm.changes_prompts)  # If so, `lend` copies it at once.
     draft = turn.drafts[effect.id] = Draft(effect.id, turn, options.limits.message_mb)
     try:
         try:

@@ -28,13 +28,13 @@ def may_need_compaction(effect: Effect) -> bool:
     )
 
 
-def assemble(effect: Effect, tools: Tools, start: int, stop: int) -> JsonObject:
+def assemble(effect: Effect, tools: Tools, start: int, stop: int, borrow: bool = False) -> JsonObject:
     """A prompt that shares its messages and tools with the agent, so nothing may change it."""
     history = effect.turn.history
     system = effect.options.system
     if history.system or tools.instructions:
         system = "\n\n".join(filter(None, (system, *history.system, tools.instructions)))
-    prompt = {"system": system, "messages": history.bodies(start, stop), "tools": tools.specs}
+    prompt = {"system": system, "messages": history.bodies(start, stop, borrow), "tools": tools.specs}
     if output := effect.options.output:
         output.request(prompt)
     return prompt

@@ -86,11 +86,14 @@ class History:
             offsets.append(offsets[-1] + (body_size(body) if is_seen else 0))
         return offsets
 
-    def bodies(self, start: int, stop: int) -> list[JsonObject]:
-        """What a model sees of `messages[start:stop]`, less any call or result whose other half is outside."""
+    def bodies(self, start: int, stop: int, borrow: bool = False) -> list[JsonObject]:
+        """What a model sees of `messages[start:stop]`, less any call or result whose other half is outside.
+
+        With `borrow` it may be the history's own list, which is only to be read.
+        """
         bodies, starts = self._bodies, self._starts
         if not start and stop == len(starts) and not self.unanswered:
-            return bodies[:]
+            return bodies if borrow else bodies[:]
         first = starts[start] if start < len(starts) else len(bodies)
         end = starts[stop] if stop < len(starts) else len(bodies)
         while first < end and bodies[first]["role"] == "tool":
