@@ -174,10 +174,7 @@ class Registry:
         services = self.services
         if self._scheduler is not None:
             await self._scheduler.close()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(drain):
-                while drain and services.busy:
-                    await asyncio.sleep(0.01)
+        await services.drain(drain)
         if self._sweeper is not None:
             self._sweeper.cancel()
         actors = self.actors()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -66,6 +68,13 @@ class Services:
         from greenroom.actors.memory.namespaces import Namespaces
 
         return Namespaces(self)
+
+    async def drain(self, seconds: float) -> None:
+        """Wait, for at most this long, until no agent is at work."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while seconds and self.busy:
+                    await asyncio.sleep(0.01)
 
     def rest(self, driver: Driver) -> None:
         """An agent has become idle. Past a fixed number of those, the least recently used goes to sleep."""

@@ -20,12 +20,13 @@ from greenroom.actors.registry import Registry
 from greenroom.actors.stores import Store, to_store
 from greenroom.agent import Agent
 from greenroom.faces import blocking
+from greenroom.handlers.checks import check_count
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.options import Options, expect, read_ahead
-from greenroom.protocol.errors import AgentStopped, Error, UsageError
+from greenroom.protocol.errors import AgentStopped, Error
 from greenroom.protocol.names import check_name, name_in_kind
 from greenroom.protocol.replies import Question
 
@@ -169,8 +170,7 @@ class Runtime:
         middleware: Sequence[object] | None = None,
         clock: Clock | None = None,
     ) -> None:
-        if type(threads) is not int or threads < 1:
-            raise UsageError(f"threads is a whole number, 1 or more; got {threads!r}")
+        check_count("threads", threads, 1)
         self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
         outer = Options().changed({"middleware": middleware}).middleware
         self._defaults = Options({"runtime_middleware": outer} if outer.items else None)

@@ -1,4 +1,4 @@
-"""Checks of the settings that middleware, nodes and tools are given."""
+"""Checks of the settings that a runtime, middleware, nodes and tools are given."""
 
 from __future__ import annotations
 

@@ -8,7 +8,18 @@ import msgspec
 
 from greenroom.actors.branches.tree import snapshot
 from greenroom.actors.journal.conversation import FOLD, Conversation
-from greenroom.actors.journal.records import AGENTS, BASES, FORK, FORKS, Record, new_stream, pack, seal, unpack, unseal
+from greenroom.actors.journal.records import (
+    AGENTS,
+    BASES,
+    FORK,
+    FORKS,
+    Record,
+    new_stream,
+    pack,
+    records_in,
+    seal,
+    unpack,
+)
 from greenroom.actors.stores.base import Change, Row, Store
 from greenroom.protocol.errors import StoreError
 
@@ -82,9 +93,7 @@ async def _ancestors(
         entries = (await store.read(stream))[: base.length]
         if len(entries) < base.length:
             return stream
-        own = [
-            record for position, entry in enumerate(entries) for record in unseal(entry, position, name, store.durable)
-        ]
+        own = list(records_in(entries, name, store.durable))
         ancestors.append((own, base.at))
         if own[0][0] != FORK:
             return [], ancestors

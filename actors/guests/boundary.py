@@ -86,7 +86,8 @@ class Guest:
         turn = self._turn
         if ids := questions.noted(effect.notes for effect in abandoned):
             await turn.commit()
-            await questions.withdraw(turn.journal.store, turn.root, ids, "its script ended", turn.clock.now())
+            asked = await questions.open_among(turn.journal.store, turn.root, ids)
+            await questions.withdraw(turn.journal.store, asked, "its script ended", turn.clock.now())
 
     def _batch(self, inputs: list[Any], first: bool, mark: bytes | None) -> list[Any]:
         batch = [script_io.to_input(self._turn, self._scope, given) for given in inputs]

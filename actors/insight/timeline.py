@@ -9,7 +9,7 @@ from functools import partial
 
 from greenroom.actors.agent import AgentActor
 from greenroom.actors.insight.spans import TimedTurn, TurnReader
-from greenroom.actors.journal.records import ACCEPT, AGENTS, APPEND, BEGIN, DROP, END, Record, unpack, unseal
+from greenroom.actors.journal.records import ACCEPT, AGENTS, APPEND, BEGIN, DROP, END, Record, records_in, unpack
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turns.driver import Driver
@@ -30,11 +30,7 @@ async def _load(driver: Driver, limit: int) -> list[TimedTurn]:
     row = await services.store.get(AGENTS, driver.name.encode())
     entries = [] if row is None else await services.store.read(unpack(row)[0])
     # On a thread, since a stream may be long, and the table of prices is slow to load.
-    stream = (
-        record
-        for position, entry in enumerate(entries)
-        for record in unseal(entry, position, driver.name, services.store.durable)
-    )
+    stream = records_in(entries, driver.name, services.store.durable)
     turns: list[TimedTurn] = await call(partial(_read, stream, limit, drafts, services.clock.now()), services.threads)
     return turns
 

@@ -88,6 +88,10 @@ class Conversation:
             return True
         return self.turn is not None and (request_id == self.turn.request.id or request_id in self.turn.staged)
 
+    def is_new(self, request: Request) -> bool:
+        """Whether the journal has neither the request nor its key."""
+        return request.key not in self.keys and not self.knows(request.id)
+
     def path_to(self, message_id: str | None) -> list[Node]:
         path = []
         while message_id is not None:

@@ -107,11 +107,15 @@ async def decide(store: Store, question: Question, decision: Decision) -> Decisi
     return decision
 
 
-async def withdraw(store: Store, agent: str, ids: Iterable[str], reason: str, now: float) -> None:
-    """Settle those of these ids that name an open question. It costs nothing for the agent's other questions."""
-    for question_id in ids:
-        if (row := await store.get(PENDING, _key(agent, question_id))) is not None:
-            await decide(store, Question(*unpack(row)), Decision("withdrawn", reason=reason, timestamp=now))
+async def open_among(store: Store, agent: str, ids: Iterable[str]) -> list[Question]:
+    """The open questions that these ids name. It costs nothing for the agent's other questions."""
+    rows = [await store.get(PENDING, _key(agent, question_id)) for question_id in dict.fromkeys(ids)]
+    return [Question(*unpack(row)) for row in rows if row is not None]
+
+
+async def withdraw(store: Store, asked: Iterable[Question], reason: str, now: float) -> None:
+    for question in asked:
+        await decide(store, question, Decision("withdrawn", reason=reason, timestamp=now))
 
 
 def noted(notes: Iterable[JsonObject]) -> list[str]:

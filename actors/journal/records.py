@@ -9,7 +9,7 @@ from __future__ import annotations
 import secrets
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgpack
@@ -110,6 +110,12 @@ def unseal(entry: bytes, position: int, agent: str, durable: bool = True) -> lis
         raise StoreError(f"the journal of {agent!r} is damaged at entry {position}")
     records: list[Record] = unpack(packed)
     return records
+
+
+def records_in(entries: Iterable[bytes], agent: str, durable: bool) -> Iterator[Record]:
+    """The records of a stream's entries, from its first."""
+    for position, entry in enumerate(entries):
+        yield from unseal(entry, position, agent, durable)
 
 
 def _pack_big_integer(value: object) -> object:

@@ -9,10 +9,9 @@ from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import ACCEPT, DROP, Record
 from greenroom.actors.journal.turn_log import Request
-from greenroom.actors.turns.ending import result_of
+from greenroom.actors.turns.ending import final_event, result_of
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.protocol.errors import AgentStopped, Error, flatten
-from greenroom.protocol.events import Done, Event, Failed
 from greenroom.protocol.replies import Question, Reply
 from greenroom.protocol.usage import Usage
 
@@ -52,7 +51,7 @@ def accept(driver: Driver, journal: Journal, request: Request) -> None:
 
 def admit_ticket(driver: Driver, journal: Journal, ticket: Ticket) -> None:
     conversation, request = journal.conversation, ticket.request
-    if request is None or request.key in conversation.keys or conversation.knows(request.id):
+    if request is None or not conversation.is_new(request):
         locate(conversation, ticket)
     elif ticket.was_stored:
         return ticket.settle(AgentStopped(f"the agent {driver.name!r} was deleted by another process"))
@@ -90,7 +89,7 @@ def drop(driver: Driver, journal: Journal, request_id: str, error: Error | None)
     journal.add([DROP, driver.seq, request_id, "failed" if error else "cancelled", error and flatten(error)])
     result = result_of(journal.conversation.ended[request_id], driver.options)
     for sink in driver.sinks(request_id):
-        sink.put(_final_event(driver, request_id, result))
+        sink.put(final_event(driver.name, request_id, driver.seq, result))
     journal.after_flush(partial(driver.callers.settle, request_id, result))
 
 
@@ -106,7 +105,7 @@ def retell(driver: Driver, turn_id: str, result: Reply | Error) -> None:
     """Answer those who came after a turn had ended or paused. Their streams get its final event."""
     for ticket in driver.callers.of(turn_id):
         if ticket.stream is not None and ticket.parent is None:
-            ticket.stream.put(_final_event(driver, turn_id, result))
+            ticket.stream.put(final_event(driver.name, turn_id, driver.seq, result))
     driver.callers.settle(turn_id, result)
 
 
@@ -121,8 +120,3 @@ def share_pause(driver: Driver, conversation: Conversation, asked: list[Question
             retell(
                 driver, request.id, Reply(request.id, "", "paused", request.time / 1000, Usage(), pending=tuple(asked))
             )
-
-
-def _final_event(driver: Driver, turn_id: str, result: Reply | Error) -> Event:
-    place = driver.name, turn_id, driver.seq
-    return Failed(*place, *flatten(result)) if isinstance(result, Error) else Done(*place, result)

@@ -33,8 +33,6 @@ from greenroom.protocol.limits import over
 from greenroom.protocol.log import DEBUG, WARNING, log
 from greenroom.protocol.replies import Decision, Question
 
-_SUBSCRIBER_GRACE_SECONDS = 0.025
-
 T = TypeVar("T")
 View = Callable[[Conversation], Any]
 
@@ -150,7 +148,7 @@ class Driver:
     def sinks(self, turn_id: str) -> list[Sink]:
         is_subscribed = self.options.subscribers or self.subscribers or self.services.subscribers.outlets()
         sinks: list[Sink] = [*self.outlets()] if is_subscribed else []
-        for ticket in self.callers.waiting.get(turn_id, ()):
+        for ticket in self.callers.of(turn_id):
             if ticket.stream is not None:
                 sinks.append(ticket.stream)
         return sinks
@@ -229,10 +227,11 @@ class Driver:
             self.serve_readers()
 
     async def _current_journal(self) -> Journal:
-        journal, stale, self._stale = self.journal, self._stale, False
+        """For a journal that is missing, has failed or may be stale."""
+        journal, self._stale = self.journal, False
         if journal is None or journal.failure is not None:
             journal = Journal(self.services.store, self.name)
-        elif not (stale and journal.durable):
+        elif not journal.durable:
             return journal
         self.journal = None
         await journal.flush()
@@ -361,7 +360,7 @@ class Driver:
         else:
             log(DEBUG, "turn stopped", agent=self.name, turn=turn.id, status=result.status)
         if turn.sinks:
-            await catch_up(self.outlets(), _SUBSCRIBER_GRACE_SECONDS)
+            await catch_up(self.outlets())
         self.callers.settle(turn.id, result)
         for request in turn.log.joined:
             self.callers.settle(request.id, result)

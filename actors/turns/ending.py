@@ -16,7 +16,7 @@ from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
-from greenroom.protocol.events import Done, Failed, StatusEvent, ToolEnd
+from greenroom.protocol.events import Done, Event, Failed, StatusEvent, ToolEnd
 from greenroom.protocol.replies import Question, Reply
 from greenroom.protocol.usage import Usage
 
@@ -84,6 +84,12 @@ def result_of(ended: Ended, options: Options) -> Reply | Error:
     return Reply(message.id, content, ended.status, message.timestamp, usage, output, stop=message.mark("stop"))
 
 
+def final_event(agent: str, turn_id: str, seq: int, result: Reply | Error) -> Event:
+    """For those who are told of a turn's result after its run."""
+    place = agent, turn_id, seq
+    return Failed(*place, *flatten(result)) if isinstance(result, Error) else Done(*place, result)
+
+
 def _left_open(turn: Turn) -> dict[str, Question]:
     return turn.asking.left_open if turn.asking else {}
 
@@ -93,10 +99,12 @@ async def _withdraw_questions(turn: Turn) -> None:
     if turn.log.notes or left_open:
         await turn.commit()
         if turn.root == turn.agent:
-            ids = [question.id for question in await questions.pending(store, turn.root, 0)]
+            asked = await questions.pending(store, turn.root, 0)
         else:  # The root's other children may have many.
-            ids = [*questions.noted(turn.log.notes.values()), *left_open]
-        await questions.withdraw(store, turn.root, ids, "its turn ended", now)
+            asked = await questions.open_among(
+                store, turn.root, [*questions.noted(turn.log.notes.values()), *left_open]
+            )
+        await questions.withdraw(store, asked, "its turn ended", now)
 
 
 def _is_only_input(turn: Turn) -> bool:

@@ -16,6 +16,7 @@ from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode, encode
 from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, flatten
+from greenroom.protocol.limits import over
 
 if TYPE_CHECKING:
     from greenroom.actors.guests.boundary import Guest
@@ -151,7 +152,7 @@ class Run:
         """Act on a new step's effects. This never waits, so a step and its immediate effects are stored together."""
         turn = self._turn
         turn.effect_count += len(effects)
-        if turn.limits.effects is not None and turn.effect_count > turn.limits.effects:
+        if over(turn.effect_count, turn.limits.effects):
             raise LimitExceeded(f"the script has reached Limits.effects={turn.limits.effects}")
         asked: list[_Asked] = []
         for number, kind, payload in effects:

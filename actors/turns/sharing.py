@@ -71,7 +71,7 @@ class Sharing:
             return True
         letters = [_read(*row) for row in rows] + [self._own(ticket.request) for ticket in self._unsent(conversation)]
         for letter in letters:
-            if isinstance(letter, Request) and _is_new(conversation, letter):
+            if isinstance(letter, Request) and conversation.is_new(letter):
                 return await journal.offer(admission.acceptance(letter), self._leases.heartbeat())
         return True
 
@@ -140,7 +140,7 @@ class Sharing:
             if (
                 caller.request
                 and not (caller.was_stored or caller.outcome.done)
-                and _is_new(conversation, caller.request)
+                and conversation.is_new(caller.request)
             ):
                 tickets.append(caller)
         return tickets
@@ -157,13 +157,9 @@ def deliver(driver: Driver, journal: Journal, rows: list[tuple[bytes, bytes]]) -
         letter = _read(key, value)
         if isinstance(letter, str):
             admission.admit_ticket(driver, journal, Ticket(Outcome(), letter, cancels=True))
-        elif letter is not None and _is_new(journal.conversation, letter):
+        elif letter is not None and journal.conversation.is_new(letter):
             admission.accept(driver, journal, letter)
     journal.flush_soon()
-
-
-def _is_new(conversation: Conversation, request: Request) -> bool:
-    return request.key not in conversation.keys and not conversation.knows(request.id)
 
 
 def _read(key: bytes, value: bytes) -> Letter | None:

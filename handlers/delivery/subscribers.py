@@ -22,6 +22,9 @@ from greenroom.protocol.log import WARNING, log
 
 Subscriber = pykka.ActorRef[Any] | Callable[[Event], object]
 
+_GRACE_SECONDS = 0.025
+"""How long a turn's caller is kept waiting for its subscribers."""
+
 # Apart from the tools' threads, so that stuck subscribers cannot starve an agent.
 _threads = Threads.for_process(256, "greenroom-subscriber")
 
@@ -121,7 +124,7 @@ class CallableOutlet(Outlet):
             loop.call_soon_threadsafe(self._drain)
 
 
-async def catch_up(outlets: list[Outlet], seconds: float, *, insist: bool = False) -> None:
+async def catch_up(outlets: list[Outlet], seconds: float = _GRACE_SECONDS, *, insist: bool = False) -> None:
     """Give callable subscribers a moment to see what was sent. One that keeps needing longer is given up on."""
     deadline = asyncio.get_running_loop().time() + seconds
     for outlet in outlets:

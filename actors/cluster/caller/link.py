@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from greenroom.actors.cluster.caller.fleet import Fleet
 
 CLOSE_SECONDS = 30
-_SUBSCRIBER_GRACE_SECONDS = 0.025
 _LINGER_SECONDS = 0.002
 """How long to wait for a message before asking for news with none. An answer often brings the next message."""
 
@@ -166,7 +165,7 @@ class Link:
             except Exception as error:
                 log(WARNING, "a shard's events could not be loaded", shard=self._index, exc_info=error)
         if outlets and any(subject in ("result", "error") for subject, _, _ in batch):
-            await catch_up(outlets, _SUBSCRIBER_GRACE_SECONDS)
+            await catch_up(outlets)
         for news in batch:
             self._take(news)
         for outlet in outlets:

@@ -13,9 +13,9 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turns import pauses
 from greenroom.actors.turns.driver import Driver
-from greenroom.actors.turns.ending import result_of
+from greenroom.actors.turns.ending import final_event, result_of
 from greenroom.handlers.delivery.outlet import Outlet
-from greenroom.protocol.errors import Error, describe, flatten
+from greenroom.protocol.errors import Error, describe
 from greenroom.protocol.events import Done, Event, Failed, Lagged, StatusEvent
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.replies import Reply
@@ -111,6 +111,6 @@ async def _final_events(driver: Driver, turns: set[str]) -> list[Event]:
         asked, _ = await pauses.review(store, name, last, now, None)
         results[last.request.id] = pauses.paused_reply(conversation, asked, now)
     return [
-        Failed(name, turn, seq, *flatten(result)) if isinstance(result, Error) else Done(name, turn, seq, result)
+        final_event(name, turn, seq, result)
         for seq, (turn, result) in enumerate(results.items(), conversation.seq - len(results) + 1)
     ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import pickle
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -146,10 +145,7 @@ class Session:
 
     async def leave(self, drain: float) -> None:
         """Close, and leave the calls that this cuts off unanswered, for other shards to take."""
-        with suppress(TimeoutError):  # `close` would start no peer for a turn meanwhile.
-            async with asyncio.timeout(drain):
-                while self.registry.services.busy:
-                    await asyncio.sleep(0.01)
+        await self.registry.services.drain(drain)  # `close` would start no peer for a turn meanwhile.
         self._is_leaving = True
         await self.close(0)
 
