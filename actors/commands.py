@@ -28,7 +28,7 @@ def read(actor: AgentActor, view: Callable[[Conversation], object]) -> Any:
 
 def history(actor: AgentActor, at: str | None = None) -> Any:
     if at is not None:
-        from greenroom.actors.branches.tree import path_to
+        from greenroom.actors.features.branches.tree import path_to
 
         return actor.driver.read(lambda conversation: [node.message.to_dict() for node in path_to(conversation, at)])
     return actor.driver.read(lambda conversation: [message.to_dict() for message in conversation.history.messages])

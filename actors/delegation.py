@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 
-from greenroom.actors.branches.deletion import erase
+from greenroom.actors.features.branches.deletion import erase
 from greenroom.actors.journal.records import NOTE, USAGE
 from greenroom.actors.journal.turn_log import CANCELLED
 from greenroom.handlers.inheritance import with_inherited_middleware

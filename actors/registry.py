@@ -12,8 +12,8 @@ from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor, Command
 from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.mailbox import unregister
-from greenroom.actors.ownership.sweeper import sweep
 from greenroom.actors.services import Services
+from greenroom.actors.sharing.sweeper import sweep
 from greenroom.actors.stores.base import Store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
@@ -25,7 +25,7 @@ from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.names import check_name, check_own_name, kind_of
 
 if TYPE_CHECKING:
-    from greenroom.actors.triggers.scheduler import Scheduler
+    from greenroom.actors.features.schedules.scheduler import Scheduler
 
 _SUBSCRIBER_SECONDS = 1
 _STOPPED_AT_ONCE = 64
@@ -49,7 +49,7 @@ class Registry:
     @property
     def scheduler(self) -> Scheduler:
         """Imported and made on first use."""
-        from greenroom.actors.triggers.scheduler import Scheduler
+        from greenroom.actors.features.schedules.scheduler import Scheduler
 
         with self._lock:
             self._scheduler = self._scheduler or Scheduler(self)

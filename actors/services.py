@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from greenroom.actors.journal.scripts import Scripts
-from greenroom.actors.ownership.leases import Leases
+from greenroom.actors.sharing.leases import Leases
 from greenroom.actors.stores.base import Store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
@@ -21,7 +21,7 @@ from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.jsruntime import Engines
 
 if TYPE_CHECKING:
-    from greenroom.actors.memory.namespaces import Namespaces
+    from greenroom.actors.features.memory.namespaces import Namespaces
     from greenroom.actors.registry import Registry
     from greenroom.actors.turns.asking import Nudges
     from greenroom.actors.turns.driver import Driver
@@ -65,7 +65,7 @@ class Services:
 
     @cached_property
     def memory(self) -> Namespaces:
-        from greenroom.actors.memory.namespaces import Namespaces
+        from greenroom.actors.features.memory.namespaces import Namespaces
 
         return Namespaces(self)
 

@@ -11,8 +11,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from greenroom.actors.overview.listing import Summary
-from greenroom.actors.overview.stats import Stats
+from greenroom.actors.runtime.listing import Summary
+from greenroom.actors.runtime.stats import Stats
 from greenroom.actors.stores import Store
 from greenroom.agent import Agent, AsyncAgent
 from greenroom.handlers.hooks import MiddlewareError
@@ -62,38 +62,38 @@ from greenroom.turn import EventStream, Turn
 
 if TYPE_CHECKING:
     from greenroom import testing
-    from greenroom.actors.branches.tree import Branch
+    from greenroom.actors.features.branches.tree import Branch
     from greenroom.cluster import Cluster as Cluster
     from greenroom.definitions import DefinitionError
-    from greenroom.handlers.code_tools import CodeTools as CodeTools
-    from greenroom.handlers.compaction import Compaction
-    from greenroom.handlers.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
-    from greenroom.handlers.mcp import MCP as MCP
+    from greenroom.handlers.features.code_tools import CodeTools as CodeTools
+    from greenroom.handlers.features.compaction import Compaction
+    from greenroom.handlers.features.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
+    from greenroom.handlers.features.mcp import MCP as MCP
+    from greenroom.handlers.features.scripts.code_mode import CodeMode
+    from greenroom.handlers.features.teams import SubAgent, Supervisor, Swarm
+    from greenroom.handlers.features.telemetry import Telemetry as Telemetry
+    from greenroom.handlers.features.triggers import Schedule, Signal
     from greenroom.handlers.middleware import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
     from greenroom.handlers.providers.model import Model, model, register_provider
     from greenroom.handlers.providers.provider import Provider
-    from greenroom.handlers.scripts.code_mode import CodeMode
-    from greenroom.handlers.teams import SubAgent, Supervisor, Swarm
-    from greenroom.handlers.telemetry import Telemetry as Telemetry
-    from greenroom.handlers.triggers import Schedule, Signal
     from greenroom.memory import Memory
 
 # Imported on first use, so that a program pays only for what it needs.
 _LAZY = {
-    "actors.branches.tree": ("Branch",),
+    "actors.features.branches.tree": ("Branch",),
     "cluster": ("Cluster",),
     "definitions": ("DefinitionError",),
-    "handlers.code_tools": ("CodeTools",),
-    "handlers.compaction": ("Compaction",),
-    "handlers.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
-    "handlers.mcp": ("MCP",),
+    "handlers.features.code_tools": ("CodeTools",),
+    "handlers.features.compaction": ("Compaction",),
+    "handlers.features.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
+    "handlers.features.mcp": ("MCP",),
     "handlers.middleware": ("CallBudget", "Fallback", "RateLimit", "Retry", "Summarization", "ToolApproval"),
     "handlers.providers.model": ("Model", "model", "register_provider"),
     "handlers.providers.provider": ("Provider",),
-    "handlers.scripts.code_mode": ("CodeMode",),
-    "handlers.teams": ("SubAgent", "Supervisor", "Swarm"),
-    "handlers.telemetry": ("Telemetry",),
-    "handlers.triggers": ("Schedule", "Signal"),
+    "handlers.features.scripts.code_mode": ("CodeMode",),
+    "handlers.features.teams": ("SubAgent", "Supervisor", "Swarm"),
+    "handlers.features.telemetry": ("Telemetry",),
+    "handlers.features.triggers": ("Schedule", "Signal"),
     "memory": ("Memory",),
 }
 

@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from greenroom.actors.memory.namespaces import StoredNamespace
+from greenroom.actors.features.memory.namespaces import StoredNamespace
 from greenroom.actors.registry import Registry
 from greenroom.faces import blocking
-from greenroom.handlers.memory import Memory
-from greenroom.handlers.memory.entries import Embed, Entry
+from greenroom.handlers.features.memory import Memory
+from greenroom.handlers.features.memory.entries import Embed, Entry
 from greenroom.handlers.options import expect
 from greenroom.protocol.names import check_name
 

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from greenroom.actors.guests.syntax import check_syntax
 from greenroom.actors.journal import questions
-from greenroom.actors.overview import listing
-from greenroom.actors.overview.stats import Stats, measure
 from greenroom.actors.registry import Registry
+from greenroom.actors.runtime import listing
+from greenroom.actors.runtime.stats import Stats, measure
 from greenroom.actors.stores import Store, to_store
 from greenroom.agent import Agent
 from greenroom.faces import blocking
@@ -31,7 +31,7 @@ from greenroom.protocol.names import check_name, name_in_kind
 from greenroom.protocol.replies import Question
 
 if TYPE_CHECKING:
-    from greenroom.handlers.memory.entries import Embed
+    from greenroom.handlers.features.memory.entries import Embed
     from greenroom.memory import MemorySpace
 
 _EXIT_SECONDS = 2

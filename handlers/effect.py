@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.concurrency.clock import Clock
     from greenroom.handlers.concurrency.loop import Loop
     from greenroom.handlers.concurrency.threads import Threads
-    from greenroom.handlers.memory.entries import Namespace
+    from greenroom.handlers.features.memory.entries import Namespace
     from greenroom.handlers.models.draft import Draft
     from greenroom.handlers.options import Options
     from greenroom.handlers.working_state import WorkingState

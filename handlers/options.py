@@ -25,8 +25,8 @@ from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
 
 if TYPE_CHECKING:
-    from greenroom.handlers.graphs.plan import Plan
-    from greenroom.handlers.library.commands import CommandTable
+    from greenroom.handlers.features.graphs.plan import Plan
+    from greenroom.handlers.features.skills.commands import CommandTable
 
 
 ECHO = to_backend(None)
@@ -76,7 +76,7 @@ class Options:
                 self.runtime_middleware, own = outer, self.middleware.items
                 self.middleware = Hooks([*outer.items, *own]) if own else outer
             for module in dict.fromkeys(module for name, module in _FEATURES.items() if name in given):
-                import_module(f"greenroom.handlers.{module}").apply(self)
+                import_module(f"greenroom.handlers.features.{module}").apply(self)
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
         """A copy with some options replaced. `None` restores an option's default."""
@@ -138,9 +138,9 @@ _SLOW = {"tools", "output", "script", "skills", "prompts", "extensions"}
 
 _FEATURES = {
     "compaction": "compaction",
-    "skills": "library",
-    "prompts": "library",
-    "extensions": "library",
+    "skills": "skills",
+    "prompts": "skills",
+    "extensions": "skills",
     "team": "teams",
     "peers": "teams",
     "graph": "graphs",

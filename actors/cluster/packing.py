@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from ray import cloudpickle
 
 from greenroom.actors.agent import AgentActor
+from greenroom.actors.features.schedules.scheduler import Scheduler
 from greenroom.actors.registry import Registry
-from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options

@@ -15,10 +15,10 @@ from greenroom.actors.journal.turn_log import Failure
 from greenroom.actors.turns import script_io
 from greenroom.agent_scripts import Script
 from greenroom.handlers.effect import Effect, Handler
-from greenroom.handlers.scripts import host
-from greenroom.handlers.scripts.messages import show
-from greenroom.handlers.scripts.model import ModelCalls
-from greenroom.handlers.scripts.timers import Timers
+from greenroom.handlers.features.scripts import host
+from greenroom.handlers.features.scripts.messages import show
+from greenroom.handlers.features.scripts.model import ModelCalls
+from greenroom.handlers.features.scripts.timers import Timers
 from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode, encode

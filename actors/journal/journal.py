@@ -75,7 +75,7 @@ class Journal:
             records = unseal(entry, self.position, self.name, self.durable)
             try:
                 if records[0][0] == FORK:
-                    from greenroom.actors.branches.forks import inheritance
+                    from greenroom.actors.features.branches.forks import inheritance
 
                     records = await inheritance(self.store, stream, self.name) + records
                 for record in records:

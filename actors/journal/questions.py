@@ -63,7 +63,7 @@ async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, 
 def reminders(table: str, value: bytes) -> list[Row]:
     """The rows of `DUE` that may go with a row of an agent's."""
     if table == SCHEDULES:
-        from greenroom.actors.triggers import timetable
+        from greenroom.actors.features.schedules import timetable
 
         return timetable.reminders(value)
     if table not in (PENDING, DECISIONS):

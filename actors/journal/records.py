@@ -58,7 +58,7 @@ DECISIONS = "decisions"  # name + question id: [question, decision]
 BASES = "bases"  # a fork's stream: {stream, length, at} in its parent, or records, once the parent is deleted
 FORKS = "forks"  # stream + a fork's stream: nothing. The stream alone: its latest fork's stream.
 SCHEDULES = "schedules"  # name + nothing: [name, its schedules]
-MEMORY = "memory"  # See actors/memory/rows.py.
+MEMORY = "memory"  # See actors/features/memory/rows.py.
 
 SCHEDULE_SUBJECT = "schedule "
 """In `DUE`, this and a schedule's name stand in place of a question id."""

@@ -8,11 +8,11 @@ from greenroom.actors.journal.turn_log import Ended
 from greenroom.actors.turns.pauses import paused_reply
 from greenroom.actors.turns.turn import Turn
 from greenroom.handlers.invocation import RUNNING, unknown_outcome
+from greenroom.handlers.models.reply import to_reply
 from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.call import CALL
 from greenroom.handlers.tools.clipping import whole_text
-from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, decode
 from greenroom.protocol.errors import Error, InvalidRequest, flatten, rebuild
@@ -67,8 +67,6 @@ def result_of(ended: Ended, options: Options) -> Reply | Error:
         return rebuild(*ended.output)
     message, usage = ended.message, Usage.of(ended.usage)
     output = None if ended.output is None else copy(ended.output)
-    if message is not None and message.marks is None and options.output is None:
-        return Reply(message.id, text_of(message.body["content"]), ended.status, message.timestamp, usage, output)
     if message is None:
         return Reply(
             ended.turn, output if isinstance(output, str) else "", ended.status, ended.timestamp, usage, output
@@ -81,7 +79,7 @@ def result_of(ended: Ended, options: Options) -> Reply | Error:
             output = options.output.read(content)
         except Invalid:  # `output` was configured after this turn had its answer.
             output = None
-    return Reply(message.id, content, ended.status, message.timestamp, usage, output, stop=message.mark("stop"))
+    return to_reply(message, ended.status, usage, output)
 
 
 def final_event(agent: str, turn_id: str, seq: int, result: Reply | Error) -> Event:

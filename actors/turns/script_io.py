@@ -63,7 +63,7 @@ def append(turn: Turn, number: int, given: Json, finishing: bool) -> None:
         if message is None or given in turn.journal.conversation.nodes:
             raise ScriptError(f"host.append was given {given!r:.80}, which is not a new message of this turn")
     else:
-        from greenroom.handlers.scripts.messages import read_message
+        from greenroom.handlers.features.scripts.messages import read_message
 
         message = turn.stage(str(number), *read_message(turn, given))
     if turn.history.unanswered or len(message.body) > 2:

@@ -31,7 +31,7 @@ from greenroom.protocol.usage import ModelCall
 
 if TYPE_CHECKING:
     from greenroom.actors.turns.driver import Driver
-    from greenroom.handlers.memory.entries import Namespace
+    from greenroom.handlers.features.memory.entries import Namespace
 
 _SCRIPT = "script"
 """The note that holds the digest of the script that an effect runs, so that it finishes on that one."""
@@ -261,7 +261,7 @@ class Turn:
         return await delegation.ask_agent(self, effect, name, given, function, options, timeout)
 
     async def signal_agent(self, effect: Effect, agent: str, name: str, data: Json) -> None:
-        from greenroom.actors.triggers.signals import signal_peer
+        from greenroom.actors.features.schedules.signals import signal_peer
 
         await signal_peer(self.services.registry, effect, agent, name, data)
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from greenroom.agent.commands import AsyncCommands, Commands
 from greenroom.agent.conversation import AsyncConversation, Conversation
 from greenroom.agent.functions import AsyncFunctions, Functions
-from greenroom.agent.insight import AsyncInsight, Insight
 from greenroom.agent.questions import AsyncQuestions, Questions
 from greenroom.agent.settings import AsyncSettings, Settings
+from greenroom.agent.timeline import AsyncTimeline, Timeline
 from greenroom.agent.triggers import AsyncTriggers, Triggers
 from greenroom.agent.turns import AsyncTurns, Turns
 
@@ -22,12 +22,12 @@ class AsyncAgent(
     AsyncFunctions,
     AsyncTriggers,
     AsyncCommands,
-    AsyncInsight,
+    AsyncTimeline,
 ):
     """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
 
 
-class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Insight):
+class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Timeline):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
 
     @cached_property

@@ -8,7 +8,7 @@ from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 
 if TYPE_CHECKING:
-    from greenroom.handlers.library.commands import SlashCommand
+    from greenroom.handlers.features.skills.commands import SlashCommand
 
 
 class AsyncCommands(Handle):

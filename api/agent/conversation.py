@@ -15,7 +15,7 @@ from greenroom.protocol.data import JsonObject
 from greenroom.protocol.names import check_name
 
 if TYPE_CHECKING:
-    from greenroom.actors.branches.tree import Branch
+    from greenroom.actors.features.branches.tree import Branch
     from greenroom.actors.journal.records import Record
     from greenroom.agent import Agent
 
@@ -46,14 +46,14 @@ class AsyncConversation(Handle):
 
     async def branches(self) -> list[Branch]:
         """Every way through the conversation, oldest first. Give a branch's `id` to `history`, `rewind` or `fork`."""
-        from greenroom.actors.branches import tree
+        from greenroom.actors.features.branches import tree
 
         found: list[Branch] = await self._actor.command(commands.read, tree.branches)
         return found
 
     async def rewind(self, message_id: str) -> None:
         """Go on from a message of any branch, with the `state` that it had, once earlier turns have ended."""
-        from greenroom.actors.branches import changes, tree
+        from greenroom.actors.features.branches import changes, tree
 
         # Checked first, so that a wrong id does not cost a paused turn its questions.
         check_name(message_id, "a message's id")
@@ -67,28 +67,28 @@ class AsyncConversation(Handle):
             name: A name that no agent has.
             at: The id of the last message to share, such as a reply's. The default is the last finished turn.
         """
-        from greenroom.actors.branches import changes
+        from greenroom.actors.features.branches import changes
         from greenroom.agent import Agent
 
         return Agent(await self._actor.command(changes.fork, name, _check_id(at)))
 
     async def export_history(self, at: str | None = None) -> str:
         """The finished turns, or the way to the message `at`, as JSON Lines, with `state` and whole tool results."""
-        from greenroom.actors.branches import lines, tree
+        from greenroom.actors.features.branches import lines, tree
 
         records: list[Record] = await self._actor.command(commands.read, partial(tree.snapshot, at=_check_id(at)))
         return lines.write(records)
 
     async def import_history(self, source: str | bytes | Path) -> None:
         """Go on from JSON Lines instead, once earlier turns have ended. `source` is the text, or a `Path` to read."""
-        from greenroom.actors.branches import changes, lines
+        from greenroom.actors.features.branches import changes, lines
 
         items = lines.read(source, self._actor.driver.services.clock.now())
         await self._actor.between_turns(partial(changes.import_history, items))
 
     async def delete(self) -> None:
         """Stop the agent, and erase its branches, state, questions, decisions and children. Its forks stay whole."""
-        from greenroom.actors.branches import deletion
+        from greenroom.actors.features.branches import deletion
 
         actor = self._actor
         actor.check_wait()

@@ -64,7 +64,7 @@ class Handle:
 
     def as_tool(self, **settings: Any) -> Any:
         """This agent as another's tool. The settings are those of `SubAgent`."""
-        return import_module("greenroom.handlers.teams").SubAgent(self, **settings)
+        return import_module("greenroom.handlers.features.teams").SubAgent(self, **settings)
 
     def _ticket(self, message: object, key: str | None, context: object, window: int | None) -> Ticket:
         if key is None and context is None and window is None:
@@ -78,7 +78,7 @@ class Handle:
                 raise UsageError("the function chat takes one message")
             return self._ticket(args[0], key, context, None)
         if function == "invoke" and len(args) == 1 and "graph" in self._actor.driver.options.given:
-            from greenroom.handlers.graphs.control import check_first_state
+            from greenroom.handlers.features.graphs.control import check_first_state
 
             check_first_state(args[0])
         arguments, function = to_plain(args, "the arguments"), check_name(function, "a function's name")

@@ -12,7 +12,7 @@ from greenroom.protocol.names import check_name
 from greenroom.turn import Turn
 
 if TYPE_CHECKING:
-    from greenroom.handlers.triggers import Schedule
+    from greenroom.handlers.features.triggers import Schedule
 
 
 class AsyncTriggers(Handle):
@@ -22,7 +22,7 @@ class AsyncTriggers(Handle):
         Data that does not match the signal's schema is refused. `key` and `context` are as for `chat`, and each
         signal has keys of its own.
         """
-        from greenroom.actors.triggers.signals import signal_ticket
+        from greenroom.actors.features.schedules.signals import signal_ticket
 
         refuse_to_block(self._actor.driver.services.loop.asyncio)
         turn = self._send(Turn, signal_ticket(self._actor, name, data, **checked(key, context)))
@@ -31,7 +31,7 @@ class AsyncTriggers(Handle):
 
     async def schedule(self, schedule: Schedule) -> None:
         """Store a schedule, in place of any that has its name. With the same timing, it keeps its next run."""
-        from greenroom.handlers.triggers import Schedule
+        from greenroom.handlers.features.triggers import Schedule
 
         expect("schedule", schedule, Schedule, "a greenroom.Schedule")
         self._actor.require_code()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from greenroom.cli.terminal import as_line
 
 if TYPE_CHECKING:
-    from greenroom.handlers.library.commands import SlashCommand
+    from greenroom.handlers.features.skills.commands import SlashCommand
 
 
 def show_commands(commands: Sequence[SlashCommand]) -> str:

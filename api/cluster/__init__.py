@@ -14,8 +14,8 @@ from greenroom.actors.cluster.caller.fleet import Fleet
 from greenroom.actors.cluster.caller.remote import ClusterRegistry
 from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.shard.actor import Settings
-from greenroom.actors.overview.stats import Stats
 from greenroom.actors.registry import Registry
+from greenroom.actors.runtime.stats import Stats
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.invocation import check_seconds

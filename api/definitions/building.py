@@ -91,7 +91,7 @@ class Builder:
         return {"tools": tools}
 
     def _signals(self, fields: JsonObject) -> JsonObject:
-        from greenroom.handlers.triggers import Signal
+        from greenroom.handlers.features.triggers import Signal
 
         signals = []
         for name, given in fields["signals"].items():
@@ -107,7 +107,7 @@ class Builder:
 
 
 def _schedules(fields: JsonObject) -> JsonObject:
-    from greenroom.handlers.triggers import Schedule
+    from greenroom.handlers.features.triggers import Schedule
 
     return {"schedules": [Schedule(**_without_nulls(given)) for given in fields["schedules"]]}
 

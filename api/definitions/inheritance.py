@@ -9,7 +9,7 @@ from pathlib import Path
 from greenroom.definitions.errors import blame, wrong
 from greenroom.definitions.fields import FILES, REQUIRED, check
 from greenroom.definitions.sources import SUFFIXES, parse, read_beside
-from greenroom.handlers.library.files import MAX_FILE_BYTES
+from greenroom.handlers.features.skills.files import MAX_FILE_BYTES
 from greenroom.protocol.data import Json, JsonObject
 
 _MERGED = ("settings", "limits", "signals", "options")

@@ -11,7 +11,7 @@ from pathlib import Path
 import rapidjson
 
 from greenroom.definitions.errors import blame, wrong
-from greenroom.handlers.library.files import MAX_FILE_BYTES, entries, inside, read_text, to_paths
+from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, entries, inside, read_text, to_paths
 from greenroom.protocol.data import Json, JsonObject, clean_text
 from greenroom.protocol.errors import UsageError
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.branches.deletion import delete
+from greenroom.actors.features.branches.deletion import delete
 from greenroom.actors.journal.records import AGENTS, OPEN
 from greenroom.actors.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome

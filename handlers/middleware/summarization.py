@@ -1,6 +1,6 @@
 """Compaction, set from the list of middleware."""
 
-from greenroom.handlers.compaction import Compaction
+from greenroom.handlers.features.compaction import Compaction
 
 
 class Summarization(Compaction):

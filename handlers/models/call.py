@@ -22,7 +22,7 @@ from greenroom.protocol.errors import ContextOverflow, LimitExceeded, ModelError
 from greenroom.protocol.usage import ModelCall
 
 if TYPE_CHECKING:
-    from greenroom.handlers.compaction import Fitter
+    from greenroom.handlers.features.compaction import Fitter
 
 
 @dataclass(slots=True)
@@ -80,7 +80,7 @@ def _check_rounds(effect: Effect) -> None:
 
 @cache
 def _fitter() -> type[Fitter]:
-    from greenroom.handlers.compaction import Fitter
+    from greenroom.handlers.features.compaction import Fitter
 
     return Fitter
 

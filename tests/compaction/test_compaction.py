@@ -31,7 +31,7 @@ def test_a_small_conversation_neither_asks_for_the_window_nor_imports_compaction
     program = """
         import sys, greenroom
         greenroom.spawn("a").chat("hi")
-        print("greenroom.handlers.compaction" in sys.modules)
+        print("greenroom.handlers.features.compaction" in sys.modules)
     """
     assert run_python(program).strip() == "False"
 

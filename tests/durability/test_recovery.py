@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import greenroom
-from greenroom.actors.ownership import leases
+from greenroom.actors.sharing import leases
 from greenroom.testing import Fault, ScriptedModel, call
 from support import PATIENCE, said, wait_until
 from support.durable import calling, pause, payer, process, rows

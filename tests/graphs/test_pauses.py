@@ -157,7 +157,7 @@ def test_two_routes_of_one_node_do_not_share_an_answer(rt):
 
 def test_a_paused_subgraph_finishes_on_the_script_that_it_began_with(tmp_path, monkeypatch):
     from greenroom.agent_scripts import Script, builtin
-    from greenroom.handlers.graphs.nodes import subgraph
+    from greenroom.handlers.features.graphs.nodes import subgraph
 
     graph = chain(inner=chain(ask=lambda state: {"answer": greenroom.interrupt("Well?")}))
     with greenroom.Runtime(tmp_path / "store.db") as rt:

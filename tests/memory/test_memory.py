@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import greenroom
-from greenroom.actors.memory import rows
+from greenroom.actors.features.memory import rows
 from greenroom.testing import FakeClock, ScriptedModel, call
 from support.storage import raw_bytes
 

@@ -55,7 +55,7 @@ OWNER = """
 
 TIMEKEEPER = """
     import sys, time, greenroom
-    from greenroom.actors.ownership import leases
+    from greenroom.actors.sharing import leases
     from greenroom.testing import FakeClock
     leases._SILENCE_SECONDS = 30  # A loaded machine must not pass for a dead owner.
     store, start, log = sys.argv[1:]

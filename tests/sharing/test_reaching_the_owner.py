@@ -8,7 +8,7 @@ import pytest
 import greenroom
 from greenroom.actors import registry
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.ownership import leases
+from greenroom.actors.sharing import leases
 from greenroom.actors.stores import to_store
 from support import PATIENCE, said, wait_until
 from support.durable import payer, rows

@@ -3,7 +3,7 @@
 import greenroom
 from greenroom.actors.journal.questions import due_key
 from greenroom.actors.journal.records import pack
-from greenroom.actors.ownership import sweeper
+from greenroom.actors.sharing import sweeper
 from greenroom.actors.stores import to_store
 from greenroom.actors.stores.base import Change
 from support import wait_until

@@ -10,14 +10,14 @@ from typing import Any
 
 from greenroom.actors import commands
 from greenroom.actors.agent import AgentActor, Command
-from greenroom.actors.branches import changes
 from greenroom.actors.cluster import connection
 from greenroom.actors.cluster.caller.calls import Call, TicketCall
 from greenroom.actors.cluster.caller.fleet import Fleet
 from greenroom.actors.cluster.packing import Definition
 from greenroom.actors.cluster.shard.actor import Settings
+from greenroom.actors.features.branches import changes
+from greenroom.actors.features.schedules.scheduler import Scheduler
 from greenroom.actors.registry import Registry
-from greenroom.actors.triggers.scheduler import Scheduler
 from greenroom.actors.turns.tickets import Chore, Ticket
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options

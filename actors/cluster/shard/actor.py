@@ -11,14 +11,14 @@ from typing import Any
 
 from greenroom.actors import answers
 from greenroom.actors.agent import AgentActor
-from greenroom.actors.branches import deletion
 from greenroom.actors.cluster import circles
 from greenroom.actors.cluster.packing import Definition
 from greenroom.actors.cluster.shard.hosting import ShardRegistry
 from greenroom.actors.cluster.shard.outbox import FarStream, News, Outbox
+from greenroom.actors.features.branches import deletion
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.turn_log import Request
-from greenroom.actors.overview.stats import measure
+from greenroom.actors.runtime.stats import measure
 from greenroom.actors.stores import to_store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop

@@ -1,0 +1,1 @@
+"""What one runtime keeps for all its agents."""

@@ -1,0 +1,36 @@
+"""Looking at what an agent has done, and at its graph."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from greenroom.agent.handle import Handle
+from greenroom.faces import blocking
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import UsageError
+
+if TYPE_CHECKING:
+    from greenroom.actors.features.timeline.spans import TimedTurn
+
+
+class AsyncTimeline(Handle):
+    async def timeline(self, limit: int = 20) -> list[TimedTurn]:
+        """The last `limit` turns, oldest first, each with the time, tokens and cost of its calls and nodes."""
+        from greenroom.actors.features.timeline.timeline import timeline
+
+        if type(limit) is not int or not 0 < limit < 2**31:
+            raise UsageError(f"limit is a number of turns, 1 or more; got {limit!r:.40}")
+        turns: list[TimedTurn] = await self._actor.command(timeline, limit)
+        return turns
+
+    async def graph(self) -> JsonObject | None:
+        """The `nodes` and `edges` of the agent's graph, or `None` if it has no graph."""
+        from greenroom.actors.features.timeline.outline import outline
+
+        found: JsonObject | None = await self._actor.command(outline)
+        return found
+
+
+class Timeline(Handle):
+    timeline = blocking(AsyncTimeline.timeline)
+    graph = blocking(AsyncTimeline.graph)

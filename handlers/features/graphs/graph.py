@@ -1,0 +1,177 @@
+"""`Graph`, in which a user writes the shape of the work down."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn, Self
+
+from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.features.graphs.control import END, START
+from greenroom.handlers.features.graphs.drawing import Diagram, draw
+from greenroom.handlers.features.graphs.nodes.agent import AgentNode, ScriptNode
+from greenroom.handlers.features.graphs.nodes.base import Keys, Node
+from greenroom.handlers.features.graphs.nodes.function import FunctionNode
+from greenroom.handlers.features.graphs.nodes.model import ModelNode
+from greenroom.handlers.features.graphs.nodes.policy import Policy
+from greenroom.handlers.features.graphs.nodes.subgraph import SubgraphNode
+from greenroom.handlers.features.graphs.plan import Edge, Plan, Route
+from greenroom.handlers.features.graphs.state import Reducer
+from greenroom.handlers.models.backend import Backend, to_backend
+from greenroom.handlers.options import Options, expect
+from greenroom.handlers.tools.tool import policy_of
+from greenroom.protocol.data import clean_text
+from greenroom.protocol.errors import UsageError
+
+_POLICY = tuple(Policy.__dataclass_fields__)
+_KEYS = tuple(Keys.__dataclass_fields__)
+_MAX_NAME_CHARS = 200
+_MAX_NESTING = 32
+_NOT_NODES = {
+    "Kind": "a kind is many agents, so give one of them, as kind(key), or a dict of options",
+    "ScriptedModel": "a callable model would be called with the state, so give it as llm=model",
+    "Supervisor": "a team is an option of an agent, so give {'team': supervisor} as the node",
+    "Swarm": "a team is an option of an agent, so give {'team': swarm} as the node",
+}
+
+
+class Graph:
+    """Nodes that change a shared state, and the edges between them. Run it with `spawn(name, graph=graph)`.
+
+    `reducers` gives, for a key of the state, a function `(value, new) -> value`. Other keys are overwritten.
+    """
+
+    def __init__(self, reducers: Mapping[str, Reducer] | None = None) -> None:
+        self._reducers = dict(expect("reducers", {} if reducers is None else reducers, Mapping, "a dict of functions"))
+        for key, reducer in self._reducers.items():
+            expect(f"the reducer of {key!r}", reducer, Callable, "a function")
+        self._nodes: dict[str, Graph | Callable[[], Node]] = {}
+        self._edges: dict[Edge, None] = {}
+        self._routes: list[Route] = []
+
+    def add_node(self, name: str, action: object = None, **settings: Any) -> Self:
+        """Add a node. `action` is a function of the state, a `Graph`, a model, an agent or a dict of agent options.
+
+        | Node | Settings |
+        |---|---|
+        | A function | `timeout`, `retries`, `retry_seconds`, `cache`, `idempotent`, `goto` |
+        | A model, also given as `llm=` | The first five of those, `system`, `reads`, `writes` |
+        | An agent, also named by `agent=` | `reads`, `writes`; or `call`, to run a function of its script |
+        | A script's function, given as `script=` | `call`, if the function is not named like the node |
+        """
+        if not 0 < len(_text("a node's name", name)) <= _MAX_NAME_CHARS or name in (START, END):
+            raise UsageError(f"a node's name has 1 to {_MAX_NAME_CHARS} characters, and is not START or END")
+        if name in self._nodes:
+            raise UsageError(f"the graph has a node named {name!r} already")
+        try:
+            recipe = _recipe(name, action, settings)
+            if settings:
+                raise UsageError(f"this kind of node has no setting {next(iter(settings))!r}")
+        except UsageError as error:
+            raise UsageError(f"the node {name!r}: {error}") from None
+        self._nodes[name] = recipe
+        return self
+
+    def add_edge(self, source: str | Sequence[str], target: str) -> Self:
+        """Run `target` in the step after `source`. With a list of sources, run it once all of them have finished."""
+        sources = tuple(dict.fromkeys(_names("an edge's source", source)))
+        if not sources:
+            raise UsageError("a join needs at least one source")
+        if len(sources) > 1 and START in sources:
+            raise UsageError("a join cannot wait for START")
+        self._edges[Edge(sources, _text("an edge's target", target))] = None
+        return self
+
+    def add_conditional_edges(
+        self, source: str, route: Callable[[Any], Any], mapping: Mapping[Any, str] | Sequence[str] | None = None
+    ) -> Self:
+        """After `source`, go where `route(state)` says: a node's name, `END`, a `Send`, or a list of these.
+
+        `mapping` turns what the route returns into names, or as a list, just says which nodes it may choose.
+        """
+        expect("a route", route, Callable, "a function of the state")
+        if isinstance(mapping, Mapping):
+            mapping = {choice: _text("a mapping's target", target) for choice, target in mapping.items()}
+        elif mapping is not None:
+            mapping = {name: name for name in _names("a mapping", mapping)}
+        self._routes.append(Route(_text("a route's source", source), route, is_async(route), mapping))
+        return self
+
+    def compile(self, *_arguments: object, **_settings: object) -> NoReturn:
+        """There is no such step. This only says what to do instead."""
+        raise UsageError("a graph is not compiled; run it with greenroom.spawn(name, graph=graph).invoke(state)")
+
+    def mermaid(self) -> Diagram:
+        """The graph as Mermaid text, which a notebook draws. It raises for the same mistakes as `spawn`."""
+        return draw(self._plan())
+
+    def _plan(self, around: tuple[Graph, ...] = ()) -> Plan:
+        if self in around or len(around) > _MAX_NESTING:
+            raise UsageError(f"a graph cannot contain itself, or subgraphs more than {_MAX_NESTING} deep")
+        nodes: dict[str, Node] = {}
+        for name, recipe in self._nodes.items():
+            try:
+                nodes[name] = SubgraphNode(recipe._plan((*around, self))) if isinstance(recipe, Graph) else recipe()
+            except UsageError as error:
+                raise UsageError(f"in the node {name!r}: {error}") from None
+        return Plan(nodes, list(self._edges), self._routes, self._reducers)
+
+
+def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callable[[], Node]:
+    """How to make the node for each spawn. It takes out of `settings` those that it uses."""
+
+    def take(wanted: tuple[str, ...]) -> dict[str, Any]:
+        return {setting: settings.pop(setting) for setting in wanted if setting in settings}
+
+    def keys() -> Keys:
+        return Keys(**{setting: _text(setting, key) for setting, key in take(_KEYS).items()})
+
+    if isinstance(action, Graph):
+        return action
+    if advice := _advice(action):
+        raise UsageError(advice)
+    if action is None and "script" in settings:
+        action = {"script": settings.pop("script")}
+        settings.setdefault("call", name)
+    if (agent := _agent(action, settings)) is not None:
+        if "call" not in settings:
+            return partial(AgentNode, agent, keys())
+        if (function := _text("call", settings.pop("call"))) == "chat":
+            raise UsageError("call names a function that takes the state, which chat does not")
+        return partial(ScriptNode, agent, function)
+    if isinstance(action, str | Backend) or (action is None and settings.keys() & {"llm", "system"}):
+        llm = settings.pop("llm", None) if action is None else action
+        system = _text("system", settings.pop("system")) if "system" in settings else None
+        policy = Policy(**{"idempotent": True} | take(_POLICY))  # Asking a model twice harms nothing.
+        return partial(ModelNode, None if llm is None else to_backend(llm), system, keys(), policy)
+    if callable(action):
+        if policy_of(action).approval:
+            raise UsageError("its function needs approval, which only a tool gets; use interrupt in it")
+        goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
+        return partial(FunctionNode, action, Policy(**take(_POLICY)), goto)
+    raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
+
+
+def _advice(action: object) -> str | None:
+    """For what is easily taken for a node. It goes by name, since some of the classes are in a layer above."""
+    kind = type(action)
+    return _NOT_NODES.get(kind.__name__) if kind.__module__.startswith("greenroom.") else None
+
+
+def _agent(action: Any, settings: dict[str, Any]) -> str | Options | None:
+    if isinstance(action, Mapping):
+        return Options().changed(action)
+    if action is None and "agent" in settings:
+        return _text("agent", settings.pop("agent"))
+    # An agent's handle, whose class is in a layer above this one.
+    return action.name if hasattr(action, "chat_stream") else None
+
+
+def _text(what: str, value: object) -> str:
+    if not isinstance(value, str) or value != clean_text(value):
+        raise UsageError(f"{what} is text; got {value!r:.80}")
+    return value
+
+
+def _names(what: str, given: object) -> tuple[str, ...]:
+    return tuple(_text(what, name) for name in (given if isinstance(given, list | tuple) else (given,)))

@@ -1,0 +1,47 @@
+"""An agent, or a function of its script, as a node."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from greenroom.handlers.features.graphs.messages import MESSAGES
+from greenroom.handlers.features.graphs.nodes.base import Keys, Node, Outcome, Visit, to_outcome
+from greenroom.handlers.inheritance import with_defaults_from
+from greenroom.protocol.conversation.messages import to_input
+from greenroom.protocol.data import Json, to_plain
+from greenroom.protocol.replies import Reply
+
+if TYPE_CHECKING:
+    from greenroom.handlers.options import Options
+
+
+class AgentNode(Node):
+    """Sends an agent the last message of its input."""
+
+    def __init__(self, agent: str | Options, keys: Keys) -> None:
+        self.writes_messages = keys.writes == MESSAGES
+        self._agent = agent
+        self._keys = keys
+
+    async def run(self, visit: Visit) -> Outcome:
+        reply = await _ask(visit, self._agent, "chat", to_input(self._keys.read(visit)[-1].get("content")))
+        return to_outcome(self._keys.write(reply.content, reply.output))
+
+
+class ScriptNode(Node):
+    """Calls a function of an agent's script with its input. What that returns is the patch."""
+
+    def __init__(self, agent: str | Options, function: str) -> None:
+        self._agent = agent
+        self._function = function
+
+    async def run(self, visit: Visit) -> Outcome:
+        reply = await _ask(visit, self._agent, self._function, [to_plain(visit.given, "its input")])
+        return to_outcome(reply.output)
+
+
+async def _ask(visit: Visit, agent: str | Options, function: str, given: Json) -> Reply:
+    """`agent` is a running agent's name, or the options of a child that is new for each run of the node."""
+    effect = visit.effect
+    name, options = (agent, None) if isinstance(agent, str) else (visit.name, with_defaults_from(effect.options, agent))
+    return await effect.turn.ask_agent(effect, name, given, function=function, options=options)

@@ -1,0 +1,133 @@
+"""`greenroom.MCP`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mcp import types
+
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.effect import TurnView
+from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.remote_tool import RemoteTool
+from greenroom.handlers.features.mcp.servers import HttpServer, Server, StdioServer
+from greenroom.handlers.tools.tool import Policy, Tool
+from greenroom.handlers.tools.toolbox import ToolSet
+from greenroom.protocol.conversation.messages import is_identifier
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.log import WARNING, log
+
+_MAX_PREFIX = 32
+
+
+class MCP(ToolSet):
+    """The tools of one MCP server. Each runtime connects on first use, and its agents share the connection.
+
+    Args:
+        command: A program and its arguments, for a server on stdio.
+        url: The address of a server on streamable HTTP.
+        env: Variables for the command. Of the host's own, it gets only the likes of `PATH` and `HOME`.
+        cwd: The command's folder.
+        headers: Sent with each request to the URL.
+        prefix: Names each tool `prefix_name`.
+        tools: The server's names for the tools to offer, if not all.
+        approval: `True`, the server's names for the tools that need approval, or a function of a name and arguments.
+        timeout: Seconds for one call, or `None` for no limit. The default is `Limits.tool_seconds`.
+        connect_timeout: Seconds for the server to start and list its tools.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        *,
+        url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        prefix: str = "",
+        tools: Collection[str] | None = None,
+        approval: bool | Collection[str] | Callable[[str, JsonObject], Any] = False,
+        timeout: float | None = Policy.timeout,
+        connect_timeout: float = 30,
+    ) -> None:
+        self._server: Server
+        if command is not None and url is None and headers is None:
+            self._server = StdioServer(command, env, cwd)
+        elif url is not None and command is None and env is None and cwd is None:
+            self._server = HttpServer(url, headers)
+        else:
+            raise UsageError("MCP takes either command (with env and cwd) or url (with headers)")
+        if not isinstance(prefix, str) or (prefix and not is_identifier(prefix)) or len(prefix) > _MAX_PREFIX:
+            raise UsageError(f"prefix is up to {_MAX_PREFIX} letters, digits, _ or -; got {prefix!r:.80}")
+        if type(connect_timeout) not in (int, float) or not connect_timeout > 0:
+            raise UsageError(f"connect_timeout is a number of seconds above 0; got {connect_timeout!r:.40}")
+        self._server.label = prefix or self._server.label
+        self._prefix = prefix
+        self._wanted = None if tools is None else _names("tools", tools)
+        self._approval = approval if isinstance(approval, bool) or callable(approval) else _names("approval", approval)
+        self._policy = Policy(timeout=timeout)
+        self._connect_timeout = connect_timeout
+        self._connections: dict[Loop, Connection] = {}
+        self._unseen = set(self._wanted or ()) | (self._approval if isinstance(self._approval, frozenset) else set())
+        """Names that the user gave, and the server has never listed."""
+        self._listed: list[str] = []
+
+    async def tools(self, turn: TurnView) -> Sequence[Tool]:
+        connection = self._connection(turn)
+        await connection.discover()
+        if self._unseen and connection.tools is not None:  # A slip in `approval` must not leave a tool unguarded.
+            raise UsageError(
+                f"the MCP server {self._server.label} has no tool {min(self._unseen)!r}; "
+                f"it has: {', '.join(self._listed):.1000}"
+            )
+        return connection.tools or ()
+
+    def instructions(self, turn: TurnView) -> str:
+        down = self.is_down(turn)
+        return f"The MCP server {self._server.label} cannot be reached, so its tools are missing." if down else ""
+
+    def is_down(self, turn: TurnView) -> bool:
+        return self._connection(turn).tools is None
+
+    async def wait_until_up(self, turn: TurnView) -> None:
+        await self._connection(turn).client(patient=True)
+
+    def _connection(self, turn: TurnView) -> Connection:
+        connection = self._connections.get(turn.loop)
+        if connection is None:
+            connection = self._connections[turn.loop] = Connection(self._server, self._connect_timeout, self._adopt)
+            turn.on_close(self, partial(self._close, turn.loop))
+        return connection
+
+    async def _close(self, loop: Loop) -> None:
+        await self._connections.pop(loop).close()
+
+    def _adopt(self, listed: list[types.Tool]) -> list[Tool]:
+        self._listed = [entry.name for entry in listed]
+        self._unseen = self._unseen.difference(self._listed)
+        origin = self._prefix or self._server.address
+        tools: list[Tool] = []
+        for entry in listed:
+            if self._wanted is None or entry.name in self._wanted:
+                try:
+                    tools.append(RemoteTool(entry, self._prefix, origin, self._policy_of(entry.name), self._connection))
+                except UsageError as error:
+                    log(WARNING, "MCP tool left out", server=self._server.label, tool=entry.name, reason=str(error))
+        return tools
+
+    def _policy_of(self, name: str) -> Policy:
+        rule = self._approval
+        if callable(rule):
+            return replace(self._policy, approval=partial(rule, name))
+        return replace(self._policy, approval=rule if isinstance(rule, bool) else name in rule)
+
+
+def _names(option: str, given: object) -> frozenset[str]:
+    if not isinstance(given, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in given):
+        raise UsageError(f"{option} takes a list of the server's tool names; got {given!r:.80}")
+    return frozenset(given)

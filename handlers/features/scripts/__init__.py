@@ -1,0 +1,62 @@
+"""Code that is not Greenroom's own: the options `script`, `handlers` and `trusted`, and code mode."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers.features.scripts.handlers import Handlers
+from greenroom.handlers.options import Options, expect
+from greenroom.protocol.data import clean_text
+from greenroom.protocol.errors import UsageError
+
+MAX_SOURCE_CHARS = 1_000_000
+_is_file_name = re.compile(r"[^\n;(){}=]{1,4096}\.[cm]?[jt]s").fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A script as it was when it was given, so that changing another option does not read its file again."""
+
+    text: str
+    filename: str
+
+
+def apply(options: Options) -> None:
+    given = dict(options.given)
+    trusted = expect("trusted", given.get("trusted", False), bool, "True or False")
+    if "handlers" in given:
+        given["handlers"] = Handlers(given["handlers"])
+    if "script" in given:
+        source = given["script"] = _read(given["script"])
+        options.program, options.trusted = _program(options.program, source), trusted
+    options.given = given
+
+
+def _read(script: object) -> Source:
+    if isinstance(script, Source):
+        return script
+    if isinstance(script, os.PathLike):
+        path = Path(script)
+        if path.suffix == ".ts":
+            raise UsageError(f"{path} is TypeScript; compile it first, as in `tsc --target es2023 {path.name}`")
+        try:
+            text, filename = path.read_text("utf-8-sig"), path.name
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"cannot read the script {path}: {error}") from error
+    else:
+        text, filename = expect("script", script, str, "JavaScript source or a Path"), "script.js"
+        if _is_file_name(text):
+            raise UsageError(f"a str given as script is JavaScript source; for a file, pass Path({text!r})")
+    if len(text) > MAX_SOURCE_CHARS:
+        raise UsageError(f"the script has {len(text)} characters, over the limit of {MAX_SOURCE_CHARS}")
+    return Source(clean_text(text), clean_text(filename))
+
+
+@lru_cache(256)
+def _program(built_in: Script, source: Source) -> Script:
+    return Script(built_in.loops + builtin("sandbox", "user_script").loops, source.text, source.filename)

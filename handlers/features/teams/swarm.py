@@ -1,0 +1,153 @@
+"""A swarm: members that share one conversation, and hand it to each other."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from greenroom.handlers.effect import Effect, Handler, TurnView
+from greenroom.handlers.features.teams.roles import check_team, read_role, take_role
+from greenroom.handlers.options import Options, expect
+from greenroom.handlers.schema import Schema
+from greenroom.handlers.tools.tool import Policy, Tool
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError, UsageError
+from greenroom.protocol.events import Event
+
+_PREFIX = "transfer_to_"
+_MEMBER_OPTIONS = ("llm", "system", "tools", "middleware", "limits")
+
+# In `state.private`
+_ACTIVE = "swarm member"
+_COUNT = "swarm handoffs"  # a turn's id, and how many it has made
+
+_AUTHOR = "member"
+"""The mark on a model's reply that names the member who gave it."""
+
+
+class Handoff(Event, frozen=True, tag="handoff"):
+    """The conversation passed from one member of a swarm to another."""
+
+    type: ClassVar[str] = "handoff"
+    source: str
+    target: str
+
+
+class Swarm:
+    """The option `team`: one member at a time has the conversation, and keeps it until it hands it on.
+
+    Args:
+        members: Each member's `llm`, `system`, `tools`, `middleware` and `limits`, by name. The first one starts.
+            `description` tells the others what a member is for, and `handoffs` lists those that it may transfer to,
+            by default all.
+    """
+
+    def __init__(self, members: Mapping[str, Mapping[str, Any]]) -> None:
+        self.members = {
+            name: read_role(f"the member {name!r}", given, _MEMBER_OPTIONS, ("description", "handoffs"))
+            for name, given in check_team("a swarm", members, _PREFIX).items()
+        }
+        for name, member in self.members.items():
+            if member.middleware.turn:
+                raise UsageError(f"{name!r} has middleware that wraps whole turns, so give that to spawn instead")
+        self._transfers = {
+            name: [_Transfer(self, name, target, members[target]) for target in _targets(name, members)]
+            for name in members
+        }
+        self._played: WeakKeyDictionary[Options, dict[str, Options]] = WeakKeyDictionary()
+
+    def equip(self, options: Options) -> None:
+        """Make an agent serve each effect as a member."""
+        if "graph" in options.given:
+            raise UsageError("an agent has a graph or a swarm, not both; make the swarm an agent, and that a node")
+        for name in self.members:  # Tools that share a name are reported now.
+            self._play(options, name)
+        options.for_effect = self._speakers_options
+        llm = partial(self._sign, options.effects["llm"])
+        options.effects = {**options.effects, "llm": llm, "transfers": self._find_transfers}
+
+    def active(self, turn: TurnView) -> str:
+        """The member who has the conversation. If the code no longer has that one, it is the first."""
+        name: str = turn.state.private.get(_ACTIVE, "")
+        return name if name in self.members else next(iter(self.members))
+
+    def _speaker(self, turn: TurnView) -> str:
+        """A reply's calls belong to its author, even once one of them has handed the conversation on."""
+        if turn.history.unanswered:
+            reply = next(message for message in reversed(turn.history.messages) if "tool_calls" in message.body)
+            if (author := reply.mark(_AUTHOR)) in self.members:
+                return str(author)
+        return self.active(turn)
+
+    def _play(self, options: Options, name: str) -> Options:
+        played = copy.copy(options)
+        take_role(played, self.members[name], self._transfers[name])
+        played.middleware.member = name
+        return played
+
+    def _speakers_options(self, turn: TurnView) -> Options:
+        name, played = self._speaker(turn), self._played.setdefault(turn.options, {})
+        if name not in played:
+            played[name] = self._play(turn.options, name)
+        return played[name]
+
+    async def _sign(self, call_model: Handler, effect: Effect, payload: Any) -> Message:
+        author = effect.options.middleware.member
+        reply: Message = await call_model(effect, payload)
+        reply.marks = {**(reply.marks or {}), _AUTHOR: author}
+        return reply
+
+    async def _find_transfers(self, effect: Effect, call_ids: Any) -> list[str]:
+        """Which of a reply's calls are transfers."""
+        calls = effect.turn.calls
+        if not isinstance(call_ids, list) or not all(isinstance(given, str) and given in calls for given in call_ids):
+            raise ScriptError(f"a swarm runs only the calls of its own model replies; got {call_ids!r:.80}")
+        names = {tool.name for tool in self._transfers[self._speaker(effect.turn)]}
+        return [call_id for call_id in call_ids if calls[call_id]["name"] in names]
+
+
+class _Transfer(Tool):
+    def __init__(self, swarm: Swarm, source: str, target: str, about: Mapping[str, Any]) -> None:
+        purpose = expect(f"the description of {target!r}", about.get("description", ""), str, "text")
+        description = f"Hand the conversation to {target}, who then answers the user. {purpose}".strip()
+        super().__init__(_PREFIX + target, description, _no_parameters(), Policy(idempotent=True))
+        self._swarm, self._source, self._target = swarm, source, target
+
+    async def run(self, effect: Effect, arguments: JsonObject) -> object:
+        if "transferred" not in effect.notes:
+            self._hand_over(effect)
+        return f"Transferred to {self._target}."
+
+    def _hand_over(self, effect: Effect) -> None:
+        turn = effect.turn
+        if (active := self._swarm.active(turn)) != self._source:
+            raise ToolError(f"Not transferred: only a reply's first transfer counts, so {active} has the conversation.")
+        counted_turn, count = turn.state.private.get(_COUNT, ("", 0))
+        count = count + 1 if counted_turn == turn.id else 1
+        limit = turn.options.limits.handoffs
+        if limit is not None and count > limit * (1 + turn.follow_ups):
+            raise LimitExceeded(
+                f"the swarm has reached Limits.handoffs={limit} in one turn, "
+                f"and {self._source} asked for another, to {self._target}"
+            )
+        effect.note("transferred", True)
+        turn.patch(True, {_ACTIVE: self._target, _COUNT: [turn.id, count]})
+        turn.emit(Handoff, self._source, self._target)
+
+
+def _targets(name: str, members: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    others = [other for other in members if other != name]
+    targets = expect(f"handoffs of {name!r}", members[name].get("handoffs", others), list | tuple, "a list of names")
+    for target in targets:
+        if target not in others:
+            raise UsageError(f"{name!r} cannot hand off to {target!r:.80}; the other members are {others}")
+    return list(dict.fromkeys(targets))
+
+
+@cache
+def _no_parameters() -> Schema:
+    return Schema({"type": "object", "properties": {}}, "a transfer's parameters")

@@ -1,0 +1,89 @@
+"""What each turn, model call and tool call reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry import metrics, trace
+
+from greenroom.handlers.effect import TurnView
+from greenroom.handlers.features.telemetry import content, spending
+from greenroom.handlers.features.telemetry.operation import Instruments, Operation
+from greenroom.handlers.hooks import Proceed
+from greenroom.handlers.models.call import ModelRequest
+from greenroom.handlers.options import expect
+from greenroom.handlers.tools.call import CALL, ToolCall
+from greenroom.handlers.tools.result import ToolResult
+from greenroom.protocol.names import definition_of
+
+
+class Telemetry:
+    """Middleware that makes a span and metrics for each turn, model call and tool call.
+
+    Args:
+        content: Also record prompts, replies, tools' arguments and results, and errors' messages.
+        tracer_provider: In place of OpenTelemetry's global one.
+        meter_provider: The same, for metrics.
+    """
+
+    inherited = True
+
+    def __init__(
+        self,
+        *,
+        content: bool = False,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: metrics.MeterProvider | None = None,
+    ) -> None:
+        self._instruments = Instruments(
+            expect("tracer_provider", tracer_provider, trace.TracerProvider | None, "a TracerProvider"),
+            expect("meter_provider", meter_provider, metrics.MeterProvider | None, "a MeterProvider"),
+            expect("content", content, bool, "True or False"),
+        )
+
+    async def turn(self, turn: TurnView, proceed: Proceed) -> Any:
+        name, counted = definition_of(turn.agent), len(turn.usage)
+        details = {"gen_ai.agent.name": name, "greenroom.turn.function": turn.function}
+        operation = Operation(self._instruments, turn, "invoke_agent", name, {}, details)
+        with operation:
+            try:
+                return await proceed(turn)
+            finally:
+                await operation.report_usage(turn.usage[counted:])
+
+    async def model(self, request: ModelRequest, proceed: Proceed) -> Any:
+        counted = len(request.usage)  # Middleware outside this one may have made attempts already.
+        labels = spending.labels_of(getattr(request.llm, "name", request.llm))
+        details = {"greenroom.summarising": True} if request.summarising else {}
+        subject = labels.get("gen_ai.request.model")
+        operation = Operation(self._instruments, request.effect.turn, "chat", subject, labels, details)
+        with operation:
+            if operation.wants_content:
+                operation.span.set_attributes(content.of_prompt(request.prompt))
+            try:
+                reply = await proceed(request)
+            finally:
+                await operation.report_usage(request.usage[counted:], own=True)
+            if isinstance(given := {"content": reply} if isinstance(reply, str) else reply, Mapping):
+                operation.span.set_attribute("gen_ai.response.finish_reasons", [content.finish_reason(given)])
+                if operation.wants_content:
+                    operation.span.set_attributes(content.of_reply(given))
+            return reply
+
+    async def tool(self, call: ToolCall, proceed: Proceed) -> Any:
+        effect, labels = call.effect, {"gen_ai.tool.name": call.name}
+        model_id = effect.notes[CALL][1] if CALL in effect.notes else None
+        details = {"gen_ai.tool.call.id": model_id or effect.id, "gen_ai.tool.type": "function"}
+        operation = Operation(self._instruments, effect.turn, "execute_tool", call.name, labels, details)
+        with operation:
+            if operation.wants_content:
+                operation.span.set_attribute("gen_ai.tool.call.arguments", content.of_value(call.arguments))
+            given = await proceed(call)
+            result = given if isinstance(given, ToolResult) else ToolResult(given)
+            text = content.of_value(result.value) if operation.wants_content else ""
+            if result.is_error:
+                operation.fail("tool_error", text)
+            elif text:
+                operation.span.set_attribute("gen_ai.tool.call.result", text)
+            return given

@@ -1,8 +1,0 @@
-"""The tools of a Model Context Protocol server."""
-
-from greenroom.protocol.extras import needs_extra
-
-with needs_extra("mcp"):
-    from greenroom.handlers.mcp.tool_set import MCP
-
-__all__ = ["MCP"]

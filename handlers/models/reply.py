@@ -1,0 +1,14 @@
+"""What a caller gets of the message that answers a turn."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from greenroom.handlers.tools.clipping import whole_text
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.replies import Reply
+from greenroom.protocol.usage import Usage
+
+
+def to_reply(message: Message, status: Literal["done", "cancelled"], usage: Usage, output: Any) -> Reply:
+    return Reply(message.id, whole_text(message), status, message.timestamp, usage, output, stop=message.mark("stop"))
