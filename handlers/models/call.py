@@ -185,6 +185,8 @@ def _to_message(effect: Effect, reply: JsonObject) -> Message:
         body["thinking"] = reply["thinking"]
     if "native" in reply:
         body["native"] = reply["native"]
+    if citations := reply.get("citations"):
+        marks["citations"] = citations
     if reply["stop"] in ("length", "refusal"):
         marks["stop"] = reply["stop"]
     if effect.options.output and not calls and (correction := effect.options.output.review(effect, reply)):

@@ -35,6 +35,8 @@ def assemble(effect: Effect, tools: Tools, start: int, stop: int, borrow: bool =
     if history.system or tools.instructions:
         system = "\n\n".join(filter(None, (system, *history.system, tools.instructions)))
     prompt = {"system": system, "messages": history.bodies(start, stop, borrow), "tools": tools.specs}
+    if tools.hosted:
+        prompt["hosted_tools"] = tools.hosted
     if output := effect.options.output:
         output.request(prompt)
     return prompt
@@ -60,6 +62,6 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
         else:
             copies[index] = message.copy()
     lent = {"system": prompt["system"], "messages": copies[:], "tools": decode(tools.specs_json) if tools.specs else []}
-    if "output" in prompt:
-        lent["output"] = copy(prompt["output"])
+    if len(prompt) > len(lent):
+        lent |= {name: copy(value) for name, value in prompt.items() if name not in lent}
     return lent, copies

@@ -12,8 +12,9 @@ from weakref import WeakValueDictionary
 
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.tools.clipping import read_result
+from greenroom.handlers.tools.hosted import HostedTool
 from greenroom.handlers.tools.tool import FunctionTool, Tool
-from greenroom.protocol.data import encode
+from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import UsageError
 
 
@@ -36,16 +37,21 @@ class ToolSet(ABC):
         """Give a source that is down a while to come back, or raise `ToolError`."""
 
 
+_Item = Tool | ToolSet | HostedTool
+
+
 class Tools:
     """The tools that one call can see."""
 
-    def __init__(self, tools: Iterable[Tool], instructions: str = "") -> None:
+    def __init__(self, tools: Iterable[Tool], instructions: str = "", hosted: Iterable[JsonObject] = ()) -> None:
         self.by_name: dict[str, Tool] = {}
         for tool in tools:
             if self.by_name.setdefault(tool.name, tool) is not tool:
                 raise UsageError(f"two tools are named {tool.name!r}; rename one with tools={{'name': function}}")
         self.specs = [tool.spec for tool in self.by_name.values()]
         self.instructions = instructions
+        self.hosted = list(hosted)
+        """The specs of the tools that the provider runs itself."""
 
     @cached_property
     def specs_json(self) -> bytes:
@@ -55,11 +61,12 @@ class Tools:
 class Toolbox:
     """What was given as `tools`."""
 
-    def __init__(self, entries: Sequence[tuple[str | None, Any]], ready: Sequence[Tool | ToolSet] = ()) -> None:
+    def __init__(self, entries: Sequence[tuple[str | None, Any]], ready: Sequence[_Item] = ()) -> None:
         """`ready` is what the first entries have already been made into."""
         self.entries = entries
-        self._items: list[Tool | ToolSet] = [*ready, *(_to_item(item, name) for name, item in entries[len(ready) :])]
-        self.own = Tools(item for item in self._items if isinstance(item, Tool))
+        self._items = [*ready, *(_to_item(item, name) for name, item in entries[len(ready) :])]
+        hosted = (item.spec for item in self._items if isinstance(item, HostedTool))
+        self.own = Tools((item for item in self._items if isinstance(item, Tool)), hosted=hosted)
         self.sets = [item for item in self._items if isinstance(item, ToolSet)]
 
     def fixed(self, turn: TurnView) -> Tools | None:
@@ -74,7 +81,8 @@ class Toolbox:
         if turn.history.clipped and all(tool.name != read_result.__name__ for tool in tools):
             tools.append(FunctionTool(read_result))
         tools = _without_clashes(tools)
-        return Tools(tools, "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets))))
+        instructions = "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets)))
+        return Tools(tools, instructions, self.own.hosted)
 
     def plus(self, other: Toolbox) -> Toolbox:
         return Toolbox([*self.entries, *other.entries], self._items)
@@ -108,10 +116,10 @@ def _without_clashes(tools: list[Tool]) -> list[Tool]:
     return unique
 
 
-def _to_item(given: Any, name: str | None) -> Tool | ToolSet:
+def _to_item(given: Any, name: str | None) -> _Item:
     if hasattr(type(given), "as_tool"):
         given = given.as_tool(**({"name": name} if name else {}))
-    return given if isinstance(given, Tool | ToolSet) else FunctionTool(given, name)
+    return given if isinstance(given, _Item) else FunctionTool(given, name)
 
 
 # Agents that are given the same functions share a toolbox. It holds the functions, so their ids stay theirs.

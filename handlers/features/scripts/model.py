@@ -145,6 +145,7 @@ class _Adapter:
             prompt["system"] = "\n\n".join(filter(None, (prompt["system"], *self.own.system)))
         if not self.tools:
             prompt["tools"] = []
+            prompt.pop("hosted_tools", None)
         if self.relay is not None and drafts[message_id] is not self.relay.published:
             drafts[message_id].audience = self.relay
             drafts[message_id] = self.relay.published  # A cancel keeps this text, not the model's own.
