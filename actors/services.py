@@ -67,7 +67,7 @@ class Services:
     def memory(self) -> Namespaces:
         from greenroom.actors.features.memory.namespaces import Namespaces
 
-        return Namespaces(self)
+        return Namespaces(self.store, self.loop, self.clock, self.threads)
 
     async def drain(self, seconds: float) -> None:
         """Wait, for at most this long, until no agent is at work."""

@@ -72,7 +72,7 @@ class OneOffs:
         await self._erase(actor)
 
     async def _erase(self, actor: AgentActor) -> None:
-        """With the memory that `Memory()` keeps under its name. To scrub the store after each would be slow."""
+        """With its whole namespace, as the name is never used again. To scrub the store after each would be slow."""
         await self._registry.services.memory.discard(actor.name)
         await delete(actor, scrub=False)
 

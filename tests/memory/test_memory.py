@@ -194,8 +194,8 @@ def test_the_async_face_with_an_async_embedding_function():
     assert keys(asyncio.run(main())) == ["a"]
 
 
-def test_what_a_model_remembers_outlives_its_conversation(rt):
-    memory = greenroom.Memory(embed=embed)
+def test_what_a_model_remembers_in_a_named_namespace_outlives_its_conversation(rt):
+    memory = greenroom.Memory(lambda call: call.agent, embed=embed)
     key = json.loads(use(rt, memory, call("remember", text="Has a dog"))["content"])["key"]
     for step in (call("recall", query="pet"), call("recall")):
         assert [found["text"] for found in json.loads(use(rt, memory, step)["content"])] == ["Has a dog"]

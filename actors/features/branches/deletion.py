@@ -7,6 +7,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from greenroom.actors.features.branches import forks
+from greenroom.actors.features.memory.rows import erase_memory
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.records import AGENT_TABLES, AGENTS, OPEN, SEPARATOR, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
@@ -49,11 +50,13 @@ async def _stop_and_erase(registry: Registry, name: str, scrub: bool) -> None:
 
 
 async def _erase_family(registry: Registry, name: str, scrub: bool) -> None:
-    """The children go first, so that a deletion which is cut off can be repeated."""
+    """The memory and the children go first, so that a deletion which is cut off can be repeated."""
     store = registry.services.store
+    await erase_memory(store, name, scrub=scrub)
     for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
         await erase(store, key.decode())
     await erase(store, name, scrub=scrub)
+    await erase_memory(store, name, scrub=scrub)  # Another process could add to it until the agent's row was gone.
 
 
 async def erase(store: Store, name: str, *, scrub: bool = False) -> None:

@@ -49,7 +49,9 @@ class Index:
 
     def apply(self, writes: Mapping[int, bytes]) -> None:
         """Take in writes, by their numbers, which rise."""
-        latest = {digest: (number, fields) for number, write in writes.items() for digest, *fields in [unpack(write)]}
+        latest = {
+            digest: (number, fields[:5]) for number, write in writes.items() for digest, *fields in [unpack(write)]
+        }
         added: list[Any] = [(number, digest, *fields) for digest, (number, fields) in latest.items() if fields]
         execute = self._db.execute
         with self._db:

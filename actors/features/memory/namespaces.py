@@ -9,26 +9,25 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from greenroom.actors.features.memory.index import Index, to_entry
-from greenroom.actors.features.memory.rows import Head, Rows
+from greenroom.actors.features.memory.rows import SECRET, Head, Rows
 from greenroom.actors.features.memory.vectors import to_vectors
-from greenroom.actors.journal.records import MEMORY, pack, unpack
-from greenroom.actors.stores.base import Change, Conflict
+from greenroom.actors.journal.records import pack, unpack
+from greenroom.actors.stores.base import Change, Conflict, Store
 from greenroom.handlers.concurrency.calling import call, is_async
+from greenroom.handlers.concurrency.clock import Clock
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.features.memory.entries import MAX_QUERY_CHARS, MAX_TEXT_CHARS, Embed, Entry
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import clean_text, encode, new_id, to_plain
 from greenroom.protocol.errors import ModelError, UsageError, describe
 from greenroom.protocol.names import check_name
 
-if TYPE_CHECKING:
-    from greenroom.actors.services import Services
-
 T = TypeVar("T")
 
-_SECRET = MEMORY, b"secret"
 _MAX_OPEN = 256
 _MAX_LIMIT = 1000
 _MAX_DATA_BYTES = 100_000
@@ -36,8 +35,11 @@ _BATCH = 500
 
 
 class Namespaces:
-    def __init__(self, services: Services) -> None:
-        self.services = services
+    def __init__(self, store: Store, loop: Loop, clock: Clock, threads: Threads) -> None:
+        self.store = store
+        self.loop = loop
+        self.clock = clock
+        self.threads = threads
         self._secret: bytes | None = None
         self._open = lru_cache(_MAX_OPEN)(partial(StoredNamespace, self))
 
@@ -47,18 +49,18 @@ class Namespaces:
 
     async def discard(self, name: str) -> None:
         """Erase a namespace that will not be used again. It takes no other's place among the open ones."""
-        if self._secret or await self.services.store.get(*_SECRET):
-            await StoredNamespace(self, name).clear()
+        if self._secret or await self.store.get(*SECRET):
+            await Rows(self.store, await self.secret(), name).clear(scrub=False)
 
     async def secret(self) -> bytes:
         """What names are digested with. It is a row's value, so an encrypted store hides it."""
-        store = self.services.store
+        store = self.store
         while self._secret is None:
-            if (found := await store.get(*_SECRET)) is not None:
+            if (found := await store.get(*SECRET)) is not None:
                 self._secret = found
             else:
                 with suppress(Conflict):
-                    await store.commit(Change(rows={_SECRET: secrets.token_bytes(32)}, expect={_SECRET: None}))
+                    await store.commit(Change(rows={SECRET: secrets.token_bytes(32)}, expect={SECRET: None}))
         return self._secret
 
 
@@ -67,26 +69,26 @@ class StoredNamespace:
 
     def __init__(self, namespaces: Namespaces, name: str) -> None:
         self._namespaces = namespaces
-        self._services = namespaces.services
         self._name = name
         self._writing = asyncio.Lock()
         self._reading = asyncio.Lock()
         self._index: Index | None = None
         self._seen = Head()
 
-    async def put(self, items: Sequence[Any], embed: Embed | None) -> list[str]:
+    async def put(self, items: Sequence[Any], embed: Embed | None, *, is_owned: bool = False) -> list[str]:
         """Every item is checked before any is stored."""
-        checked = await self._on_thread(lambda: [_read_item(item) for item in items])
         rows = await self._rows()
+        owner = await rows.owner() if is_owned else None
+        checked = await self._on_thread(lambda: [_read_item(item) for item in items])
         for start in range(0, len(checked), _BATCH):
             batch = checked[start : start + _BATCH]
             vectors = await self._embed(embed, [text for _, text, _ in batch])
-            now, writes = self._services.clock.now(), {}
+            now, writes = self._namespaces.clock.now(), {}
             for item, vector in zip(batch, vectors, strict=True):
                 digest = rows.digest(item[0])
-                writes[digest] = pack([digest, *item, now, vector])
+                writes[digest] = pack([digest, *item, now, vector, is_owned])
             async with self._writing:
-                await rows.append(writes)
+                await rows.append(writes, owner=owner)
         return [key for key, _, _ in checked]
 
     async def get(self, key: str) -> Entry | None:
@@ -124,7 +126,7 @@ class StoredNamespace:
 
     async def _consult(self, ask: Callable[[Index], T]) -> T:
         # It runs to its end, since a caller who gave up would otherwise free the index while a thread is in it.
-        return await self._services.loop.start(self._catch_up_and(ask))
+        return await self._namespaces.loop.start(self._catch_up_and(ask))
 
     async def _catch_up_and(self, ask: Callable[[Index], T]) -> T:
         rows = await self._rows()
@@ -139,17 +141,17 @@ class StoredNamespace:
             return await self._on_thread(partial(ask, self._index))
 
     async def _rows(self) -> Rows:
-        return Rows(self._services.store, await self._namespaces.secret(), self._name)
+        return Rows(self._namespaces.store, await self._namespaces.secret(), self._name)
 
     async def _on_thread(self, function: Callable[[], T]) -> T:
-        result: T = await call(function, self._services.threads)
+        result: T = await call(function, self._namespaces.threads)
         return result
 
     async def _embed(self, embed: Embed | None, texts: list[str]) -> Sequence[bytes | None]:
         if embed is None:
             return [None] * len(texts)
         try:
-            given = await call(partial(embed, list(texts)), None if is_async(embed) else self._services.threads)
+            given = await call(partial(embed, list(texts)), None if is_async(embed) else self._namespaces.threads)
         except Exception as error:
             raise ModelError(f"embed raised {describe(error)}") from error
         return await self._on_thread(partial(to_vectors, given, len(texts)))

@@ -31,8 +31,8 @@ class Memory(ToolSet):
 
     Args:
         namespace: Text, or a function that makes it from the call's `ToolContext`, as in
-            `lambda call: call.context["user"]`. The default is the agent's name, which in a sub-agent or a node is
-            that of its topmost ancestor. The model has no say in it.
+            `lambda call: call.context["user"]`. The model has no say in it. The default is the agent's name, which in a
+            sub-agent or a node is that of its topmost ancestor; what the model stores is then erased with that agent.
         embed: A function from a list of texts to a list of vectors, to search by meaning too.
     """
 
@@ -71,7 +71,7 @@ class Memory(ToolSet):
 
     async def _remember(self, namespace: Namespace, effect: Effect, arguments: JsonObject) -> object:
         # With the effect's id as its key, a call that is repeated after a crash adds nothing.
-        [key] = await namespace.put([{"key": effect.id} | arguments], self._embed)
+        [key] = await namespace.put([{"key": effect.id} | arguments], self._embed, is_owned=self._namespace is None)
         return {"key": key}
 
     async def _recall(self, namespace: Namespace, _effect: Effect, arguments: JsonObject) -> object:

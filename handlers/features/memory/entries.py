@@ -27,8 +27,11 @@ class Entry(Record, frozen=True):
 class Namespace(Protocol):
     """One namespace of the runtime's memory. Use it on the runtime's loop only."""
 
-    async def put(self, items: Sequence[Any], embed: Embed | None) -> list[str]:
-        """Store dicts of `text` and, if wanted, `key` and `data`. Returns their keys."""
+    async def put(self, items: Sequence[Any], embed: Embed | None, *, is_owned: bool = False) -> list[str]:
+        """Store dicts of `text` and, if wanted, `key` and `data`. Returns their keys.
+
+        Owned entries are erased with the conversation that the namespace is named after.
+        """
 
     async def delete(self, key: str) -> bool: ...
 
