@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from greenroom.actors import commands
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
+from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.names import check_name
@@ -83,7 +84,8 @@ class AsyncConversation(Handle):
         """Go on from JSON Lines instead, once earlier turns have ended. `source` is the text, or a `Path` to read."""
         from greenroom.actors.features.branches import changes, lines
 
-        items = lines.read(source, self._actor.driver.services.clock.now())
+        driver = self._actor.driver
+        items = await off_loop(partial(lines.read, source, driver.services.clock.now(), driver.options.limits))
         await self._actor.between_turns(partial(changes.import_history, items))
 
     async def delete(self) -> None:

@@ -90,6 +90,9 @@ def test_a_path_is_read(rt, tmp_path):
         ('{"role": "tool", "tool_call_id": "c", "content": "x"}', "line 1: .* answers no open tool call"),
         ('{"role": "assistant", "tool_calls": [{"id": "c", "name": "f"}]}', "before the tool call 'c' has its result"),
         ('{"role": "user", "content": "x", "marks": {"rest": 1}}', "line 1: .*rest"),
+        (PLAIN + '{"role": "user", "content": "x", "attachments": ["a.pdf"]}', "line 3: .*attachments"),
+        ('{"role": "user", "content": "x", "timestamp": "2026-01-01"}', "line 1: .*timestamp"),
+        ('{"state": {}, "cart": 1}', "line 1: .*cart"),
         ('{"state": []}', "line 1: .*state"),
         ("[" * 100_000, "line 1"),
         (PLAIN.replace("\u2028", "").encode("cp1252"), "not UTF-8"),
@@ -103,3 +106,38 @@ def test_a_bad_file_is_refused_by_line_and_changes_nothing(rt, source, message):
     with pytest.raises(greenroom.UsageError, match=message):
         agent.import_history(source)
     assert said(agent) == SAID
+
+
+def test_what_history_gives_beside_a_message_is_read(rt):
+    line = {"id": "7", "role": "assistant", "content": "hi", "timestamp": 5, "cancelled": True, "member": "billing"}
+    agent = rt.spawn("a")
+    agent.import_history(json.dumps(line | {"id": 7, "tool_calls": None}))
+    assert agent.history() == [line]
+
+
+KB = "x" * 1100
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([{"role": "user", "content": KB}], "line 1: .*message_mb"),
+        ([{"role": "user", "content": "x", "marks": {"rest": KB}}], "line 1: .*message_mb"),
+        ([{"role": "assistant", "content": "x", "thinking": KB}], "line 1: .*message_mb"),
+        ([{"state": {"a": KB}, "private": True}], "line 1: .*message_mb"),
+        ([{"state": {"a": KB[:600]}}, {"state": {"a": KB[:700]}}, {"state": {"b": KB[:600]}}], "line 3: .*state_mb"),
+    ],
+)
+def test_an_import_keeps_to_the_agents_limits(rt, lines, message):
+    agent = rt.spawn("a", limits=greenroom.Limits(message_mb=0.001, state_mb=0.001))
+    agent.import_history(PLAIN)
+    with pytest.raises(greenroom.LimitExceeded, match=message):
+        agent.import_history("\n".join(map(json.dumps, lines)))
+    assert said(agent) == SAID
+
+
+def test_a_huge_file_is_refused_unread(rt, tmp_path):
+    with (file := tmp_path / "huge.jsonl").open("wb") as opened:
+        opened.truncate(513 << 20)
+    with pytest.raises(greenroom.LimitExceeded, match="512 MB"):
+        rt.spawn("a").import_history(file)
