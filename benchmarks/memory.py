@@ -39,3 +39,6 @@ with temporary_store() as store, greenroom.Runtime(store) as rt:
     report("recent", memory.recent, [10] * 50)
     report("get", memory.get, map(str, range(50)))
     report("put, then search", lambda text: memory.search(memory.put(text)), [sentence(15) for _ in range(50)])
+    with greenroom.Runtime(store) as other:
+        writer = other.memory("bench")
+        report("put elsewhere, then search", lambda text: (writer.put(text), memory.search(text)), WORDS[500:550])

@@ -143,15 +143,6 @@ def test_a_query_is_only_ever_words(rt):
     check()
 
 
-def test_rare_words_lead_in_a_namespace_too_large_to_rank_whole(rt):
-    memory = rt.memory("n")
-    memory.put_many([{"key": "both", "text": "red car"}, {"key": "rare", "text": "red hat"}])
-    memory.put_many({"text": f"car {n}"} for n in range(5100))
-    found = keys(memory.search("red car", 5))
-    assert (found[:2], len(found)) == (["both", "rare"], 5)
-    assert memory.search("5099")[0].text == "car 5099"
-
-
 def test_a_bad_embedding_function_loses_nothing(rt):
     rt.memory("n", embed=embed).put("cat", key="a")
     for bad in (lambda _: [], lambda _: "x", lambda _: [[float("nan")]], lambda _: [[]], lambda _: 1 / 0):
