@@ -195,6 +195,17 @@ def test_what_a_model_remembers_in_a_named_namespace_outlives_its_conversation(r
     assert rt.memory("a").recent() == []
 
 
+def test_the_text_of_a_functions_exception_reaches_the_log_and_not_the_conversation(rt, caplog):
+    def fail(_):
+        raise OSError("no route to " + "db-7")
+
+    result = use(rt, greenroom.Memory(embed=fail), call("recall", query="pet"))
+    assert (result["is_error"], "OSError" in result["content"], "db-7" in result["content"]) == (True, True, False)
+    assert "db-7" in caplog.text
+    with pytest.raises(greenroom.UsageError, match=r"raised OSError$"):
+        use(rt, greenroom.Memory(fail), call("recall"))
+
+
 def test_one_users_memory_is_out_of_anothers_reach(rt):
     memory = greenroom.Memory(lambda call: call.context["user"])
     rt.memory("ann").put("Has a dog", key="pet")

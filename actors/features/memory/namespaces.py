@@ -23,7 +23,7 @@ from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.features.memory.entries import MAX_QUERY_CHARS, MAX_TEXT_CHARS, Embed, Entry
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import clean_text, encode, new_id, to_plain
-from greenroom.protocol.errors import ModelError, UsageError, describe
+from greenroom.protocol.errors import ModelError, UsageError
 from greenroom.protocol.names import check_name
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ class StoredNamespace:
         try:
             given = await call(partial(embed, list(texts)), None if is_async(embed) else self._namespaces.threads)
         except Exception as error:
-            raise ModelError(f"embed raised {describe(error)}") from error
+            raise ModelError(f"embed raised {type(error).__name__}") from error
         return await self._on_thread(partial(to_vectors, given, len(texts)))
 
 

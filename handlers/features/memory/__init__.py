@@ -16,7 +16,8 @@ from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import ToolSet
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import ModelError, ToolError, UsageError, describe
+from greenroom.protocol.errors import ModelError, ToolError, UsageError
+from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.names import lasting_name
 
 __all__ = ["Entry", "Memory"]
@@ -66,7 +67,9 @@ class Memory(ToolSet):
             threads = None if is_async(namespace) else turn.threads
             name = await call(partial(namespace, context), threads, Policy().seconds(effect))
         except Exception as error:
-            raise UsageError(f"the function that gives the memory's namespace raised {describe(error)}") from error
+            failure = "the function that gives the memory's namespace raised"
+            log(WARNING, failure, agent=turn.agent, exc_info=error)
+            raise UsageError(f"{failure} {type(error).__name__}") from error
         return turn.memory(name)
 
     async def _remember(self, namespace: Namespace, effect: Effect, arguments: JsonObject) -> object:
@@ -102,6 +105,7 @@ class _MemoryTool(Tool):
         try:
             return await invoke(effect, work, on_loop=True, timeout=self.policy.seconds(effect), idempotent=True)
         except (UsageError, ModelError) as error:
+            log(WARNING, "a memory tool failed", agent=effect.turn.agent, tool=self.name, exc_info=error)
             raise ToolError(str(error)) from error
 
 
