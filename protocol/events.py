@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from greenroom.protocol.data import Json, JsonObject, Record
 from greenroom.protocol.replies import AgentState, Reply
@@ -46,6 +46,25 @@ class Retry(Event, frozen=True, tag="retry"):
     type: ClassVar[str] = "retry"
     id: str
     reason: str
+
+
+class Repaired(Event, frozen=True, tag="repaired"):
+    """The provider refused a prompt, for `reason`, and took it after this change, which later prompts keep.
+
+    `positions` are those in the history of the messages that changed.
+    """
+
+    type: ClassVar[str] = "repaired"
+    action: Literal["drop_reasoning", "replace_media", "leave_out", "compact"]
+    positions: list[int]
+    reason: str
+
+
+class Compacted(Event, frozen=True, tag="compacted"):
+    """Prompts now hold a summary in place of the messages before `position` in the history."""
+
+    type: ClassVar[str] = "compacted"
+    position: int
 
 
 class MessageEvent(Event, frozen=True, tag="message"):

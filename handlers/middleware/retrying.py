@@ -12,7 +12,8 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.invocation import RUNNING
 from greenroom.handlers.models.backend import to_backend
-from greenroom.handlers.models.call import ModelRequest
+from greenroom.handlers.models.repair.causes import cause_of, is_refusal
+from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.protocol.data import copy
@@ -95,7 +96,7 @@ class Fallback:
             try:
                 return await proceed(_spare(request))
             except Exception as error:
-                if not self._failures.excuse(error, request.effect):
+                if _has_stale_reasoning(request, error) or not self._failures.excuse(error, request.effect):
                     raise
             request = replace(request, llm=following)
         return await proceed(request)
@@ -119,6 +120,15 @@ class _Failures:
         if matches and effect.active:
             log(WARNING, "model call failed, trying again", agent=effect.turn.agent, error=str(error))
         return matches and effect.active
+
+
+def _has_stale_reasoning(request: ModelRequest, error: Exception) -> bool:
+    """That needs a repair. Falling back would hide it, and the agent's own model would never answer again."""
+    return (
+        is_refusal(error)
+        and cause_of(error) == "reasoning"
+        and any("native" in message for message in request.prompt["messages"])
+    )
 
 
 def _spare(request: ModelRequest) -> ModelRequest:

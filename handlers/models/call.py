@@ -2,40 +2,24 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.hooks import wrap
-from greenroom.handlers.models.backend import to_backend
-from greenroom.handlers.models.draft import Audience, Draft
-from greenroom.handlers.models.prompt import assemble, lend, may_need_compaction
-from greenroom.handlers.tools.toolbox import Tools
+from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.fitting import fitter_for, may_need_fitting
+from greenroom.handlers.models.prompt import assemble
+from greenroom.handlers.models.repair.causes import is_refusal
+from greenroom.handlers.models.repair.edits import edited_history
+from greenroom.handlers.models.repair.steps import Repair
+from greenroom.handlers.models.request import ModelRequest, Unheard, generate, send
 from greenroom.protocol.conversation.messages import Message, is_identifier
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import ContextOverflow, LimitExceeded, ModelError, ScriptError, describe
-from greenroom.protocol.usage import ModelCall
+from greenroom.protocol.errors import LimitExceeded, ModelError, ScriptError
 
-if TYPE_CHECKING:
-    from greenroom.handlers.features.compaction import Fitter
+__all__ = ["ModelRequest", "Unheard", "call_model", "compact", "generate"]
 
-
-@dataclass(slots=True)
-class ModelRequest:
-    """One model call, as middleware sees it. Middleware may change `prompt` and `llm`."""
-
-    prompt: JsonObject
-    llm: Any
-    effect: Effect
-    summarising: bool = False
-    """Whether compaction makes the call, and not the conversation."""
-    usage: list[ModelCall] = field(default_factory=list)
-    """What its attempts have used so far, failed ones included."""
+_CUT_OFF = "Your reply ran out of tokens before it was whole, so none of its calls count. Make fewer or shorter ones."
 
 
 async def call_model(effect: Effect, payload: Any) -> Message:
@@ -44,19 +28,23 @@ async def call_model(effect: Effect, payload: Any) -> Message:
     _check_rounds(effect)
     start, stop = _span(payload)
     tools = options.tools.fixed(turn) or await options.tools.gather(turn)
-    if may_need_compaction(effect):
-        prompt = await _fitter()(effect, tools, start, stop).prompt()
-    else:
-        prompt = assemble(effect, tools, start, stop, options.llm.changes_prompts)  # If so, `lend` copies it at once.
+    history = edited_history(effect)
+    if may_need_fitting(effect):
+        fitter = fitter_for(effect, tools, history, start, stop)
+        await fitter.fit()
+        prompt = fitter.prompt(history)
+    else:  # For a model that changes prompts, `lend` copies the messages at once, so they can be borrowed.
+        prompt = assemble(effect, tools, history, start, stop, options.llm.changes_prompts)
     draft = turn.drafts[effect.id] = Draft(effect.id, turn, options.limits.message_mb)
     try:
         try:
-            reply = await _send(effect, prompt, tools, draft)
-        except ContextOverflow as overflow:
-            draft.restart(str(overflow))
-            if not (smaller := await _fitter()(effect, tools, start, stop).smaller_than(prompt)):
+            reply = await send(effect, prompt, tools, draft)
+        except ModelError as error:
+            if not is_refusal(error):
                 raise
-            reply = await _send(effect, smaller, tools, draft)
+            reply = await Repair(effect, tools, start, stop, draft).after_error(error)
+        if reply["stop"] == "refusal":
+            reply = await Repair(effect, tools, start, stop, draft).after_declined(reply)
     finally:
         if effect.active:
             del turn.drafts[effect.id]
@@ -68,7 +56,7 @@ async def compact(effect: Effect, _payload: object) -> Message | None:
     turn = effect.turn
     _check_rounds(effect)
     tools = effect.options.tools.fixed(turn) or await effect.options.tools.gather(turn)
-    summary = await _fitter()(effect, tools, 0, len(turn.history.messages)).compact_now()
+    summary = await fitter_for(effect, tools, edited_history(effect), 0, len(turn.history.messages)).compact_now()
     return Message(effect.id, turn.clock.now(), {"role": "assistant", "content": summary}) if summary else None
 
 
@@ -76,93 +64,6 @@ def _check_rounds(effect: Effect) -> None:
     rounds = effect.options.limits.rounds
     if rounds is not None and effect.ordinal > rounds and effect.ordinal > rounds * (1 + effect.turn.follow_ups):
         raise LimitExceeded(f"the turn has made {effect.ordinal - 1} model calls, and reached Limits.rounds={rounds}")
-
-
-@cache
-def _fitter() -> type[Fitter]:
-    from greenroom.handlers.features.compaction import Fitter
-
-    return Fitter
-
-
-async def _send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -> JsonObject:
-    llm, hooks, history, copies = effect.options.llm, effect.options.middleware.model, effect.turn.history, None
-    if hooks or llm.changes_prompts:
-        prompt, copies = lend(prompt, history, tools)
-    if hooks:
-        reply = await generate(ModelRequest(prompt, llm, effect), draft)
-    else:
-        reply = await _attempt(effect, llm, prompt, draft)
-    history.lent = copies
-    return reply
-
-
-async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
-    """Run a request through the middleware and the back end, and return the reply as `Draft.finish` gives it."""
-    hooks = request.effect.options.middleware.model
-    if not hooks:
-        return await _attempt(request.effect, request.llm, request.prompt, draft)
-
-    async def attempt(changed: ModelRequest) -> JsonObject:
-        draft.restart("the model is being asked again")
-        audience = draft.audience
-        draft.audience = _Metered(audience, request.usage)
-        try:
-            return await _attempt(changed.effect, changed.llm, changed.prompt, draft)
-        finally:
-            draft.audience = audience
-
-    # What middleware returns is checked like any model's reply, but its usage has been counted already.
-    checked = Draft(draft.id, Unheard(lambda call: None), None)
-    checked.add(await wrap(hooks, attempt)(request))
-    reply = checked.finish()
-    if reply["content"] != draft.content:
-        draft.restart("middleware replaced the reply")
-        draft.add_text(reply["content"])
-    return reply
-
-
-async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -> JsonObject:
-    try:
-        await (llm if llm is effect.options.llm else to_backend(llm)).fill(prompt, draft, effect.turn.threads)
-        return draft.finish()
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if not effect.active:
-            raise
-        draft.bill()
-        task = asyncio.current_task()
-        if isinstance(error, ModelError | LimitExceeded) or (task and task.cancelling()):
-            raise
-        raise ModelError(f"the model raised {describe(contained(error))}") from error
-
-
-class Unheard:
-    """The audience of a reply that subscribers do not see. Its usage goes to `spend`."""
-
-    listening = False
-
-    def __init__(self, spend: Callable[[ModelCall], object]) -> None:
-        self._spend = spend
-
-    def emit(self, kind: object, *fields: object) -> None: ...
-
-    async def pace(self) -> None:
-        await asyncio.sleep(0)
-
-    def spend(self, call: ModelCall) -> None:
-        self._spend(call)
-
-
-class _Metered:
-    """An audience that also keeps a list of what is spent through it."""
-
-    def __init__(self, audience: Audience, usage: list[ModelCall]) -> None:
-        self._audience, self._usage = audience, usage
-        self.listening, self.emit, self.pace = audience.listening, audience.emit, audience.pace
-
-    def spend(self, call: ModelCall) -> None:
-        self._usage.append(call)
-        self._audience.spend(call)
 
 
 def _span(payload: Any) -> tuple[int, int]:
@@ -177,13 +78,17 @@ def _to_message(effect: Effect, reply: JsonObject) -> Message:
     """Make the reply fit to be sent back to any provider, for as long as the conversation lasts."""
     body = {"role": "assistant", "content": reply["content"]}
     marks: JsonObject = {}
-    if calls := reply["tool_calls"]:
+    declined = reply["stop"] == "refusal"
+    if calls := [] if declined else reply["tool_calls"]:
         body["tool_calls"] = calls
-        if faults := _mend_calls(effect, calls):
+        faults = _mend_calls(effect, calls)
+        if reply["stop"] == "length":
+            faults = {call["id"]: _CUT_OFF for call in calls} | faults
+        if faults:
             marks["faults"] = faults
     if reply["thinking"]:
         body["thinking"] = reply["thinking"]
-    if "native" in reply:
+    if "native" in reply and not declined:
         body["native"] = reply["native"]
     if citations := reply.get("citations"):
         marks["citations"] = citations

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History
 from greenroom.protocol.data import JsonObject, copy, decode, encode
@@ -14,23 +13,8 @@ SUMMARY = "summary"
 """Where a conversation's private state keeps the summary of its older messages."""
 
 
-def may_need_compaction(effect: Effect) -> bool:
-    """A test that is cheap enough for every model call. While it is false, compaction is not even imported.
-
-    A callable has no known window, so only the option, or an overflow, compacts its prompts.
-    """
-    turn, options = effect.turn, effect.options
-    return (
-        (type(options.llm) is not CallableBackend and turn.history.offsets[-1] > SMALL)
-        or SUMMARY in turn.state.private
-        or "compaction" in options.given
-        or options.middleware.compaction is not None
-    )
-
-
-def assemble(effect: Effect, tools: Tools, start: int, stop: int, borrow: bool = False) -> JsonObject:
+def assemble(effect: Effect, tools: Tools, history: History, start: int, stop: int, borrow: bool = False) -> JsonObject:
     """A prompt that shares its messages and tools with the agent, so nothing may change it."""
-    history = effect.turn.history
     system = effect.options.system
     if history.system or tools.instructions:
         system = "\n\n".join(filter(None, (system, *history.system, tools.instructions)))

@@ -21,8 +21,10 @@ from greenroom.protocol.errors import (
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long|input is too long"
     r"|input token count.{0,40}exceeds|exceeds? (the )?(available )?context (window|length|size|limit)"
-    r"|maximum prompt length"
+    r"|maximum prompt length|prompt too long|max context length|model token limit"
 )
+_OVER_THE_RATE = r"request too large for"  # More tokens than a whole minute allows, so waiting cannot help.
+_FLAGGED = r"input was flagged"  # OpenRouter's moderation answers with a 403.
 _BAD_KEY = r"api_key_invalid|invalid_api_key|api key (not valid|expired)|incorrect api key"
 _NO_CREDIT = r"insufficient_quota|credit balance|billing_(error|hard_limit)|usage limits"
 _NO_MODEL = r"model_not_found|invalid model|not a valid model|model.{0,100}(not found|not exist)"
@@ -102,6 +104,10 @@ def _classify(status: int, details: JsonObject, lead: str) -> tuple[ModelError, 
     kind, transient = ModelError, False
     if status == 402 or says(_NO_CREDIT):
         kind = RateLimitError
+    elif says(_OVER_THE_RATE):
+        kind = ContextOverflow
+    elif says(_FLAGGED):
+        kind = InvalidRequest
     elif status == 429:
         kind, transient = RateLimitError, True
     elif status in (401, 403) or says(_BAD_KEY):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
@@ -36,7 +37,19 @@ def body_size(body: JsonObject) -> int:
 class History:
     """Messages in order, with the indexes that let a prompt be cut from them without a pass over them all."""
 
-    __slots__ = ("_bodies", "_offsets", "_starts", "calls", "clipped", "lent", "messages", "system", "unanswered")
+    __slots__ = (
+        "_bodies",
+        "_offsets",
+        "_starts",
+        "calls",
+        "clipped",
+        "counted",
+        "edited",
+        "lent",
+        "messages",
+        "system",
+        "unanswered",
+    )
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
@@ -50,6 +63,10 @@ class History:
         """Tool results that the model saw only the start of, by call id."""
         self.lent: list[JsonObject] | None = None
         """The copies that the last model was given, for the next to reuse."""
+        self.edited: tuple[JsonObject, History] | None = None
+        """The repairs that the last prompt had, and the messages with those repairs made."""
+        self.counted: Any = None
+        """How many tokens the server counted in the last prompt, to compare the next with."""
         self._offsets = [0]
         self._bodies: list[JsonObject] = []
         self._starts: list[int] = []

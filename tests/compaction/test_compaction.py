@@ -54,7 +54,7 @@ def test_one_old_message_of_many_windows_is_read_to_its_end(rt):
     assert not model.refused
 
 
-def test_an_overflow_is_answered_by_one_compaction_only(rt):
+def test_an_overflow_is_answered_by_a_few_compactions_only(rt):
     def llm(prompt):
         if is_summarising(prompt):
             return "short"
@@ -64,8 +64,9 @@ def test_an_overflow_is_answered_by_one_compaction_only(rt):
     attempts = []
     with pytest.raises(greenroom.ContextOverflow):
         rt.spawn("a", llm=llm, history=exchanges(10)).chat("hi")
-    assert len(attempts) == 2
-    assert len(attempts[1]["messages"]) < len(attempts[0]["messages"])
+    sizes = [len(attempt["messages"]) for attempt in attempts]
+    assert 2 <= len(sizes) <= 5
+    assert sizes == sorted(set(sizes), reverse=True)
 
 
 def test_a_new_message_that_cannot_fit_fails_alone(rt):
@@ -136,7 +137,10 @@ def test_another_model_can_summarise_at_a_size_of_ones_choosing(rt):
     assert len(main.prompts[0]["messages"]) == 2
 
 
-@pytest.mark.parametrize("failure", ["", RuntimeError("down"), {"content": "No.", "stop": "refusal"}])
+@pytest.mark.parametrize(
+    "failure",
+    ["", RuntimeError("down"), {"content": "No.", "stop": "refusal"}, {"content": "The user", "stop": "length"}],
+)
 def test_a_failed_summary_loses_nothing(rt, failure):
     main = ScriptedModel(then="ok")
     compaction = Compaction(llm=ScriptedModel(then=failure), max_tokens=100)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.compaction.text import piece, shorten
 from greenroom.handlers.models.backend import Backend
-from greenroom.handlers.models.call import ModelRequest, Unheard, generate
 from greenroom.handlers.models.draft import Draft
-from greenroom.protocol.conversation.history import text_size
-from greenroom.protocol.errors import ContextOverflow, ModelError
+from greenroom.handlers.models.repair.causes import is_refusal
+from greenroom.handlers.models.repair.counts import shown_window
+from greenroom.handlers.models.request import ModelRequest, Unheard, generate
+from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, text_size
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import InvalidRequest, ModelError
 from greenroom.protocol.log import WARNING, log
 
 # Sizes are bytes.
@@ -17,6 +20,10 @@ _SHORTEST_PIECE = 200
 _LABELS = 120
 _PER_WORD = 10
 _MOST_WORDS = 1500
+
+
+class NoSummary(Exception):
+    """The model answers, but will not or cannot summarise this text."""
 
 
 class Summariser:
@@ -28,7 +35,7 @@ class Summariser:
         self._instructions = instructions
         self._fixed = text_size(instructions) + _LABELS
         self.window = window
-        """In bytes. It shrinks whenever the model refuses a prompt as too long."""
+        """In bytes. It shrinks whenever the model refuses a prompt, since any refusal may be an overflow."""
 
     def room(self, summary: str) -> int:
         """How much new text one call can take. A quarter of the window is left for the reply."""
@@ -44,19 +51,35 @@ class Summariser:
             part = piece(text, start, self.room(summary))
             words = min(_MOST_WORDS, max(_SHORTEST_SUMMARY, min(aim, longest)) // _PER_WORD)
             try:
-                written = await self._ask(summary, part, words)
-            except ContextOverflow:
-                refused = text_size(summary) + text_size(part)
-                if refused <= _SHORTEST_SUMMARY + _SHORTEST_PIECE:
-                    raise
-                self.window = (self._fixed + refused) * 2 // 3
+                written = await self._write(summary, part, words)
+            except ModelError as error:
+                self._shrink(error, text_size(summary) + text_size(part))
                 continue
             summary, start = shorten(written, longest), start + len(part)
             if summary != written:
                 log(WARNING, "summary too long, and shortened", agent=self._effect.turn.agent, words_asked=words)
         return summary
 
-    async def _ask(self, summary: str, part: str, words: int) -> str:
+    def _shrink(self, error: ModelError, refused: int) -> None:
+        """Take a smaller window after an error, or raise if that cannot help."""
+        if not is_refusal(error) or refused <= _SHORTEST_SUMMARY + _SHORTEST_PIECE:
+            raise NoSummary(error) if isinstance(error, InvalidRequest) else error
+        self.window = (self._fixed + refused) * 2 // 3
+        if tokens := shown_window(self._effect.turn, self._llm):
+            self.window = min(self.window, tokens * BYTES_PER_TOKEN)
+
+    async def _write(self, summary: str, part: str, words: int) -> str:
+        reply = await self._ask(summary, part, words)
+        if reply["stop"] == "length" and (fitted := len(reply["content"].split())):
+            reply = await self._ask(summary, part, max(1, min(words, fitted) // 2))
+        if reply["stop"] == "length":
+            raise NoSummary("it ran out of tokens before the summary was whole; raise max_tokens")
+        written: str = reply["content"].strip()
+        if not written or reply["stop"] == "refusal":
+            raise NoSummary(f"{written or 'its reply was empty':.200}")
+        return written
+
+    async def _ask(self, summary: str, part: str, words: int) -> JsonObject:
         effect = self._effect
         earlier = f"<earlier_summary>\n{summary}\n</earlier_summary>\n" if summary else ""
         prompt = {
@@ -65,8 +88,4 @@ class Summariser:
             "tools": [],
         }
         draft = Draft(effect.id, Unheard(effect.turn.spend), effect.options.limits.message_mb)
-        reply = await generate(ModelRequest(prompt, self._llm, effect, summarising=True), draft)
-        written: str = reply["content"].strip()
-        if not written or reply["stop"] == "refusal":
-            raise ModelError(f"the model gave no summary of the conversation: {written or 'its reply was empty':.200}")
-        return written
+        return await generate(ModelRequest(prompt, self._llm, effect, summarising=True), draft)

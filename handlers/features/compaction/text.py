@@ -21,7 +21,7 @@ def _lines(body: JsonObject) -> Iterator[str]:
     if speaker == "tool":
         speaker = f"{'error' if body.get('is_error') else 'result'} of {body['tool_call_id']}"
     if not isinstance(content, str):
-        content = "\n".join(part.get("text", "[image]") for part in content)
+        content = "\n".join(part.get("text", f"[{part['type']}]") for part in content)
     if content or "tool_calls" not in body:
         yield f"{speaker}: {content}"
     for call in body.get("tool_calls", ()):
@@ -41,14 +41,17 @@ def shorten(text: str, size: int) -> str:
     return piece(text, 0, half) + _GAP + text[-half:].encode()[-half:].decode(errors="ignore")
 
 
-def shorten_results(results: list[JsonObject], sizes: list[int], room: int) -> list[JsonObject]:
-    """Tool results that share the room. Small ones stay whole, and leave what they do not need to the others."""
-    shortened = results[:]
-    for done, index in enumerate(sorted(range(len(results)), key=sizes.__getitem__)):
-        share = room // (len(results) - done)
-        if sizes[index] > share:
-            content = results[index]["content"]
-            text = content if isinstance(content, str) else text_of(content) + _GAP
-            shortened[index] = results[index] | {"content": shorten(text, share)}
-        room -= min(share, sizes[index])
-    return shortened
+def share_out(sizes: dict[str, int], room: int) -> dict[str, int]:
+    """The sizes to cut things to, so that they share the room. Small ones stay whole, and leave the others the rest."""
+    shares = {}
+    for done, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        share = room // (len(sizes) - done)
+        if sizes[name] > share:
+            shares[name] = share
+        room -= min(share, sizes[name])
+    return shares
+
+
+def shorten_result(result: JsonObject, size: int) -> JsonObject:
+    content = result["content"]
+    return result | {"content": shorten(content if isinstance(content, str) else text_of(content) + _GAP, size)}

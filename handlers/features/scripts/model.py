@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from greenroom.handlers.effect import Effect, Handler
 from greenroom.handlers.features.scripts.messages import without_native
 from greenroom.handlers.hooks import Hooks, Proceed
-from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.request import ModelRequest
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import Json, JsonObject

@@ -1,0 +1,1 @@
+"""Finding a prompt that a provider takes, after it has refused one."""

@@ -1,0 +1,117 @@
+"""Sending one prompt through the middleware to a back end."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from greenroom.handlers.concurrency.calling import contained
+from greenroom.handlers.effect import Effect
+from greenroom.handlers.hooks import wrap
+from greenroom.handlers.models.backend import CallableBackend, to_backend
+from greenroom.handlers.models.draft import Audience, Draft
+from greenroom.handlers.models.prompt import lend
+from greenroom.handlers.models.repair.counts import check_count
+from greenroom.handlers.tools.toolbox import Tools
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import LimitExceeded, ModelError, describe
+from greenroom.protocol.usage import ModelCall
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    """One model call, as middleware sees it. Middleware may change `prompt` and `llm`."""
+
+    prompt: JsonObject
+    llm: Any
+    effect: Effect
+    summarising: bool = False
+    """Whether compaction makes the call, and not the conversation."""
+    usage: list[ModelCall] = field(default_factory=list)
+    """What its attempts have used so far, failed ones included."""
+
+
+async def send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -> JsonObject:
+    """The agent's own model's reply to a prompt that shares its messages with the history."""
+    llm, hooks, history, copies = effect.options.llm, effect.options.middleware.model, effect.turn.history, None
+    if hooks or llm.changes_prompts:
+        prompt, copies = lend(prompt, history, tools)
+    if hooks:
+        reply = await generate(ModelRequest(prompt, llm, effect), draft)
+    else:
+        reply = await _attempt(effect, llm, prompt, draft)
+    history.lent = copies
+    return reply
+
+
+async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
+    """Run a request through the middleware and the back end, and return the reply as `Draft.finish` gives it."""
+    hooks = request.effect.options.middleware.model
+    if not hooks:
+        return await _attempt(request.effect, request.llm, request.prompt, draft)
+
+    async def attempt(changed: ModelRequest) -> JsonObject:
+        draft.restart("the model is being asked again")
+        audience = draft.audience
+        draft.audience = _Metered(audience, request.usage)
+        try:
+            return await _attempt(changed.effect, changed.llm, changed.prompt, draft)
+        finally:
+            draft.audience = audience
+
+    # What middleware returns is checked like any model's reply, but its usage has been counted already.
+    checked = Draft(draft.id, Unheard(lambda call: None), None)
+    checked.add(await wrap(hooks, attempt)(request))
+    reply = checked.finish()
+    if reply["content"] != draft.content:
+        draft.restart("middleware replaced the reply")
+        draft.add_text(reply["content"])
+    return reply
+
+
+async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -> JsonObject:
+    try:
+        backend = llm if llm is effect.options.llm else to_backend(llm)
+        await backend.fill(prompt, draft, effect.turn.threads)
+        if draft.usage and not isinstance(backend, CallableBackend):  # A function may send less than it is given.
+            await check_count(effect.turn, backend, prompt, draft.usage.get("input_tokens", 0))
+        return draft.finish()
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if not effect.active:
+            raise
+        draft.bill()
+        task = asyncio.current_task()
+        if isinstance(error, ModelError | LimitExceeded) or (task and task.cancelling()):
+            raise
+        raise ModelError(f"the model raised {describe(contained(error))}") from error
+
+
+class Unheard:
+    """The audience of a reply that subscribers do not see. Its usage goes to `spend`."""
+
+    listening = False
+
+    def __init__(self, spend: Callable[[ModelCall], object]) -> None:
+        self._spend = spend
+
+    def emit(self, kind: object, *fields: object) -> None: ...
+
+    async def pace(self) -> None:
+        await asyncio.sleep(0)
+
+    def spend(self, call: ModelCall) -> None:
+        self._spend(call)
+
+
+class _Metered:
+    """An audience that also keeps a list of what is spent through it."""
+
+    def __init__(self, audience: Audience, usage: list[ModelCall]) -> None:
+        self._audience, self._usage = audience, usage
+        self.listening, self.emit, self.pace = audience.listening, audience.emit, audience.pace
+
+    def spend(self, call: ModelCall) -> None:
+        self._usage.append(call)
+        self._audience.spend(call)
