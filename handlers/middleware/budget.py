@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from greenroom.handlers.checks import check_amount, check_count
 from greenroom.handlers.concurrency.calling import call as call_function
@@ -16,10 +18,12 @@ from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import LimitExceeded, ToolError, UsageError
 from greenroom.protocol.usage import ModelCall
 
+_one_at_a_time: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDictionary()
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CallBudget:
-    """Refuse calls once a budget is spent. A model call then fails the turn, and a tool call gets an error result."""
+    """Refuse calls that a budget cannot cover. A model call then fails the turn, and a tool call gets an error."""
 
     model_calls: int | None = None
     tool_calls: int | None = None
@@ -50,43 +54,62 @@ class CallBudget:
 
     async def model(self, request: ModelRequest, proceed: Proceed) -> Any:
         ledger = _Ledger(self, request.effect)
-        if spent := ledger.exhausted("tokens") or ledger.exhausted("cost"):
-            raise LimitExceeded(spent)
-        if spent := await ledger.count("model_calls"):
-            raise LimitExceeded(spent)
         if self.tokens is None and self.cost is None:
+            if self.model_calls is not None:
+                await ledger.reserve({})
             return await proceed(request)
+        sent = ModelCall(_name_of(request.llm), _input_tokens(request.prompt))
+        cost = await self._cost_of([sent], ledger)
+        if cost is not None:
+            return await self._spend(request, proceed, ledger, {"tokens": sent.input_tokens, "cost": cost})
+        # Only its reply can tell what this model costs, so each call waits to see what the one before has left.
+        async with ledger.lock():
+            return await self._spend(request, proceed, ledger, {"tokens": sent.input_tokens, "cost": 0})
+
+    async def tool(self, call: ToolCall, proceed: Proceed) -> Any:
+        if self.tool_calls is not None and not call.tool.only_calls_tools:
+            ledger = _Ledger(self, call.effect)
+            if refusal := ledger.count("tool_calls"):
+                raise ToolError(f"The tool did not run: {refusal}. Answer with what you have.")
+            await ledger.store()
+        return await proceed(call)
+
+    async def _spend(self, request: ModelRequest, proceed: Proceed, ledger: _Ledger, estimate: JsonObject) -> Any:
+        """A call that is cancelled or cut off by a crash reports no usage, so its estimate stays on the ledger."""
+        await ledger.reserve(estimate)
         before = len(request.usage)
         try:
             reply = await proceed(request)
         except Exception:
-            await self._charge(ledger, request.usage[before:])
+            await self._settle(ledger, estimate, request.usage[before:])
             raise
-        await self._charge(ledger, request.usage[before:] or [_estimate(request.prompt, reply)])
+        calls = request.usage[before:] or [ModelCall(_name_of(request.llm), estimate["tokens"], _output_tokens(reply))]
+        await self._settle(ledger, estimate, calls)
         return reply
 
-    async def tool(self, call: ToolCall, proceed: Proceed) -> Any:
-        if not call.tool.only_calls_tools and (spent := await _Ledger(self, call.effect).count("tool_calls")):
-            raise ToolError(f"The tool did not run: {spent}. Answer with what you have.")
-        return await proceed(call)
-
-    async def _charge(self, ledger: _Ledger, calls: list[ModelCall]) -> None:
-        if not calls:
-            return
-        ledger.add("tokens", sum(call.input_tokens + call.output_tokens for call in calls))
-        if self.cost is not None:
-            # On a thread, because the first look-up loads the table of prices.
-            ledger.add("cost", await call_function(lambda: sum(map(self._cost_of, calls)), ledger.turn.threads))
-        await ledger.store()
-
-    def _cost_of(self, call: ModelCall) -> float:
-        if (cost := call.cost) is not None:
-            return cost
-        if self.price is None:
+    async def _settle(self, ledger: _Ledger, estimate: JsonObject, calls: list[ModelCall]) -> None:
+        """Put what was really used in the place of the estimate."""
+        ledger.add("tokens", sum(call.input_tokens + call.output_tokens for call in calls) - estimate["tokens"])
+        cost = await self._cost_of(calls, ledger)
+        if cost is None:
             raise LimitExceeded(
-                f"CallBudget cannot keep to cost={self.cost}: the cost of a call to {call.model or 'this model'} "
+                f"CallBudget cannot keep to cost={self.cost}: the cost of a call to {calls[-1].model or 'this model'} "
                 "is not known. Give it price=(input, output), in dollars for a million tokens"
             )
+        ledger.add("cost", cost - estimate["cost"])
+        await ledger.store()
+
+    async def _cost_of(self, calls: list[ModelCall], ledger: _Ledger) -> float | None:
+        """In dollars, or `None` if a price is not known. It is 0 for a budget that does not count cost."""
+        if self.cost is None:
+            return 0
+        # On a thread, because the first look-up loads the table of prices.
+        costs: list[float | None] = await call_function(lambda: list(map(self._price, calls)), ledger.turn.threads)
+        return None if None in costs else sum(filter(None, costs))
+
+    def _price(self, call: ModelCall) -> float | None:
+        if (cost := call.cost) is not None or self.price is None:
+            return cost
         return (call.input_tokens * self.price[0] + call.output_tokens * self.price[1]) / 1e6
 
 
@@ -112,29 +135,45 @@ class _Ledger:
         spent: JsonObject | None = self.turn.state.private.get(self._key)
         return spent if spent and spent["turn"] == self._period else {"turn": self._period}
 
-    def exhausted(self, name: str) -> str | None:
-        """What to say, if nothing of this amount is left."""
-        limit, spent = getattr(self._budget, name), self._spent.get(name, 0)
-        if limit is None or spent < limit:
-            return None
-        return f"the {self._budget.per} has used {round(spent, 6)} of CallBudget({name}={limit})"
+    def lock(self) -> asyncio.Lock:
+        """The same lock for all the calls that draw on this count."""
+        return _one_at_a_time.setdefault((id(self.turn), self._key), asyncio.Lock())
 
     def add(self, name: str, amount: float) -> None:
-        spent = self._spent
-        self.turn.patch(True, {self._key: spent | {name: spent.get(name, 0) + amount}})
+        if amount:
+            spent = self._spent
+            self.turn.patch(True, {self._key: spent | {name: spent.get(name, 0) + amount}})
 
-    async def count(self, name: str) -> str | None:
+    async def reserve(self, estimate: JsonObject) -> None:
+        """Count a model call and its estimate, or raise. Nothing is awaited between the check and the count."""
+        for name, amount in estimate.items():
+            if refusal := self._refusal(name, amount):
+                raise LimitExceeded(refusal)
+        if refusal := self.count("model_calls"):
+            raise LimitExceeded(refusal)
+        for name, amount in estimate.items():
+            self.add(name, amount)
+        await (self.turn.commit() if estimate else self.store())
+
+    def count(self, name: str) -> str | None:
         """Count the call, once however often its handler runs, or say why it cannot be made."""
         counted = f"{self._key} {self._effect.id}"
         if getattr(self._budget, name) is None or counted in self._holder.notes:
             return None
-        if spent := self.exhausted(name):
-            return spent
+        if refusal := self._refusal(name):
+            return refusal
         # Both go in the same entry of the same journal, so a crash keeps both or neither.
         self._holder.note(counted, True)
         self.add(name, 1)
-        await self.store()
         return None
+
+    def _refusal(self, name: str, needed: float = 0) -> str | None:
+        """What to say, if nothing of this amount is left, or less than is needed."""
+        limit, spent = getattr(self._budget, name), round(self._spent.get(name, 0), 9)
+        if limit is None or (spent < limit and spent + needed <= limit):
+            return None
+        used = f"the {self._budget.per} has used {round(spent, 6)} of CallBudget({name}={limit})"
+        return used if spent >= limit else f"{used}, and the next call's input needs about {round(needed, 6)}"
 
     async def store(self) -> None:
         """A child has a journal of its own, which must not get ahead of the count."""
@@ -142,8 +181,16 @@ class _Ledger:
             await self.turn.commit()
 
 
-def _estimate(prompt: JsonObject, reply: object) -> ModelCall:
-    """The tokens of a call whose model did not report any."""
-    sent = text_size(prompt["system"]) + len(encode(prompt["tools"])) + sum(map(body_size, prompt["messages"]))
-    received = body_size({"content": ""} | reply) if isinstance(reply, dict) else text_size(str(reply))
-    return ModelCall(None, sent // BYTES_PER_TOKEN, received // BYTES_PER_TOKEN)
+def _name_of(llm: object) -> str | None:
+    """The model string of a model that has one. A user's function has none."""
+    name = llm if isinstance(llm, str) else getattr(llm, "name", None)
+    return name if isinstance(name, str) else None
+
+
+def _input_tokens(prompt: JsonObject) -> int:
+    size = text_size(prompt["system"]) + len(encode(prompt["tools"])) + sum(map(body_size, prompt["messages"]))
+    return size // BYTES_PER_TOKEN
+
+
+def _output_tokens(reply: object) -> int:
+    return (body_size({"content": ""} | reply) if isinstance(reply, dict) else text_size(str(reply))) // BYTES_PER_TOKEN

@@ -1,12 +1,14 @@
+import asyncio
+
 import pytest
 
 import greenroom
-from greenroom import CallBudget, Retry, Summarization
+from greenroom import START, CallBudget, Graph, Retry, Send, Summarization
 from greenroom.handlers.models.backend import Backend
 from greenroom.testing import ScriptedModel, call
-from support import run_python, said
+from support import run_python, said, wait_until
 from support.delegating import child_tool
-from support.windows import SmallModel, exchanges
+from support.windows import exchanges
 
 TOOLS = {"look": lambda: "found"}
 
@@ -33,14 +35,14 @@ def test_tool_calls_past_the_budget_are_refused_and_the_model_may_still_answer(r
 
 def test_a_conversations_budget_survives_a_restart_and_can_be_raised(tmp_path):
     def chats_allowed(tokens):
-        model = ScriptedModel(then=using(40, "ok"))
+        model = ScriptedModel(then=using(400, "ok"))
         with greenroom.Runtime(tmp_path / "db") as rt, pytest.raises(greenroom.LimitExceeded):
             agent = rt.spawn("a", llm=model, middleware=[CallBudget(tokens=tokens, per="conversation")])
             for _ in range(10):
                 agent.chat("hi")
         return len(model.prompts)
 
-    assert [chats_allowed(100), chats_allowed(100), chats_allowed(200)] == [3, 0, 2]
+    assert [chats_allowed(1000), chats_allowed(1000), chats_allowed(2000)] == [3, 0, 2]
 
 
 def test_agents_that_share_a_budget_object_each_have_their_own_count(rt):
@@ -49,33 +51,33 @@ def test_agents_that_share_a_budget_object_each_have_their_own_count(rt):
 
 
 def test_two_budgets_do_not_count_each_others_share(rt):
-    model = ScriptedModel(then=using(10, call("look")))
-    middleware = [CallBudget(tokens=40), CallBudget(tokens=50, model_calls=9)]
-    with pytest.raises(greenroom.LimitExceeded, match="tokens=40"):
+    model = ScriptedModel(then=using(1000, call("look")))
+    middleware = [CallBudget(tokens=4000), CallBudget(tokens=5000, model_calls=9)]
+    with pytest.raises(greenroom.LimitExceeded, match="tokens=4000"):
         rt.spawn("a", llm=model, tools=TOOLS, middleware=middleware).chat("go")
     assert len(model.prompts) == 4
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_failed_attempts_count_as_tokens_but_not_as_calls(rt, order):
-    model = ScriptedModel([using(30, "Hel"), OSError()], using(30, call("look")), using(30, call("look")))
-    middleware = [CallBudget(tokens=90, model_calls=2), Retry(delay=0)][::order]
-    with pytest.raises(greenroom.LimitExceeded, match=r"used 90 of CallBudget\(tokens=90\)"):
+    model = ScriptedModel([using(300, "Hel"), OSError()], using(300, call("look")), using(300, call("look")))
+    middleware = [CallBudget(tokens=900, model_calls=2), Retry(delay=0)][::order]
+    with pytest.raises(greenroom.LimitExceeded, match=r"used 900 of CallBudget\(tokens=900\)"):
         rt.spawn("a", llm=model, tools=TOOLS, middleware=middleware).chat("go")
     assert len(model.prompts) == 3
 
 
 def test_summaries_count(rt):
-    middleware = [CallBudget(tokens=100), Summarization(llm=SmallModel(4000), max_tokens=100)]
-    with pytest.raises(greenroom.LimitExceeded, match="used 100"):
+    middleware = [CallBudget(tokens=5000), Summarization(llm=ScriptedModel(then=using(5000, "Brief.")), max_tokens=100)]
+    with pytest.raises(greenroom.LimitExceeded, match="used 5000"):
         rt.spawn("a", history=exchanges(5), middleware=middleware).chat("hi")
 
 
 def test_a_model_that_reports_no_usage_is_estimated(rt):
-    agent = rt.spawn("a", llm=lambda prompt: "ok", middleware=[CallBudget(tokens=1000, per="conversation")])
-    agent.chat("word " * 1000)
+    agent = rt.spawn("a", llm=lambda prompt: "word " * 1000, middleware=[CallBudget(tokens=1000, per="conversation")])
+    agent.chat("hi")
     with pytest.raises(greenroom.LimitExceeded):
-        agent.chat("hi")
+        agent.chat("hi", window=0)
 
 
 def test_an_unknown_price_is_an_error_until_one_is_given(rt):
@@ -134,18 +136,18 @@ def test_children_and_grandchildren_draw_on_one_budget_while_they_run(rt):
 
 def test_a_childs_tokens_are_counted_once_across_a_pause_and_a_restart(tmp_path):
     def spawn(rt, steps, child_steps):
-        budget = CallBudget(tokens=220, tool_calls=2, per="conversation")
+        budget = CallBudget(tokens=2500, tool_calls=2, per="conversation")
         tools = {"act": greenroom.tool(approval=True)(lambda: "done")}
         child = child_tool("helper", llm=ScriptedModel(*child_steps), tools=tools, middleware=[budget])
         return rt.spawn("a", llm=ScriptedModel(*steps), tools=[child], middleware=[budget])
 
     with greenroom.Runtime(tmp_path / "db") as rt:
-        (question,) = spawn(rt, [using(10, call("helper", task="go"))], [using(100, call("act"))]).chat("go").pending
+        (question,) = spawn(rt, [using(100, call("helper", task="go"))], [using(1000, call("act"))]).chat("go").pending
     with greenroom.Runtime(tmp_path / "db") as rt:
-        agent = spawn(rt, [using(10, "ok")], [lambda prompt: using(100, prompt["messages"][-1]["content"])])
-        assert agent.approve(question.id).usage.input_tokens == 220
+        agent = spawn(rt, [using(400, "ok")], [lambda prompt: using(1000, prompt["messages"][-1]["content"])])
+        assert agent.approve(question.id).usage.input_tokens == 2500
         assert said(agent)[2] == ("tool", "done")
-        with pytest.raises(greenroom.LimitExceeded, match="used 220 of"):
+        with pytest.raises(greenroom.LimitExceeded, match="used 2500 of"):
             agent.chat("more")
 
 
@@ -184,3 +186,72 @@ def test_a_swarms_members_share_its_budget_and_keep_their_own(rt):
     assert [agent.chat("hi").content for _ in range(3)] == ["1", "2", "3"]
     with pytest.raises(greenroom.LimitExceeded, match="model_calls=4"):
         agent.chat("hi")
+
+
+class Dollar(Backend):
+    """Each call costs about a dollar, which only its reply tells."""
+
+    def __init__(self):
+        self.calls = 0
+
+    async def fill(self, prompt, draft, threads):
+        self.calls += 1
+        await asyncio.sleep(0.01)
+        draft.model = "openai:gpt-4o"
+        draft.add(using(400_000, "ok"))
+
+
+def fan_out(rt, model, budget, width=30):
+    graph = Graph(reducers={"out": lambda old, new: new}).add_node("ask", llm=model, reads="text", writes="out")
+    graph.add_conditional_edges(START, lambda state: [Send("ask", {"text": "abc" * 1000})] * width)
+    return rt.spawn("a", graph=graph, middleware=[budget]).invoke({})
+
+
+@pytest.mark.parametrize("budget", [CallBudget(tokens=3500), CallBudget(cost=3.5, price=(1000, 0))])
+def test_parallel_calls_cannot_spend_the_same_tokens(rt, budget):
+    started = []
+
+    async def slow(prompt):
+        started.append(prompt)
+        await asyncio.sleep(0.2)
+        return using(1000, "ok")
+
+    with pytest.raises(greenroom.LimitExceeded, match="input needs about"):
+        fan_out(rt, slow, budget)
+    assert len(started) <= 3
+    rt.get("a").delete()
+    assert fan_out(rt, slow, budget, width=3).status == "done"
+
+
+def test_calls_that_cannot_be_priced_beforehand_run_one_at_a_time(rt):
+    model = Dollar()
+    with pytest.raises(greenroom.LimitExceeded, match=r"cost=2\.5"):
+        fan_out(rt, model, CallBudget(cost=2.5))
+    assert model.calls == 3
+
+
+def test_a_prompt_that_costs_more_than_is_left_is_not_sent(rt):
+    model = Dollar()
+    model.name = "openai:gpt-4o"
+    with pytest.raises(greenroom.LimitExceeded, match=r"used 0 of .* needs about 0\.0[23]"):
+        rt.spawn("a", llm=model, middleware=[CallBudget(cost=0.01)]).chat("word" * 10_000)
+    assert model.calls == 0
+
+
+def test_a_cancelled_call_keeps_its_estimate_and_a_refused_one_gives_it_back(rt):
+    started = []
+
+    async def model(prompt):
+        started.append(prompt)
+        if len(started) == 1:
+            raise OSError
+        await asyncio.Event().wait()
+
+    agent = rt.spawn("a", llm=model, middleware=[CallBudget(tokens=1500, per="conversation")])
+    with pytest.raises(greenroom.ModelError):
+        agent.chat("word" * 1000, window=0)
+    turn = agent.send("word" * 1000, window=0)
+    wait_until(lambda: len(started) == 2)
+    turn.cancel()
+    with pytest.raises(greenroom.LimitExceeded, match=r"used 1\d\d\d of"):
+        agent.chat("word" * 1000, window=0)
