@@ -13,10 +13,14 @@ from redis.retry import Retry
 
 from greenroom.actors.stores.base import Change
 from greenroom.actors.stores.remote import CONNECT_SECONDS, SILENCE_SECONDS, RemoteStore, to_steps
-from greenroom.actors.stores.threaded import LAYOUT
-from greenroom.protocol.log import WARNING, log
+from greenroom.actors.stores.threaded import LAYOUT, Unusable
+from greenroom.protocol.errors import UsageError
 
-_DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+_SAFE_SETTINGS = {
+    "crash": {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"},
+    "eviction": {"maxmemory-policy": "noeviction"},
+}
+"""For each way to lose data, the settings that prevent it."""
 
 # Every operation is a script, so it is atomic, and it notices a server that has come back empty.
 _PREAMBLE = """
@@ -78,11 +82,14 @@ class RedisStore(RemoteStore):
 
     def __init__(self, url: str, create: bool = True) -> None:
         super().__init__("Redis", url, create)
+        if not self._accepted <= _SAFE_SETTINGS.keys():
+            raise UsageError("in a Redis URL, accept_loss is crash, eviction or crash,eviction")
 
     def _parse(self, url: str) -> None:
         settings: dict[str, Any] = {"socket_connect_timeout": CONNECT_SECONDS, "socket_timeout": SILENCE_SECONDS}
         settings |= parse_url(url)  # type: ignore[no-untyped-call]
         self._prefix = settings.pop("prefix", "greenroom") + ":"
+        self._accepted = set(filter(None, settings.pop("accept_loss", "").split(",")))
         # A commit that was sent twice would report a conflict with itself.
         settings |= {"retry": Retry(NoBackoff(), 0), "decode_responses": False}
         self._pool = redis.ConnectionPool(**settings)
@@ -92,14 +99,36 @@ class RedisStore(RemoteStore):
     def _open(self) -> None:
         version = self._client.get(self._prefix + "format")
         self._check_layout(version and int(version))
+        self._check_durability()
         if version is None:
             self._client.set(self._prefix + "format", LAYOUT, nx=True)
-        with suppress(redis.ResponseError):  # Hosted servers often forbid CONFIG.
-            wrong = [
-                f"{name} {value}" for name, value in _DURABLE.items() if self._client.config_get(name) != {name: value}
-            ]
-            if wrong:
-                log(WARNING, "this Redis server can lose acknowledged turns", needs=", ".join(wrong))
+
+    def _check_durability(self) -> None:
+        """Refuse a server that can lose data in a way that the URL does not accept, or that will not say."""
+        risks, needs = set(), []
+        for risk, settings in _SAFE_SETTINGS.items():
+            for name, safe in () if risk in self._accepted else settings.items():
+                value = self._setting(name)
+                # The volatile policies evict only keys that expire, and none of ours does.
+                if value != safe and not (value or "").startswith("volatile-"):
+                    risks.add(risk)
+                    needs.append(f"{name} {safe} ({f'it has {value}' if value else 'it does not tell'})")
+        if risks:
+            raise Unusable(
+                f"can lose acknowledged turns. It needs {', '.join(needs)}. "
+                f"To use it as it is, add accept_loss={','.join(sorted(risks | self._accepted))} to the URL's query"
+            )
+
+    def _setting(self, name: str) -> str | None:
+        """Managed servers often forbid `CONFIG`, or hide some settings. `INFO` still gives the eviction policy."""
+        found: dict[str, str] = {}
+        with suppress(redis.ResponseError):
+            found = self._client.config_get(name)
+        if name in found:
+            return found[name]
+        with suppress(redis.ResponseError):
+            found = self._client.info()
+        return found.get(name.replace("-", "_"))
 
     def _is_connected(self) -> bool:
         return True  # The pool checks its connection before each command.

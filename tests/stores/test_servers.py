@@ -107,7 +107,7 @@ def test_a_key_too_long_for_postgres_is_refused(postgres_server):
     run(postgres_server.new_store(), scenario)
 
 
-def test_a_redis_that_can_lose_data_is_warned_of_and_a_full_one_writes_nothing(caplog):
+def test_a_full_redis_writes_nothing():
     async def scenario(store):
         await store.commit(Change((1, 0, b"one")))
         client.config_set("maxmemory", 1)
@@ -117,8 +117,34 @@ def test_a_redis_that_can_lose_data_is_warned_of_and_a_full_one_writes_nothing(c
         assert (await store.read(1), await store.scan("t")) == ([b"one"], [])
 
     with running(Redis) as server, server.client() as client:
-        chat(server.new_store(), "hi")
-        assert "can lose" not in caplog.text
-        client.config_set("appendfsync", "everysec")
         run(server.url(), scenario)
-        assert "appendfsync always" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "forbidden", "risk", "complaint"),
+    [
+        ({"appendonly": "no"}, [], "crash", r"appendonly yes \(it has no\)"),
+        ({"appendfsync": "everysec"}, [], "crash", r"appendfsync always \(it has everysec\)"),
+        ({"no-appendfsync-on-rewrite": "yes"}, [], "crash", "on-rewrite no"),
+        ({"maxmemory-policy": "allkeys-lru"}, [], "eviction", "it has allkeys-lru"),
+        ({"maxmemory-policy": "volatile-lru"}, ["-config"], "crash", "does not tell"),
+        ({"maxmemory-policy": "allkeys-lfu"}, ["-config"], "crash,eviction", "it has allkeys-lfu"),
+        ({}, ["-config", "-info"], "crash,eviction", r"noeviction \(it does not tell\)"),
+    ],
+)
+def test_a_redis_that_can_lose_turns_is_refused_unless_the_url_accepts_it(settings, forbidden, risk, complaint):
+    with running(Redis) as server, server.client() as client:
+        for name, value in settings.items():
+            client.config_set(name, value)
+        client.execute_command("ACL", "SETUSER", "default", *forbidden)
+        for accepted in ("", "eviction" if risk == "crash" else "crash"):
+            with pytest.raises(greenroom.StoreError, match=complaint) as caught:
+                chat(f"{server.url()}?accept_loss={accepted}", "hi")
+            assert f"accept_loss={'crash,eviction' if accepted else risk} " in str(caught.value)
+        assert client.dbsize() == 0
+        assert chat(f"{server.url()}?accept_loss={risk}", "hi") == ["hi"]
+
+
+def test_an_unknown_risk_is_refused(redis_server):
+    with pytest.raises(greenroom.UsageError, match="accept_loss is crash"):
+        greenroom.Runtime(f"{redis_server.url()}?accept_loss=false")
