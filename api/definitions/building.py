@@ -86,8 +86,7 @@ class Builder:
         if fields.get("memory"):
             from greenroom.memory import Memory
 
-            # The prefix keeps a chosen id from being the namespace of one of the application's users.
-            tools = tools.plus(to_toolbox([Memory(f"definitions/{fields['id']}")]))
+            tools = tools.plus(to_toolbox([Memory()]))
         return {"tools": tools}
 
     def _signals(self, fields: JsonObject) -> JsonObject:

@@ -119,7 +119,7 @@ class AgentDefinition(_Fields):
     output: dict[str, Any] | None = None
     """The JSON Schema of the agent's answers."""
     memory: bool | None = None
-    """Whether the agent can remember and recall, in a namespace of its own."""
+    """Whether the agent can remember and recall. Each conversation has its own memories."""
     schedules: Annotated[list[Schedule], Field(max_length=100)] | None = None
     signals: dict[str, Signal] | None = None
     """A handler for each type of signal."""
