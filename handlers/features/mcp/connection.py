@@ -7,12 +7,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 import anyio
 from mcp import Client, MCPError, types
 
 from greenroom.handlers.concurrency.calling import on_thread
+from greenroom.handlers.features.mcp.listing import Lister, Listing
 from greenroom.handlers.features.mcp.servers import Server
 from greenroom.handlers.tools.tool import Tool
 from greenroom.protocol.errors import ToolError
@@ -21,18 +23,17 @@ from greenroom.protocol.log import WARNING, log
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30
 _GOODBYE_SECONDS = 5
-_MAX_TOOLS = 2000
 
 
 class Connection:
     """A task of its own enters and leaves the SDK's contexts, so no turn's end or cancel can close them."""
 
-    def __init__(self, server: Server, seconds: float, adopt: Callable[[list[types.Tool]], Sequence[Tool]]) -> None:
+    def __init__(self, server: Server, seconds: float, adopt: Callable[[Listing], Sequence[Tool]]) -> None:
         self.server = server
         self.tools: Sequence[Tool] | None = None
         """As last listed. They are kept while the server is down."""
         self.problem = ""
-        """Why the last attempt to connect failed."""
+        """Why the last attempt to connect failed, or why the connection was given up."""
         self._seconds = seconds
         self._adopt = adopt
         self._link: _Link | None = None
@@ -83,15 +84,16 @@ class Connection:
         reason = f"it did not answer within {self._seconds} s"
         try:
             with link.scope:
-                transport = _watched(self.server, link)
-                async with Client(transport, message_handler=link.hear, cache=None) as client:
-                    await self._list(client)
+                transport = _watched(self.server, link, partial(self._give_up, link))
+                middleware = [link.lister.screen]
+                async with Client(transport, message_handler=link.hear, cache=None, middleware=middleware) as client:
+                    await self._list(client, link)
                     link.scope.deadline = float("inf")
                     link.client, self.problem = client, ""
                     link.settled.set()
                     await self._follow(client, link)
         except Exception as error:
-            reason = self.server.explain(error)
+            reason = link.fault or self.server.explain(error)
         finally:
             if link.client is None:
                 self.problem = reason
@@ -110,21 +112,21 @@ class Connection:
                 await link.news.wait()
                 link.news.clear()
                 if not link.ended:
-                    with suppress(MCPError), anyio.move_on_after(self._seconds):  # The old list will have to do.
-                        await self._list(client)
+                    try:
+                        with anyio.fail_after(self._seconds):
+                            await self._list(client, link)
+                    except (MCPError, ToolError, ValueError, TimeoutError) as error:
+                        reason = self.server.explain(error)
+                        log(WARNING, "MCP server keeps its old list of tools", server=self.server.label, reason=reason)
             group.cancel_scope.cancel()
 
-    async def _list(self, client: Client) -> None:
-        listed: list[types.Tool] = []
-        cursor = None
-        while client.server_capabilities.tools is not None:
-            page = await client.list_tools(cursor=cursor)
-            listed += page.tools
-            if len(listed) > _MAX_TOOLS:
-                raise ToolError(f"it offers more than {_MAX_TOOLS} tools")
-            if not (cursor := page.next_cursor):
-                break
-        self.tools = await on_thread(self._adopt, listed)  # Checking a schema takes a millisecond or so.
+    async def _list(self, client: Client, link: _Link) -> None:
+        listing = await link.lister.list(client)
+        self.tools = await on_thread(self._adopt, listing)  # Checking a schema takes a millisecond or so.
+
+    def _give_up(self, link: _Link, reason: str) -> None:
+        self.problem = link.fault = reason
+        log(WARNING, "MCP connection closed", server=self.server.label, reason=reason)
 
 
 class _Link:
@@ -132,6 +134,9 @@ class _Link:
 
     def __init__(self) -> None:
         self.client: Client | None = None
+        self.lister = Lister()
+        self.fault = ""
+        """Why the transport gave up on the server, if it did."""
         self.ended = False
         self.settled = asyncio.Event()
         self.news = asyncio.Event()
@@ -159,7 +164,7 @@ async def _subscribe(client: Client, link: _Link) -> None:
 
 
 @asynccontextmanager
-async def _watched(server: Server, link: _Link) -> AsyncIterator[Any]:
+async def _watched(server: Server, link: _Link, on_fault: Callable[[str], None]) -> AsyncIterator[Any]:
     """The server's streams. The SDK would not tell of a server that exits while idle until a call was lost to it."""
     relay_in, relay_out = anyio.create_memory_object_stream[Any]()
 
@@ -171,7 +176,7 @@ async def _watched(server: Server, link: _Link) -> AsyncIterator[Any]:
             link.end()
 
     with relay_in, relay_out:
-        async with server.open() as (incoming, outgoing), anyio.create_task_group() as group:
+        async with server.open(on_fault) as (incoming, outgoing), anyio.create_task_group() as group:
             group.start_soon(relay, incoming)
             yield relay_out, outgoing
             group.cancel_scope.cancel()

@@ -24,6 +24,8 @@ from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import ToolError
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# The SDK also uses these codes for an answer that was cut short or could not be read.
+_MAY_HAVE_RUN = (types.INTERNAL_ERROR, types.PARSE_ERROR, types.CONNECTION_CLOSED)
 
 
 class _NotDelivered(ToolError):
@@ -86,8 +88,10 @@ class RemoteTool(Tool):
                 connection.drop(client)
                 raise _NotDelivered(f"The MCP server cannot be reached: {reason}. The tool did not run.") from None
             if isinstance(error, ConnectionClosedError):
-                raise unknown_outcome("lost its connection to the MCP server") from None
-            if isinstance(error, MCPError) and error.code != types.INTERNAL_ERROR:
+                raise unknown_outcome(
+                    f"lost its connection to the MCP server ({connection.problem or reason})"
+                ) from None
+            if isinstance(error, MCPError) and error.code not in _MAY_HAVE_RUN:
                 raise ToolError(f"The MCP server refused the call: {reason}.") from None
             # A gateway's timeout looks just like this.
             raise unknown_outcome(f"got no usable answer from the MCP server ({reason})") from None

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TextIO, cast
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from typing import Any
 
 import httpx2
-from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from greenroom.handlers.concurrency.calling import on_thread
-from greenroom.handlers.features.subprocesses import environment, existing_folder, find_program, tethered, texts_by_name
+from greenroom.handlers.features.mcp.stdio import MAX_MESSAGE_BYTES, TOO_LARGE, open_stdio
+from greenroom.handlers.features.subprocesses import environment, existing_folder, find_program, texts_by_name
 from greenroom.handlers.keys import censored, fits_header, keys_by_name, keys_in_headers
 from greenroom.protocol.errors import UsageError, describe
-from greenroom.protocol.limits import MB
-
-_MAX_EVENT_BYTES = 64 * MB
 
 
 class Server(ABC):
@@ -30,8 +27,8 @@ class Server(ABC):
         self._keys = keys
 
     @abstractmethod
-    def open(self) -> AbstractAsyncContextManager[Any]:
-        """The SDK's pair of streams."""
+    def open(self, on_fault: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
+        """The SDK's pair of streams. If the transport gives up on the server, `on_fault` is told why."""
 
     def censor(self, text: str) -> str:
         return censored(text, self._keys)
@@ -54,11 +51,8 @@ class StdioServer(Server):
         self._command = [find_program(words[0], self._folder, self._env), *words[1:]]
         super().__init__(os.path.basename(words[0]), words, keys_by_name(self._env))
 
-    def open(self) -> AbstractAsyncContextManager[Any]:
-        program, *arguments = tethered(self._command)
-        parameters = StdioServerParameters(command=program, args=arguments, env=self._env, cwd=self._folder)
-        # `None` inherits the host's real stderr. In a notebook, `sys.stderr` has no descriptor to give a child.
-        return stdio_client(parameters, errlog=cast(TextIO, None))
+    def open(self, on_fault: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
+        return open_stdio(self._command, self._env, self._folder, on_fault)
 
 
 class HttpServer(Server):
@@ -79,16 +73,16 @@ class HttpServer(Server):
         super().__init__(host, [host, parsed.path], keys)
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Any]:
+    async def open(self, on_fault: Callable[[str], None]) -> AsyncIterator[Any]:
         # Making a client reads certificates from disk. Greenroom keeps the time limits itself.
         client = await on_thread(
             httpx2.AsyncClient,
             headers=self._headers,
             timeout=httpx2.Timeout(None, connect=10),
-            event_hooks={"response": [_check_access]},
+            event_hooks={"response": [_check_access, _limit_body]},
         )
         transport = streamable_http_client(
-            self._url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
+            self._url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
         )
         async with client, transport as streams:
             yield streams
@@ -98,6 +92,32 @@ async def _check_access(response: httpx2.Response) -> None:
     """The SDK would hide the status, and with it both the cause and the fact that nothing ran."""
     if response.status_code in (401, 403) and response.request.method == "POST":
         raise httpx2.ConnectError(f"it refused access with HTTP {response.status_code}; check the headers")
+
+
+async def _limit_body(response: httpx2.Response) -> None:
+    """The SDK limits each event of a stream, but reads any other body whole."""
+    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    if not (is_stream and response.is_success):
+        response.stream = _LimitedBody(httpx2.Response(200, headers=response.headers, stream=response.stream))
+        response.headers.pop("content-encoding", None)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    """A body that is counted after it has been decompressed."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async with aclosing(self._response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                    raise httpx2.ReadError(TOO_LARGE)
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
 
 
 def _is_word(word: object) -> bool:

@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mcp import types
-
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.listing import Listing
 from greenroom.handlers.features.mcp.remote_tool import RemoteTool
 from greenroom.handlers.features.mcp.servers import HttpServer, Server, StdioServer
 from greenroom.handlers.tools.tool import Policy, Tool
@@ -107,18 +106,24 @@ class MCP(ToolSet):
     async def _close(self, loop: Loop) -> None:
         await self._connections.pop(loop).close()
 
-    def _adopt(self, listed: list[types.Tool]) -> list[Tool]:
-        self._listed = [entry.name for entry in listed]
+    def _adopt(self, listing: Listing) -> list[Tool]:
+        self._listed = [*listing.tools, *listing.faults]
         self._unseen = self._unseen.difference(self._listed)
         origin = self._prefix or self._server.address
         tools: list[Tool] = []
-        for entry in listed:
-            if self._wanted is None or entry.name in self._wanted:
-                try:
-                    tools.append(RemoteTool(entry, self._prefix, origin, self._policy_of(entry.name), self._connection))
-                except UsageError as error:
-                    log(WARNING, "MCP tool left out", server=self._server.label, tool=entry.name, reason=str(error))
+        faults = dict(listing.faults)
+        for name in filter(self._is_wanted, listing.tools):
+            try:
+                tool = RemoteTool(listing.tools[name], self._prefix, origin, self._policy_of(name), self._connection)
+                tools.append(tool)
+            except UsageError as error:
+                faults[name] = str(error)
+        for name in filter(self._is_wanted, faults):
+            log(WARNING, "MCP tool left out", server=self._server.label, tool=name, reason=faults[name])
         return tools
+
+    def _is_wanted(self, name: str) -> bool:
+        return self._wanted is None or name in self._wanted
 
     def _policy_of(self, name: str) -> Policy:
         rule = self._approval

@@ -1,0 +1,84 @@
+"""Listing a server's tools, so that a faulty one costs only itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp import Client, MCPError, types
+from mcp.client import MCPMessage, SendNext
+from mcp.types.methods import validate_server_result
+from pydantic import ValidationError
+
+from greenroom.protocol.data import JsonObject
+from greenroom.protocol.errors import ToolError
+from greenroom.protocol.limits import MB
+
+_MAX_TOOLS = 2000
+_MAX_PAGES = 2000
+_MAX_BYTES = 16 * MB
+
+
+@dataclass
+class Listing:
+    tools: dict[str, types.Tool] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    """Why each tool that could not be read was left out, by name."""
+
+
+class Lister:
+    """Lists the tools of one client, whose middleware must include `screen`."""
+
+    def __init__(self) -> None:
+        self._faults: dict[str, str] = {}
+
+    async def list(self, client: Client) -> Listing:
+        listing = Listing()
+        self._faults = listing.faults
+        cursors: set[str | None] = set()
+        cursor, size = None, 0
+        while client.server_capabilities.tools is not None:
+            cursors.add(cursor)
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                # An empty cursor is a cursor like any other, but some servers mark their last page with it.
+                if cursor == "" and error.code not in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT):
+                    break
+                raise
+            listing.tools |= {tool.name: tool for tool in page.tools}
+            size += len(page.model_dump_json())
+            if len(listing.tools) + len(listing.faults) > _MAX_TOOLS:
+                raise ToolError(f"it offers more than {_MAX_TOOLS} tools")
+            if size > _MAX_BYTES or len(cursors) > _MAX_PAGES:
+                raise ToolError(f"its list of tools is over the limit of {_MAX_BYTES // MB} MB or {_MAX_PAGES} pages")
+            if (cursor := page.next_cursor) in cursors:
+                break
+        return listing
+
+    async def screen(self, message: MCPMessage[Any], call_next: SendNext) -> JsonObject:
+        """Take faulty tools off a page before the SDK sees it, since the SDK would refuse the whole page."""
+        page = await call_next(message)
+        if message.method != "tools/list" or not isinstance(entries := page.get("tools"), list):
+            return page
+        if len(entries) > _MAX_TOOLS:
+            raise ToolError(f"it offers more than {_MAX_TOOLS} tools")
+        version, tools = message.context.protocol_version, []
+        validate_server_result(message.method, version, page | {"tools": []})
+        for tool in map(_essentials, entries):
+            try:
+                validate_server_result(message.method, version, page | {"tools": [tool]})
+                tools.append(tool)
+            except ValidationError as error:
+                first = error.errors()[0]
+                self._faults[f"{tool['name']!s:.200}"] = f"{'.'.join(map(str, first['loc'])):.200}: {first['msg']}"
+        return page | {"tools": tools}
+
+
+def _essentials(entry: object) -> JsonObject:
+    """Only what a model is shown, so that a fault in an icon, a hint or an output schema loses no tool or result."""
+    given = entry if isinstance(entry, dict) else {}
+    schema = given.get("inputSchema") or {}
+    if isinstance(schema, dict):
+        schema = {"type": "object"} | schema  # Arguments are always an object, so servers often leave that unsaid.
+    return {"name": given.get("name"), "description": given.get("description") or "", "inputSchema": schema}
