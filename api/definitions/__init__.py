@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from greenroom.actors.registry import Registry
 from greenroom.agent import Agent
 from greenroom.definitions.building import Builder
 from greenroom.definitions.errors import DefinitionError, combined, wrong
 from greenroom.definitions.inheritance import Definition
 from greenroom.definitions.sources import Source, find
+from greenroom.handlers.features.skills.files import Reader
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import UsageError
 
-if TYPE_CHECKING:
-    from greenroom.runtime import Runtime
-
 __all__ = ["DefinitionError", "load"]
+
+_MAX_DEFINITIONS = 20_000
+
+
+class _Runtime(Protocol):
+    _registry: Registry
 
 
 def load(
-    runtime: Runtime,
+    runtime: _Runtime,
     source: object,
     *,
     tools: object = None,
@@ -46,10 +51,13 @@ def load(
     builder, registry = Builder(tools, handlers, models, options), runtime._registry
     ready: dict[str, tuple[str, Options]] = {}
     errors: list[DefinitionError] = []
+    reader = Reader()
     for file in find(source):
-        for label, data in _split(file, errors):
+        for label, data in _split(file, reader, errors):
+            if len(ready) + len(errors) >= _MAX_DEFINITIONS:
+                raise wrong(label, "", f"one call of load takes up to {_MAX_DEFINITIONS} definitions")
             try:
-                definition = Definition(label, data, file.folder)
+                definition = Definition(label, data, file.folder, reader)
                 name = definition.fields["id"]
                 if name in ready:
                     raise wrong(label, "id", f"{name!r} is also the id in {ready[name][0]}")
@@ -57,6 +65,8 @@ def load(
                     raise wrong(label, "id", f"an agent named {name!r} is running already")
                 ready[name] = label, builder.build(definition)
             except DefinitionError as error:
+                if reader.is_spent:
+                    raise
                 errors.append(error)
     if on_error is not None:
         for each in errors:
@@ -66,11 +76,13 @@ def load(
     return [Agent(registry.spawn(name, built)) for name, (_, built) in ready.items()]
 
 
-def _split(source: Source, errors: list[DefinitionError]) -> Iterator[tuple[str, Json]]:
+def _split(source: Source, reader: Reader, errors: list[DefinitionError]) -> Iterator[tuple[str, Json]]:
     """A source holds one definition, or a list of them."""
     try:
-        data = source.read()
+        data = source.read(reader)
     except DefinitionError as error:
+        if reader.is_spent:
+            raise
         errors.append(error)
         return
     if isinstance(data, list):

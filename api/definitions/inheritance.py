@@ -9,7 +9,7 @@ from pathlib import Path
 from greenroom.definitions.errors import blame, wrong
 from greenroom.definitions.fields import FILES, REQUIRED, check
 from greenroom.definitions.sources import SUFFIXES, parse, read_beside
-from greenroom.handlers.features.skills.files import MAX_FILE_BYTES
+from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, Reader
 from greenroom.protocol.data import Json, JsonObject
 
 _MERGED = ("settings", "limits", "signals", "options")
@@ -20,11 +20,12 @@ _MAX_TEMPLATES = 8
 class Definition:
     """Checked fields, each of which knows the file that it came from."""
 
-    def __init__(self, label: str, data: Json, folder: Path | None) -> None:
+    def __init__(self, label: str, data: Json, folder: Path | None, reader: Reader) -> None:
         self.label = label
+        self._reader = reader
         self.fields: JsonObject = {}
         self._origins: dict[str, str] = {}
-        for origin, layer in reversed(_layers(label, data, folder)):
+        for origin, layer in reversed(_layers(label, data, folder, reader)):
             self._lay(origin, layer, folder)
         for name in REQUIRED:
             if name not in self.fields:
@@ -59,26 +60,29 @@ class Definition:
                 self.fields[name] = self.fields.get(name, {}) | value
             elif name in FILES and isinstance(value, dict):
                 with blame(origin, name):
-                    self.fields[name] = read_beside(folder, value["file"], FILES[name])
+                    self.fields[name] = read_beside(folder, value["file"], FILES[name], self._reader)
             else:
                 self.fields[name] = value
 
     def _fill(self, field: str, text: str) -> str:
         values = {name: str(value) for name, value in self.fields.get("options", {}).items()}
         uses = Counter(_PLACEHOLDER.findall(text))
-        if sum(len(values.get(name, "")) * count for name, count in uses.items()) > MAX_FILE_BYTES:
+        added = sum(len(values.get(name, "")) * count for name, count in uses.items())
+        if added > MAX_FILE_BYTES:
             raise wrong(self.origin(field), field, f"its options would add over {MAX_FILE_BYTES} characters")
+        with blame(self.origin(field), field):
+            self._reader.count(added)
         return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
-def _layers(label: str, data: Json, folder: Path | None) -> list[tuple[str, JsonObject]]:
+def _layers(label: str, data: Json, folder: Path | None, reader: Reader) -> list[tuple[str, JsonObject]]:
     """The definition, then its template, then that one's."""
     layers = [(label, check(label, data))]
     while template := layers[-1][1].get("template"):
         if len(layers) > _MAX_TEMPLATES:
             raise wrong(label, "template", f"its templates form a circle, or a chain of more than {_MAX_TEMPLATES}")
         with blame(layers[-1][0], "template"):
-            text = read_beside(folder, template, SUFFIXES)
+            text = read_beside(folder, template, SUFFIXES, reader)
         origin = f"{label}, in its template {template}"
         layers.append((origin, check(origin, parse(origin, text))))
     return layers

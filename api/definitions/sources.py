@@ -11,7 +11,7 @@ from pathlib import Path
 import rapidjson
 
 from greenroom.definitions.errors import blame, wrong
-from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, entries, inside, read_text, to_paths
+from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, Reader, entries, inside, to_paths
 from greenroom.protocol.data import Json, JsonObject, clean_text
 from greenroom.protocol.errors import UsageError
 
@@ -36,11 +36,11 @@ class Source:
     def folder(self) -> Path | None:
         return self.path and self.path.parent
 
-    def read(self) -> Json:
+    def read(self, reader: Reader) -> Json:
         with blame(self.label):
             if self.path is not None:
                 path = self.path if self.is_named else inside(self.path.parent, self.path.name)
-                return parse(self.label, read_text(path, "the file"))
+                return parse(self.label, reader.read(path, "the file"))
             if len(self.text) > MAX_FILE_BYTES:
                 raise UsageError(f"it is over the limit of {MAX_FILE_BYTES} characters")
             return parse(self.label, clean_text(self.text.removeprefix("\ufeff")))
@@ -60,14 +60,14 @@ def find(given: object) -> Iterator[Source]:
         yield from (Source(str(file), file) for file in files)
 
 
-def read_beside(folder: Path | None, relative: str, suffixes: tuple[str, ...]) -> str:
+def read_beside(folder: Path | None, relative: str, suffixes: tuple[str, ...], reader: Reader) -> str:
     """A file that a definition names. Only the expected kinds are read, since keys are often kept nearby."""
     if folder is None:
         raise UsageError(f"JSON text has no folder, so it cannot name the file {relative!r:.200}")
     path = inside(folder, relative)
     if path.suffix.lower() not in suffixes:
         raise UsageError(f"{relative!r:.200} must be a {' or '.join(suffixes)} file")
-    return read_text(path, f"{relative!r:.200}")
+    return reader.read(path, f"{relative!r:.200}")
 
 
 def parse(label: str, text: str) -> Json:

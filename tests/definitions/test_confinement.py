@@ -105,3 +105,24 @@ def test_a_model_string_goes_to_the_applications_server_unless_models_are_listed
             rt.load(text, models={"quick": "openai:obedient"})
         assert list(rt.load(text)[0].chat_stream("hi"))[-2].reply.content == "system 2: hi"
     assert [body["temperature"] for body in sent] == [0.25]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fields", [{"system": {"file": "long.md"}}, {"template": "_long.json"}, {"template": "_repeats.json"}], ids=str
+)
+def test_many_definitions_cannot_multiply_one_text_without_limit(rt, tmp_path, fields):
+    files = {
+        "long.md": b"x" * 1_000_000,
+        "_long.json": {"system": "x" * 1_000_000},
+        "_repeats.json": {"system": "{{x}}" * 100, "options": {"x": "x" * 10_000}},
+        "all.json": [BASIC | fields | {"id": f"a{n}"} for n in range(1000)],
+    }
+    with pytest.raises(DefinitionError, match=r"all.json\[13\d\].* over the limit of 128 MB"):
+        rt.load(write(tmp_path, files), on_error=print)
+    assert rt.agents() == []
+
+
+def test_the_number_of_definitions_is_limited(rt):
+    with pytest.raises(DefinitionError, match="up to 20000 definitions"):
+        rt.load("[{}" + ",0" * 100_000 + "]")

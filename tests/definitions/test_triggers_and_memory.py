@@ -1,7 +1,7 @@
 import pytest
 
 from greenroom.definitions import DefinitionError
-from greenroom.testing import ScriptedModel
+from greenroom.testing import ScriptedModel, call
 from support import said, wait_until
 from support.library import definition, parrot
 
@@ -33,6 +33,15 @@ def test_memory_gives_its_tools(rt):
         ["forget", "recall", "remember"],
         [],
     ]
+
+
+def test_memory_is_erased_with_its_conversation(rt):
+    [agent] = rt.load(definition(memory=True), llm=ScriptedModel(call("remember", text="A secret."), "ok"))
+    agent.chat("hi")
+    agent.delete()
+    [agent] = rt.load(definition(memory=True), llm=ScriptedModel(call("recall"), "ok"))
+    agent.chat("hi")
+    assert said(agent)[2] == ("tool", "[]")
 
 
 @pytest.mark.parametrize(

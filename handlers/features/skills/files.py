@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from greenroom.protocol.conversation.history import text_size
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import MB
 
 MAX_FILE_BYTES = MB
+_MAX_TOTAL_BYTES = 128 * MB
 
 
 def to_paths(name: str, given: object) -> list[Path]:
@@ -41,6 +43,28 @@ def inside(folder: Path, relative: str) -> Path:
     if not real.is_relative_to(os.path.realpath(folder)):
         raise UsageError(f"{relative!r:.200} is a link that leads out of its folder")
     return real
+
+
+class Reader:
+    """Reads the files of one load, within a limit on them all."""
+
+    def __init__(self) -> None:
+        self._total = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._total > _MAX_TOTAL_BYTES
+
+    def count(self, size: int) -> None:
+        self._total += size
+        if self.is_spent:
+            raise UsageError(f"the files together are over the limit of {_MAX_TOTAL_BYTES // MB} MB")
+
+    def read(self, path: Path, label: str) -> str:
+        self.count(0)
+        text = read_text(path, label)
+        self.count(text_size(text))
+        return text
 
 
 def read_text(path: Path, label: str) -> str:
