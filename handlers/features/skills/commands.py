@@ -38,13 +38,17 @@ class Entry:
     run: Callable[[Effect, str], Awaitable[Json]] | None = None
 
 
+def check_name(name: str, path: object) -> None:
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{path}: a command's name is up to 80 letters, digits, _ or -; got {name!r:.100}")
+
+
 class CommandTable:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries: dict[str, Entry] = {}
         for entry in entries:
             name, path = entry.command.name, entry.command.path
-            if not _NAME.fullmatch(name):
-                raise UsageError(f"{path}: a command's name is up to 80 letters, digits, _ or -; got {name!r:.100}")
+            check_name(name, path)
             if (other := self._entries.setdefault(name, entry)) is not entry:
                 raise UsageError(f"two commands are named /{name}: in {other.command.path}, and in {path}")
 
@@ -57,7 +61,7 @@ class CommandTable:
             return content, settings
         text = content if isinstance(content, str) else content[0].get("text", "")
         call = _CALL.match(text)
-        if call is None or (entry := self._entries.get(call[1])) is None:
+        if call is None or (entry := self._entries.get(call[1]) or self._entries.get(f"skill:{call[1]}")) is None:
             return content, settings
         arguments = text[call.end() :].rstrip()
         if entry.expand is None:

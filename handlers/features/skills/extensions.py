@@ -91,7 +91,7 @@ async def _run(name: str, function: Callable[..., Any], count: int, effect: Effe
         context.cancelled.set()
         if isinstance(error, Error) or not isinstance(error, Exception):
             raise
-        raise ToolError(f"/{name} raised {describe(error)}") from error
+        raise ToolError(f"/{name} raised {type(error).__name__}") from error
     effect.turn.working_state.save(effect.turn)
     return to_plain(value, f"what /{name} returned")
 

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections import deque
+import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from html import escape
 from itertools import islice
 from pathlib import Path
 
+import yaml
+
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.skills.commands import Entry, SlashCommand
-from greenroom.handlers.features.skills.files import entries, inside, read_text, to_paths
-from greenroom.handlers.features.skills.markdown import Document
+from greenroom.handlers.features.skills.files import inside, read_text
+from greenroom.handlers.features.skills.loading import load_all, walk
+from greenroom.handlers.features.skills.markdown import Document, compose, first_line
+from greenroom.handlers.features.skills.placeholders import Placeholders
 from greenroom.handlers.tools.tool import FunctionTool, Tool, tool
 from greenroom.handlers.tools.toolbox import ToolSet
 from greenroom.protocol.data import clean_text
 from greenroom.protocol.errors import ToolError, UsageError
+from greenroom.protocol.log import WARNING, log
 
 _FILE = "skill.md"
-_NAME = re.compile(r"\w[\w-]{0,63}")
-_NOT_SEARCHED = ("node_modules", "__pycache__")
-_MAX_DESCRIPTION_CHARS = 1024
-_MAX_FOLDERS = 20_000
+_MISNAMED_FILE = re.compile(r"skills?(\.(md|markdown|txt))+", re.IGNORECASE)
+_NAME = re.compile(r"\w[\w.:-]{0,63}")
+_OWN_FOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}")
+_MAX_OWN_FOLDER_USES = 1000
+_NONE_FOUND = "It has no file named SKILL.md. A folder whose name starts with a dot is searched only if you name it"
 _LISTED_FILES = 100
 _PREFACE = (
     "Each skill below has instructions for one kind of task. When a task matches a skill's description, "
@@ -31,29 +39,44 @@ _PREFACE = (
 
 
 class Skill:
-    def __init__(self, path: Path) -> None:
-        document = Document(path)
+    def __init__(self, _searched: Path, path: Path, text: str) -> None:
+        document = Document(path, text)
         self.path = path
+        self.real_path = path.resolve()
         self.folder = path.parent.resolve()
-        self.name = document.field("name") or self.folder.name
-        self.description = document.field("description")
-        self.is_listed = document.field("disable-model-invocation").lower() not in ("true", "yes", "on")
-        self.body = document.body
-        if not _NAME.fullmatch(self.name):
-            raise UsageError(f"{path}: name is 1 to 64 letters, digits or hyphens; got {self.name!r:.80}")
-        if not 0 < len(self.description) <= _MAX_DESCRIPTION_CHARS:
-            raise UsageError(
-                f"{path}: the front matter needs a description of 1 to {_MAX_DESCRIPTION_CHARS} characters; "
-                f"got {len(self.description)}"
-            )
-        command = SlashCommand(f"skill:{self.name}", self.description, "", "skill", clean_text(str(path)))
-        self.entry = Entry(command, self._expand)
+        # Some skills have a title as their name, and other clients then go by the folder.
+        names = [unicodedata.normalize("NFC", name) for name in (document.field("name"), self.folder.name)]
+        self.name = next(filter(_NAME.fullmatch, names), "")
+        if not self.name:
+            raise UsageError(f"{path}: name is 1 to 64 letters, digits or hyphens; got {names[0] or names[1]!r:.80}")
+        self.is_listed = not document.flag("disable-model-invocation", False) and _codex_allows_model(self.folder)
+        self.is_command = document.flag("user-invocable", True)
+        self.body, uses = _OWN_FOLDER.subn(lambda _: clean_text(str(self.folder)), document.body, _MAX_OWN_FOLDER_USES)
+        if uses == _MAX_OWN_FOLDER_USES:
+            raise UsageError(f"{path}: it names its own folder {uses} times or more")
+        self.description = f"{document.field('description')} {document.field('when_to_use')}".strip()
+        if not self.description:
+            if not self.body:
+                raise UsageError(f"{path}: the skill has no description and no text")
+            log(WARNING, "skill has no description, so its first line is used", path=str(path))
+            self.description = first_line(self.body)
+        name, hint = f"skill:{self.name}", document.field("argument-hint")
+        self._hint, self._argument_names = hint, document.words("arguments")
+        self.entry = Entry(SlashCommand(name, self.description, hint, "skill", clean_text(str(path))), self._expand)
 
     def _expand(self, arguments: str) -> str:
-        return f'<skill name="{self.name}">\n{self.body}\n</skill>\n\n{arguments}'.rstrip()
+        placeholders = Placeholders(self.entry.command.name, self.body, self._hint, self._argument_names, is_skill=True)
+        text, rest = placeholders.fill(arguments)
+        return f'<skill name="{self.name}">\n{text}\n</skill>\n\n{rest}'.rstrip()
 
-    def files(self) -> Iterator[str]:
-        for paths in _walk(self.folder):
+    def instructions(self) -> str:
+        if not self.is_listed:
+            raise UsageError(f"There is no skill named {self.name!r} in available_skills.")
+        files = "\n".join(islice(self._files(), _LISTED_FILES))
+        return f"{self.body}\n\nThis skill's files, which read_skill also reads:\n{files}" if files else self.body
+
+    def _files(self) -> Iterator[str]:
+        for paths in walk(self.folder):
             for path in paths:
                 if path.name.lower() != _FILE and path.is_file() and path.resolve().is_relative_to(self.folder):
                     yield path.relative_to(self.folder).as_posix()
@@ -61,19 +84,15 @@ class Skill:
 
 class Skills(ToolSet):
     def __init__(self, given: object) -> None:
-        self._skills: dict[str, Skill] = {}
-        found = {file.resolve(): file for path in to_paths("skills", given) for file in _find(path)}
-        for skill in map(Skill, found.values()):
-            if (other := self._skills.setdefault(skill.name, skill)) is not skill:
-                raise UsageError(f"two skills are named {skill.name!r}: {other.path} and {skill.path}")
-        self.commands = [skill.entry for skill in self._skills.values()]
+        self._skills = load_all("skills", given, _find, Skill, _NONE_FOUND)
+        self.commands = [skill.entry for skill in self._skills.values() if skill.is_command]
         listing = "".join(
             f"<skill><name>{skill.name}</name><description>{escape(skill.description, False)}</description></skill>\n"
             for skill in self._skills.values()
             if skill.is_listed
         )
         self._instructions = listing and f"{_PREFACE}\n\n<available_skills>\n{listing}</available_skills>"
-        self._tools = [FunctionTool(self.read_skill)] if self._skills else []
+        self._tools = [FunctionTool(self.read_skill)]
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
         return self._tools
@@ -90,37 +109,43 @@ class Skills(ToolSet):
             file: A path within the skill's folder. Leave it out to read the instructions.
         """
         skill = self._skills.get(name)
-        wants_instructions = not file or Path(file.lower()) == Path(_FILE)
-        if skill is None or (wants_instructions and not skill.is_listed):
+        if skill is None:
             raise ToolError(f"There is no skill named {name!r:.80} in available_skills.")
         try:
-            if file and not wants_instructions:
-                return read_text(inside(skill.folder, file), repr(file[:200]))
-            files = "\n".join(islice(skill.files(), _LISTED_FILES))
+            return self._read(skill, file) if file and Path(file.lower()) != Path(_FILE) else skill.instructions()
         except UsageError as error:
             raise ToolError(str(error)) from None
-        return f"{skill.body}\n\nThis skill's files, which read_skill also reads:\n{files}" if files else skill.body
+
+    def _read(self, skill: Skill, file: str) -> str:
+        """Skills refer to each other's files, so a path may lead into the folder of any skill that was loaded."""
+        label = repr(file[:200])
+        path = Path(os.path.normpath(skill.folder / file))
+        owner = next((each for each in self._skills.values() if path.is_relative_to(each.folder)), None)
+        if owner is None:
+            raise UsageError(f"{label} is not in a skill's folder")
+        real = inside(owner.folder, str(path.relative_to(owner.folder)))
+        for each in self._skills.values():
+            with suppress(OSError):
+                if real.samefile(each.real_path):
+                    return each.instructions()
+        return read_text(real, label)
 
 
-def _find(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-        return
-    for paths in _walk(path, links=True):
+def _find(folder: Path) -> Iterator[Path]:
+    for paths in walk(folder, links=True):
         if own := [file for file in paths if file.name.lower() == _FILE]:
             paths.clear()  # All else here belongs to this skill.
             yield own[0]
+        for file in paths:
+            if _MISNAMED_FILE.fullmatch(file.name):
+                log(WARNING, "file left out", reason=f"{file}: a skill's file must be named SKILL.md")
 
 
-def _walk(top: Path, *, links: bool = False) -> Iterator[list[Path]]:
-    """The entries of each folder, once. As with `os.walk`, emptying the list keeps the walk out of them."""
-    waiting, seen = deque([top]), set()
-    while waiting:
-        folder = waiting.popleft()
-        if (real := folder.resolve()) in seen:
-            continue
-        seen.add(real)
-        if len(seen) > _MAX_FOLDERS:
-            raise UsageError(f"{top} holds more than {_MAX_FOLDERS} folders; name the one that has the skills")
-        yield (paths := entries(folder))
-        waiting += (p for p in paths if p.name not in _NOT_SEARCHED and p.is_dir() and (links or not p.is_symlink()))
+def _codex_allows_model(folder: Path) -> bool:
+    """Codex keeps its counterpart of `disable-model-invocation` in a file beside the skill."""
+    path = folder / "agents" / "openai.yaml"
+    node = compose(read_text(path, str(path)), path) if os.path.exists(path) else None
+    for name in ("policy", "allow_implicit_invocation"):
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        node = next((value for key, value in pairs if key.value == name), None)
+    return node is None or (isinstance(node, yaml.ScalarNode) and node.value.lower() == "true")

@@ -1,65 +1,75 @@
-"""Prompt templates: `review.md` is the command `/review`."""
+"""Prompt templates: `review.md` is the command `/review`, and `git/commit.md` is `/git:commit`."""
 
 from __future__ import annotations
 
-import re
+import tomllib
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
-from greenroom.handlers.features.skills.commands import Entry, SlashCommand
-from greenroom.handlers.features.skills.files import entries, to_paths
-from greenroom.handlers.features.skills.markdown import Document
+from greenroom.handlers.features.skills.commands import Entry, SlashCommand, check_name
+from greenroom.handlers.features.skills.loading import load_all, walk
+from greenroom.handlers.features.skills.markdown import Document, first_line
+from greenroom.handlers.features.skills.placeholders import Placeholders
 from greenroom.protocol.data import clean_text
-from greenroom.protocol.errors import LimitExceeded, UsageError
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.log import WARNING, log
 
-# `$10` and `$1.50` are prices.
-_PLACEHOLDER = re.compile(r"\\(\$)|\$(ARGUMENTS\b|[1-9](?![.,]?\d))")
-# Not `shlex`, which fails on the apostrophe in "don't" and drops the backslashes of a Windows path.
-_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
-_MAX_EXPANDED_CHARS = 32_000_000
-_DESCRIPTION_CHARS = 100
+_SUFFIXES = (".md", ".toml")
 
 
 class Templates:
     def __init__(self, given: object) -> None:
-        self.commands = [
-            _Template(file).entry
-            for path in to_paths("prompts", given)
-            for file in (filter(_is_template, entries(path)) if path.is_dir() else [path])
-        ]
+        templates = load_all("prompts", given, _find, _Template, "No file's name ends in .md or .toml")
+        self.commands = [template.entry for template in templates.values()]
 
 
-def _is_template(path: Path) -> bool:
-    return path.suffix.lower() == ".md" and path.stem.lower() != "readme"
+def _find(folder: Path) -> Iterator[Path]:
+    for paths in walk(folder, links=True):
+        for path in paths:
+            if path.suffix.lower() in _SUFFIXES and path.stem.lower() != "readme":
+                yield path
+            elif path.name.lower().endswith(".md.txt"):
+                log(WARNING, "file left out", reason=f"{path}: a template's name must end in .md")
 
 
 class _Template:
-    def __init__(self, path: Path) -> None:
-        document = Document(path)
-        if not document.body:
+    def __init__(self, folder: Path, path: Path, text: str) -> None:
+        self.path = path
+        # A Mac may store an accent apart from its letter.
+        self.name = unicodedata.normalize("NFC", ":".join((*path.parent.relative_to(folder).parts, path.stem)))
+        check_name(self.name, path)
+        hint, names = "", []
+        if path.suffix.lower() == ".toml":
+            self.body, description = _read_toml(path, text)
+            text = self.body.replace("$", "\\$")  # Its only placeholder is {{args}}.
+        else:
+            document = Document(path, text)
+            self.body, description = document.body, document.field("description")
+            text = self.body
+            hint, names = document.field("argument-hint"), document.words("arguments")
+        if not self.body:
             raise UsageError(f"{path}: the template has no text")
-        self._text = document.body
-        self._used = [match[2] for match in _PLACEHOLDER.finditer(self._text) if match[2]]
-        self._needs = max((int(name) for name in self._used if name.isdigit()), default=0)
-        description = document.field("description") or self._text.partition("\n")[0].strip("# ")[:_DESCRIPTION_CHARS]
-        hint = document.field("argument-hint")
-        name = unicodedata.normalize("NFC", path.stem)  # A Mac may store an accent apart from its letter.
-        self.entry = Entry(SlashCommand(name, description, hint, "template", clean_text(str(path))), self._expand)
+        self._placeholders = Placeholders(self.name, text, hint, names, is_skill=False)
+        description = description or first_line(self.body)
+        self.entry = Entry(SlashCommand(self.name, description, hint, "template", clean_text(str(path))), self._expand)
 
     def _expand(self, arguments: str) -> str:
-        values, rest = {"ARGUMENTS": arguments}, arguments
-        for number in range(1, self._needs + 1):
-            if (word := _WORD.match(rest)) is None:
-                command = self.entry.command
-                usage = f" ({command.hint})" if command.hint else ""
-                needs = f"{self._needs} argument{'s' * (self._needs > 1)}"
-                raise UsageError(f"/{command.name} needs {needs}{usage}; got {number - 1}")
-            values[str(number)], rest = word[word.lastindex or 0], rest[word.end() :].lstrip()
-        if sum(len(values[name]) for name in self._used) > _MAX_EXPANDED_CHARS:
-            raise LimitExceeded(f"/{self.entry.command.name} would expand past {_MAX_EXPANDED_CHARS} characters")
-        text = _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], self._text)
-        if rest and "ARGUMENTS" not in self._used:  # Nothing that the user typed is dropped.
+        text, rest = self._placeholders.fill(arguments)
+        if rest:  # Nothing that the user typed is dropped.
             text += f"\n\n{rest}"
         if not text.strip():
-            raise UsageError(f"/{self.entry.command.name} needs arguments, or its message is empty")
+            raise UsageError(f"/{self.name} needs arguments, or its message is empty")
         return text
+
+
+def _read_toml(path: Path, text: str) -> tuple[str, str]:
+    """The prompt and description of a command in Gemini CLI's format."""
+    try:
+        fields = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: it is not TOML: {error}") from None
+    prompt, description = fields.get("prompt"), fields.get("description", "")
+    if not (isinstance(prompt, str) and isinstance(description, str)):
+        raise UsageError(f"{path}: it needs a prompt, which like its description must be text")
+    return prompt.strip(), " ".join(description.split())

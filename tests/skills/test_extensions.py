@@ -86,8 +86,8 @@ def test_another_agent_cannot_run_a_command(rt, folder):
 
 
 def test_python_in_other_folders_is_never_run(rt, tmp_path):
-    write(tmp_path, {"a.py": "raise SystemExit", "extensions/a.py": "raise SystemExit"})
-    assert rt.spawn("a", skills=tmp_path, prompts=tmp_path).commands() == []
+    write(tmp_path, {"a.py": "raise SystemExit", "extensions/a.py": "raise SystemExit", "b/SKILL.md": "Text."})
+    assert [c.kind for c in rt.spawn("a", skills=tmp_path, prompts=tmp_path).commands()] == ["template", "skill"]
 
 
 def test_a_package_can_import_its_own_modules(rt, tmp_path):

@@ -111,14 +111,79 @@ def test_commands_are_listed_and_follow_configure(agent, tmp_path):
 @pytest.mark.parametrize(
     ("files", "complaint"),
     [
-        ({"a/x.md": "one", "b/x.md": "two"}, r"two commands are named /x: in .*a.x.md, and in .*b.x.md"),
         ({"a/my notes.md": "one", "b/x.md": "two"}, "my notes.md: a command's name"),
         ({"a/x.md": "---\ndescription: d\n---\n", "b/y.md": "two"}, "x.md: the template has no text"),
+        ({"a/x.txt": "one", "b/y.md": "two"}, "No file's name ends in .md"),
+        ({"a/x.toml": "promt = 'one'", "b/y.md": "two"}, "it needs a prompt"),
         ({"a/x.md": "one"}, "prompts: there is no file or folder"),
     ],
 )
-def test_a_bad_folder_is_refused(rt, tmp_path, files, complaint):
+def test_a_folder_that_yields_no_template_is_refused(rt, tmp_path, files, complaint):
     write(tmp_path, files)
     with pytest.raises(greenroom.UsageError, match=complaint):
         rt.spawn("a", prompts=[tmp_path / "a", tmp_path / "b"])
     assert rt.agents() == []
+
+
+def test_a_bad_template_costs_only_itself_and_what_is_not_read_is_warned_of(rt, tmp_path, caplog):
+    files = {"a/x.md": "---\ndescripton: d\n---\nSee !`git diff`", "a/empty.md": "", "b/x.md": "Second."}
+    write(tmp_path, files)
+    agent = rt.spawn("a", llm=parrot, prompts=[tmp_path / "a", tmp_path / "b"])
+    assert agent.chat("/x").content == "See !`git diff`"
+    for warning in ("has no text", "already has the name", "looks like `description:`", "not run"):
+        assert warning in caplog.text
+
+
+def test_subfolders_and_toml_files_give_commands(rt, tmp_path):
+    files = {"git/fix.toml": 'description = "Fix"\nprompt = "Fix {{args}} for $5."', "git/push.md": "Push."}
+    agent = rt.spawn("a", llm=parrot, prompts=write(tmp_path, files))
+    assert [agent.chat(text).content for text in ("/git:fix the bug", "/git:push")] == ["Fix the bug for $5.", "Push."]
+
+
+def hinted(hint, text):
+    return f"---\nargument-hint: {hint}\n---\n{text}"
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "expanded"),
+    [
+        ("$1: $@", "a b", "a: a b"),
+        ("$1 then ${@:2} and ${@:2:1}", "a b c", "a then b c and b"),
+        ("${1:-x} ${2:-y}", "a", "a y"),
+        ("${ARGUMENTS:-all}", "", "all"),
+        ("$0 to $1", "a b", "a to b"),
+        ("$ARGUMENTS[1] and $1", "a b", "b and b\n\na"),
+        ("$1 and $2", "\u201cnext June\u201d \xabtwo more\xbb", "next June and two more"),
+        ("Costs $$1", "", "Costs $$1"),
+        (hinted("[pr] [priority]", "PR $1, priority $2."), "7", "PR 7, priority ."),
+        (hinted("FILE=<path> [TITLE=<t>]", "$FILE: $TITLE in $HOME"), 'TITLE="a b" FILE=c d', "c: a b in $HOME\n\nd"),
+        (hinted("FILE=<path> [TITLE=<t>]", "$FILE:$TITLE"), "FILE=c", "c:"),
+        ("Run `gh pr view $1`.", "7", "Run `gh pr view 7`."),
+        ("```\ngrep '$1' log\n```", "x", "```\ngrep 'x' log\n```"),
+        ("$1:\n  ~~~\n  cat $1 | awk '{print $2}'\n  ~~~", "x", "x:\n  ~~~\n  cat x | awk '{print $2}'\n  ~~~"),
+        ('$ARGUMENTS\n```\nx="$1"\n```', "a", 'a\n```\nx="$1"\n```'),
+        ('```\necho $0 "$1" $@\n```', "", '```\necho $0 "$1" $@\n```'),
+    ],
+)
+def test_other_clients_placeholders_mean_the_same(rt, tmp_path, text, arguments, expanded):
+    agent = rt.spawn("a", llm=parrot, prompts=write(tmp_path, {"do.md": text.encode()}))
+    assert agent.chat(f"/do {arguments}").content == expanded
+
+
+def test_a_missing_key_is_refused(rt, tmp_path):
+    agent = rt.spawn("a", prompts=write(tmp_path, {"do.md": hinted("FILE=<path>", "Read $FILE.")}))
+    with pytest.raises(greenroom.UsageError, match="/do needs FILE="):
+        agent.chat("/do a.py")
+
+
+def test_no_typed_word_is_dropped(rt, tmp_path):
+    agent = rt.spawn("a", llm=parrot, prompts=write(tmp_path, {"do.md": hinted("[a] [b] [K=<k>]", "$2 $K ${@:4:1}")}))
+
+    @given(st.lists(st.sampled_from(["", "K=", "J="]), max_size=7))
+    def check(prefixes):
+        words = [f"w{n}w" for n in range(len(prefixes))]
+        typed = " ".join(map(str.__add__, prefixes, words))
+        expanded = agent.chat(f"/do first {typed}", window=0).content
+        assert [expanded.count(word) for word in words] == [1] * len(words)
+
+    check()
