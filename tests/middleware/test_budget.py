@@ -255,3 +255,15 @@ def test_a_cancelled_call_keeps_its_estimate_and_a_refused_one_gives_it_back(rt)
     turn.cancel()
     with pytest.raises(greenroom.LimitExceeded, match=r"used 1\d\d\d of"):
         agent.chat("word" * 1000, window=0)
+
+
+def test_a_call_that_a_crash_cuts_off_keeps_its_estimate(tmp_path):
+    program = """
+        import os, sys, greenroom
+        rt = greenroom.Runtime(sys.argv[1])
+        agent = rt.spawn("a", llm=lambda prompt: os._exit(0), middleware=[greenroom.CallBudget(tokens=1500)])
+        agent.chat("word" * 1000, key="k")
+    """
+    run_python(program, tmp_path / "db")
+    with greenroom.Runtime(tmp_path / "db") as rt, pytest.raises(greenroom.LimitExceeded, match=r"used 1\d\d\d of"):
+        rt.spawn("a", middleware=[CallBudget(tokens=1500)]).chat("word" * 1000, key="k")
