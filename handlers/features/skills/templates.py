@@ -5,6 +5,7 @@ from __future__ import annotations
 import tomllib
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from greenroom.handlers.features.skills.commands import Entry, SlashCommand, check_name
@@ -50,12 +51,12 @@ class _Template:
             hint, names = document.field("argument-hint"), document.words("arguments")
         if not self.body:
             raise UsageError(f"{path}: the template has no text")
-        self._placeholders = Placeholders(self.name, text, hint, names, is_skill=False)
+        self._parse = partial(Placeholders, self.name, text, hint, names, is_skill=False)
         description = description or first_line(self.body)
         self.entry = Entry(SlashCommand(self.name, description, hint, "template", clean_text(str(path))), self._expand)
 
     def _expand(self, arguments: str) -> str:
-        text, rest = self._placeholders.fill(arguments)
+        text, rest = self._parse().fill(arguments)
         if rest:  # Nothing that the user typed is dropped.
             text += f"\n\n{rest}"
         if not text.strip():
