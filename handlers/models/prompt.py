@@ -18,7 +18,7 @@ def assemble(effect: Effect, tools: Tools, history: History, start: int, stop: i
     system = effect.options.system
     if history.system or tools.instructions:
         system = "\n\n".join(filter(None, (system, *history.system, tools.instructions)))
-    prompt = {"system": system, "messages": history.bodies(start, stop, borrow), "tools": tools.specs}
+    prompt = {"system": system, "messages": history.bodies(start, stop, borrow), "tools": tools.offered}
     if tools.hosted:
         prompt["hosted_tools"] = tools.hosted
     if output := effect.options.output:
@@ -45,7 +45,11 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
             copies[index] = decode(encode(message))
         else:
             copies[index] = message.copy()
-    lent = {"system": prompt["system"], "messages": copies[:], "tools": decode(tools.specs_json) if tools.specs else []}
+    lent = {
+        "system": prompt["system"],
+        "messages": copies[:],
+        "tools": decode(tools.offered_json) if tools.offered else [],
+    }
     if len(prompt) > len(lent):
         lent |= {name: copy(value) for name, value in prompt.items() if name not in lent}
     return lent, copies

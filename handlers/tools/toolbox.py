@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
 from greenroom.handlers.effect import TurnView
+from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.tools.clipping import read_result
 from greenroom.handlers.tools.hosted import HostedTool
 from greenroom.handlers.tools.tool import FunctionTool, Tool
@@ -49,13 +50,33 @@ class Tools:
             if self.by_name.setdefault(tool.name, tool) is not tool:
                 raise UsageError(f"two tools are named {tool.name!r}; rename one with tools={{'name': function}}")
         self.specs = [tool.spec for tool in self.by_name.values()]
+        self.offered = self.specs
+        """What a model is told of: the specs, and then that of `read_result` if it is here."""
         self.instructions = instructions
         self.hosted = list(hosted)
         """The specs of the tools that the provider runs itself."""
 
     @cached_property
-    def specs_json(self) -> bytes:
-        return encode(self.specs)
+    def offered_json(self) -> bytes:
+        return encode(self.offered)
+
+    def complete(self, turn: TurnView) -> Tools:
+        """With `read_result`, if a result may be clipped. Adding it only once one is would void a provider's cache."""
+        may_clip = self.specs and turn.options.limits.tool_result_chars is not None
+        may_clip = may_clip and not isinstance(turn.options.llm, CallableBackend)
+        return self._with_reader if may_clip or turn.history.clipped else self
+
+    @cached_property
+    def _with_reader(self) -> Tools:
+        reader, tools = _reader(), Tools(self.by_name.values(), self.instructions, self.hosted)
+        if tools.by_name.setdefault(reader.name, reader) is reader:
+            tools.offered = [*tools.specs, reader.spec]
+        return tools
+
+
+@cache
+def _reader() -> Tool:
+    return FunctionTool(read_result)
 
 
 class Toolbox:
@@ -71,18 +92,16 @@ class Toolbox:
 
     def fixed(self, turn: TurnView) -> Tools | None:
         """The tools, in the usual case that they need no gathering."""
-        return None if self.sets or turn.history.clipped else self.own
+        return None if self.sets else self.own.complete(turn)
 
     async def gather(self, turn: TurnView) -> Tools:
         """The user's own tools, then those of each set, then the runtime's."""
         tools = list(self.own.by_name.values())
         for tool_set in self.sets:
             tools += await tool_set.tools(turn)
-        if turn.history.clipped and all(tool.name != read_result.__name__ for tool in tools):
-            tools.append(FunctionTool(read_result))
         tools = _without_clashes(tools)
         instructions = "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets)))
-        return Tools(tools, instructions, self.own.hosted)
+        return Tools(tools, instructions, self.own.hosted).complete(turn)
 
     def plus(self, other: Toolbox) -> Toolbox:
         return Toolbox([*self.entries, *other.entries], self._items)

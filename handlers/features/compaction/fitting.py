@@ -126,7 +126,7 @@ class Fitter:
         return self._history.offsets[stop] - self._history.offsets[start]
 
     async def _measure(self) -> None:
-        self._fixed = text_size(self.prompt(self._history)["system"]) + len(self._tools.specs_json)
+        self._fixed = text_size(self.prompt(self._history)["system"]) + len(self._tools.offered_json)
         self._window = await self._window_of(self._effect.options.llm, self._settings.context_window)
         if self._window != _UNBOUNDED:
             self._room = self._room_in(self._window)
