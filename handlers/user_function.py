@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from greenroom.handlers.causes import cause_for
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.invocation import invoke
+from greenroom.handlers.tools.lazy import reading_result, serialised
 from greenroom.handlers.tools.tool import policy_of
+from greenroom.protocol.data import Json, to_plain
 from greenroom.protocol.errors import ToolError
 
 
@@ -20,16 +23,17 @@ async def run_function(
 
     `arguments` makes them afresh for each run, since a question makes the function run again.
     """
-    policy = policy_of(function)
+    policy, on_loop = policy_of(function), is_async(function)
+    run = reading_result(effect, lambda: function(*arguments()), on_loop=on_loop)
     try:
-        return await invoke(
-            effect,
-            lambda: function(*arguments()),
-            on_loop=is_async(function),
-            timeout=policy.seconds(effect),
-            idempotent=policy.idempotent,
-        )
+        return await invoke(effect, run, on_loop=on_loop, timeout=policy.seconds(effect), idempotent=policy.idempotent)
     except ToolError:
         raise
     except Exception as error:
-        raise ToolError(blame + cause_for(effect.turn, error)) from error
+        raise ToolError(blame + cause_for(effect.turn, error, policy.show_errors)) from error
+
+
+async def plain_result(effect: Effect, function: Callable[..., Any], value: object, name: str) -> Json:
+    """What the function returned, as JSON data. Raises a `UsageError` that starts with `name`."""
+    convert = partial(to_plain, value, name, effect.options.limits.message_mb)
+    return await serialised(effect, convert, value, policy_of(function).seconds(effect))

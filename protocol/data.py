@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import msgspec
 
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.limits import MB, over
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -50,18 +53,29 @@ def parse(text: str | bytes) -> Json:
 
 
 def to_json(value: object, name: str) -> bytes:
-    """Encode anything that Pydantic can serialise. The error names the part of `name` that it cannot."""
+    """Encode anything that Pydantic can serialise, and the values of numpy and pandas.
+
+    The error names the part of `name` that cannot be. Models read it, so what a serialiser raised is only its cause.
+    """
     try:
         return _serialise(value)
-    except ValueError:
-        return _serialise(_mend(value, name, ()))
+    except Exception as error:
+        try:
+            mended = _mend(value, name, ())
+        except UsageError as refusal:
+            raise refusal from error
+        if "surrogates not allowed" not in str(error):  # Another try could find an iterator used up, and succeed.
+            raise UsageError(f"{name} cannot be stored as JSON: serialising it failed") from error
+    return _serialise(mended)
 
 
-def to_plain(value: object, name: str) -> Json:
+def to_plain(value: object, name: str, message_mb: float | None = None) -> Json:
     """A copy of the value as plain JSON data."""
     if value is None:
         return None
     encoded = to_json(value, name)
+    if over(len(encoded), message_mb, MB):
+        raise UsageError(f"{name} is over Limits.message_mb={message_mb}")
     try:
         return parse(encoded)
     except ValueError as error:
@@ -82,8 +96,50 @@ def copy(value: Json) -> Json:
 
 
 def _serialise(value: object) -> bytes:
-    encoded: bytes = load_serialiser().to_json(value, bytes_mode="base64", inf_nan_mode="strings")
+    encoded: bytes = load_serialiser().to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_unbox)
     return encoded
+
+
+def _unbox(value: Any) -> object:
+    """A value of numpy or pandas as Python's own. Neither is imported here, since whoever made the value has it."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if numpy and isinstance(value, numpy.generic | numpy.ndarray):
+        if value.dtype.kind in "Mm":  # `tolist` would give nanoseconds as bare integers.
+            return value.astype(str).tolist() if value.dtype.kind == "M" else value.astype("m8[us]").tolist()
+        if value.dtype.kind == "f" and value.dtype.itemsize != 8:  # By way of text, a float32's 0.1 stays 0.1.
+            return value.astype(str).astype(float).tolist()
+        return value.tolist()
+    if pandas:
+        if value is pandas.NA or value is pandas.NaT:
+            return None
+        if isinstance(value, pandas.Period | pandas.Interval):
+            return str(value)
+        if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+            return _cells(pandas.Series(value))
+        if isinstance(value, pandas.Series | pandas.DataFrame):
+            return _unbox_table(value, pandas)
+    raise TypeError(f"{type(value).__name__} is not JSON data")
+
+
+def _unbox_table(table: Any, pandas: ModuleType) -> object:
+    """Rows, or a series' values. An index is kept unless it only numbers them."""
+    index = table.index
+    is_labelled = any(index.names) or not index.equals(pandas.RangeIndex(len(index)))
+    if isinstance(table, pandas.Series):
+        if not is_labelled:
+            return _cells(table)
+        if index.is_unique and index.nlevels == 1 and not index.hasnans:
+            return dict(zip(index, _cells(table), strict=True))
+        table = table.to_frame("value" if table.name is None else table.name)
+    table = table.reset_index(allow_duplicates=True) if is_labelled else table
+    rows = zip(*(_cells(column) for _, column in table.items()), strict=True)
+    if not table.columns.is_unique:
+        return {"columns": list(table.columns), "rows": list(rows)}
+    return [dict(zip(table.columns, row, strict=True)) for row in rows]
+
+
+def _cells(series: Any) -> list[object]:
+    return [None if missing else cell for cell, missing in zip(series.array, series.isna(), strict=True)]
 
 
 def _mend(value: object, path: str, ancestors: tuple[int, ...]) -> object:
@@ -99,10 +155,12 @@ def _mend(value: object, path: str, ancestors: tuple[int, ...]) -> object:
         return {_mend(key, path, inside): _mend(item, f"{path}[{key!r}]", inside) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_mend(item, f"{path}[{index}]", inside) for index, item in enumerate(value)]
+    if isinstance(value, Iterator):
+        raise UsageError(f"{path} cannot be stored as JSON: it is an iterator; give a list")
     try:
         _serialise(value)
-    except ValueError as error:
-        raise UsageError(f"{path} cannot be stored as JSON: {error}") from None
+    except Exception:
+        raise UsageError(f"{path} cannot be stored as JSON: this {type(value).__name__} cannot be serialised") from None
     return value
 
 

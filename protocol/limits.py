@@ -32,7 +32,7 @@ class Limits(_Chosen):
     tool_result_chars: int | None = 32_000
     """A longer result reaches the model as a preview, with a way to read on."""
     message_mb: float | None = 32
-    """The size of one message, model reply or tool result."""
+    """The size of one message, model reply, function's result, `details` or tool update."""
     state_mb: float | None = 4
     """The size of `state`, as JSON."""
     mailbox: int | None = 10_000

@@ -1,12 +1,14 @@
 """Logs, through structlog, without touching the application's set-up.
 
-If the application has configured structlog, entries go through its processors. Otherwise they go to the
-standard logger `greenroom`, which is silent until the application gives it somewhere to write.
+If the application has configured structlog, entries go through its processors. Otherwise they go to the standard
+logger `greenroom`. Where that has no handler either, `logging` itself writes the warnings to standard error.
 """
 
 from __future__ import annotations
 
 import logging
+import os
+import re
 import sys
 from functools import cache
 from logging import DEBUG, ERROR, INFO, WARNING
@@ -15,7 +17,17 @@ from typing import Any
 __all__ = ["DEBUG", "ERROR", "INFO", "WARNING", "log"]
 
 _standard = logging.getLogger("greenroom")
-_standard.addHandler(logging.NullHandler())
+
+_SHORTEST_KEY = 8
+_KEY_NAME = r"(?:(?:api|access|secret|private|account|subscription)[_-]?key|token|secret|password|passwd|signature)"
+_KEY_PLACES = (
+    rf"""{_KEY_NAME}\\?["']?(?:=|: ?)\\?["']?""",  # A named value, in a query, a header, a dict or JSON.
+    r"[?&](?:key|sig|appid|auth|code)=",
+    r"\b(?:Bearer|Basic) (?=\S{8})",
+)
+_KEYS = rf"""((?:{"|".join(_KEY_PLACES)}))[^\s"'&,;\\]+|(://[^\s/:@]{{0,200}}:)[^\s/]{{1,500}}(?=@)|\bsk-[\w-]{{16,}}"""
+_KEY_VARIABLE = r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$"
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
 def log(level: int, event: str, **fields: object) -> None:
@@ -23,7 +35,7 @@ def log(level: int, event: str, **fields: object) -> None:
     is_configured = getattr(sys.modules.get("structlog"), "is_configured", None)
     if is_configured and is_configured():
         logger = sys.modules["structlog"].get_logger("greenroom")
-    elif _standard.isEnabledFor(level) and (len(_standard.handlers) > 1 or logging.root.handlers):
+    elif _standard.isEnabledFor(level):
         logger = _standard_logger()
     else:
         return
@@ -31,13 +43,31 @@ def log(level: int, event: str, **fields: object) -> None:
         # As text, because structlog's renderers would print each frame's variables, keys among them.
         import traceback
 
-        fields["exception"] = "".join(traceback.format_exception(error))
+        fields["exception"] = "".join(traceback.format_exception(error)).translate(_CONTROLS)
+    for name, value in fields.items():
+        if isinstance(value, str) and name not in ("agent", "turn"):
+            fields[name] = _without_keys(value)
     getattr(logger, logging.getLevelName(level).lower())(event, **fields)
+
+
+def _without_keys(text: str) -> str:
+    """The application's exceptions quote keys that Greenroom was never given, so they are known by their places."""
+    keys = [value for name, value in os.environ.items() if re.search(_KEY_VARIABLE, name, re.IGNORECASE)]
+    for key in sorted(keys, key=len, reverse=True):
+        if len(key) >= _SHORTEST_KEY:
+            text = text.replace(key, "[key]")
+    return re.sub(_KEYS, r"\1\2[key]", text, flags=re.IGNORECASE)
 
 
 @cache
 def _standard_logger() -> Any:
     import structlog
 
-    renderer = structlog.processors.KeyValueRenderer(key_order=["event", "agent", "turn"], drop_missing=True)
-    return structlog.stdlib.BoundLogger(_standard, [renderer], {})
+    pairs = structlog.processors.KeyValueRenderer(key_order=["event", "agent", "turn"], drop_missing=True)
+
+    def render(logger: Any, method: str, entry: Any) -> str:
+        """A traceback is indented, so that no line of it can pass for another entry."""
+        lines = entry.pop("exception", "").splitlines()
+        return "\n  ".join([pairs(logger, method, entry), *lines])
+
+    return structlog.stdlib.BoundLogger(_standard, [render], {})

@@ -10,7 +10,6 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from greenroom.handlers.concurrency.eager import start_now
 from greenroom.handlers.concurrency.threads import Threads
 
 P = ParamSpec("P")
@@ -43,10 +42,10 @@ async def call(function: Callable[[], Any], threads: Threads | None, timeout: fl
     ended: asyncio.Future[Ending] = loop.create_future()
     abandon: Callable[[], object]
     if threads is None:
-        abandon = start_now(_run_async(function, ended), loop, copy_context()).cancel
+        abandon = loop.create_task(_run_async(function, ended)).cancel
     else:
         abandon = threads.submit(partial(copy_context().run, _run_plain, function, ended)).abandon
-    timer = None if timeout is None or ended.done() else loop.call_later(timeout, _end, ended, (None, _OVERDUE))
+    timer = None if timeout is None else loop.call_later(timeout, _end, ended, (None, _OVERDUE))
     try:
         value, error = await ended
     except asyncio.CancelledError:

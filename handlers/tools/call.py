@@ -17,6 +17,7 @@ from greenroom.handlers.hooks import wrap
 from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.clipping import clip
+from greenroom.handlers.tools.lazy import serialised
 from greenroom.handlers.tools.result import ToolResult, render
 from greenroom.handlers.tools.tool import FunctionTool, Tool
 from greenroom.handlers.tools.toolbox import Tools
@@ -26,7 +27,7 @@ from greenroom.protocol.data import Json, JsonObject, copy, to_json, to_plain
 from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, UsageError, describe
 from greenroom.protocol.events import ToolEnd, ToolStart
 from greenroom.protocol.limits import MB, over
-from greenroom.protocol.log import INFO, log
+from greenroom.protocol.log import WARNING, log
 
 CALL = "call"
 """The note that names the tool, the model's id for the call if it has one, and the tool's fingerprint."""
@@ -93,6 +94,8 @@ async def perform(
             cause = unknown_outcome("was cut off") if effect.notes.get(RUNNING) else f"{error} The tool did not run."
             return Rendered(str(cause), is_error=True)
         tool = tools.by_name.get(name)
+    if tool is not None:
+        arguments = tool.schema.read_json_text(arguments)
     if CALL not in effect.notes:
         effect.note(CALL, [name, call_id, tool and tool.fingerprint])
         if turn.listening:
@@ -111,11 +114,13 @@ async def perform(
         result = await wrap(hooks, _execute)(ToolCall(name, copy(arguments), tool, effect))
     else:
         result = await _execute(ToolCall(name, arguments, tool, effect))
+    result = result if isinstance(result, ToolResult) else ToolResult(result)
     try:
         if effect.active:
             turn.working_state.save(turn)
-        return _prepare(result if isinstance(result, ToolResult) else ToolResult(result), tool, effect)
+        return await _prepare(result, tool, effect)
     except UsageError as error:
+        log(WARNING, "tool result refused", agent=turn.agent, turn=turn.id, tool=name, exc_info=error)
         return Rendered(f"The tool ran, but {error}.", is_error=True)
 
 
@@ -159,8 +164,7 @@ async def _execute(call: ToolCall) -> ToolResult:
         # From a user's function, our errors are its own affair. From the runtime's tools, they end the turn.
         if not effect.active or (isinstance(error, Error) and not isinstance(tool, FunctionTool)):
             raise
-        log(INFO, "tool raised", agent=effect.turn.agent, turn=effect.turn.id, tool=tool.name, exc_info=error)
-        return ToolResult(cause_for(effect.turn, error), is_error=True)
+        return ToolResult(cause_for(effect.turn, error, tool.policy.show_errors, tool=tool.name), is_error=True)
     return result if isinstance(result, ToolResult) else ToolResult(result)
 
 
@@ -194,19 +198,25 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
     return validated
 
 
-def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
-    content, is_json = render(result.value)
-    limit = effect.options.limits.message_mb
-    if over(size_of(content), limit, MB):
-        raise UsageError(f"its result is over Limits.message_mb={limit}")
+async def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
+    output, limit = effect.options.output, effect.options.limits.message_mb
     ends_turn = result.ends_turn or (tool.policy.ends_turn and not result.is_error)
-    if ends_turn and effect.options.output is not None:
-        content, is_json = to_json(result.value, "the result").decode(), False
+    answers = output if ends_turn else None
+
+    def serialise() -> Rendered:
+        content, is_json = (to_json(result.value, "the result").decode(), False) if answers else render(result.value)
+        if over(size_of(content), limit, MB):
+            raise UsageError(f"its result is over Limits.message_mb={limit}")
+        details = to_plain(result.details, "the result's details", limit)
+        return Rendered(content, is_json, result.is_error, ends_turn, details)
+
+    rendered = await serialised(effect, serialise, (result.value, result.details), tool.policy.seconds(effect))
+    if answers:
         try:
-            effect.options.output.read(content)
+            answers.read(text_of(rendered.content))
         except Invalid as error:
             raise UsageError(f"its result is not a valid final answer: {error}") from error
-    return Rendered(content, is_json, result.is_error, ends_turn, to_plain(result.details, "the result's details"))
+    return rendered
 
 
 def _listing(tools: Tools) -> str:

@@ -32,7 +32,8 @@ class ToolContext:
 
     def update(self, progress: object) -> None:
         """Send subscribers a `tool_update` event."""
-        self._effect.turn.loop.call_if_open(self._emit, to_plain(progress, "the update"))
+        plain = to_plain(progress, "the update", self._effect.options.limits.message_mb)
+        self._effect.turn.loop.call_if_open(self._emit, plain)
 
     def _emit(self, progress: Json) -> None:
         if self._effect.active and not self.cancelled.is_set():

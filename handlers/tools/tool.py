@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, wraps
 from typing import Any, Literal, TypeVar, overload
 
+from greenroom.handlers.causes import Classes
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.invocation import check_seconds, invoke
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.context import ToolContext
+from greenroom.handlers.tools.lazy import reading_result
 from greenroom.handlers.tools.signature import Signature, read_signature
 from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.data import JsonObject, clean_text, encode
@@ -37,6 +39,7 @@ class Policy:
     idempotent: bool = False
     timeout: float | None = _AGENT_DEFAULT
     ends_turn: bool = False
+    show_errors: Classes = ()
 
     def __post_init__(self) -> None:
         check_seconds("expires", self.expires)
@@ -46,6 +49,11 @@ class Policy:
             raise UsageError(f"approval is True, False or a function of the arguments; got {self.approval!r:.40}")
         if self.on_expiry not in ("continue", "halt"):
             raise UsageError(f"on_expiry is 'continue' or 'halt'; got {self.on_expiry!r:.40}")
+        given: Any = self.show_errors
+        classes = tuple(given) if isinstance(given, list | tuple) else (given,)
+        if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
+            raise UsageError(f"show_errors is a class of exception, or a list of them; got {given!r:.80}")
+        object.__setattr__(self, "show_errors", classes)
 
     def seconds(self, effect: Effect) -> float | None:
         return effect.options.limits.tool_seconds if self.timeout == _AGENT_DEFAULT else self.timeout
@@ -121,7 +129,7 @@ class FunctionTool(Tool):
         try:
             return await invoke(
                 effect,
-                partial(self._function, **arguments),
+                reading_result(effect, partial(self._function, **arguments), on_loop=self._is_async),
                 on_loop=self._is_async,
                 timeout=policy.seconds(effect),
                 idempotent=policy.idempotent,
@@ -157,6 +165,7 @@ def tool(
         idempotent: A call that a crash cut off may run again, with the same `ToolContext.call_id`.
         timeout: Seconds for one call, or `None` for no limit. The default is `Limits.tool_seconds`.
         ends_turn: The tool's result is the turn's reply, with no further model call.
+        show_errors: Classes of exception whose message the model may read. Of any other, it gets only the type.
     """
     if unknown := policy.keys() - Policy.__dataclass_fields__.keys():
         raise UsageError(f"greenroom.tool has no setting {min(unknown)!r}")

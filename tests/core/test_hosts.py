@@ -123,15 +123,17 @@ except KeyboardInterrupt:
     assert process.returncode == 0
 
 
-def test_logs_are_quiet_by_default_and_change_no_set_up():
+def test_warnings_reach_standard_error_and_change_no_set_up():
     program = """
         import contextlib, io, logging, greenroom
         with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.suppress(greenroom.ModelError):
+            greenroom.spawn("quiet").chat("hi")
+            print(repr(errors.getvalue()))
             greenroom.spawn("a", llm=lambda prompt: 1 / 0).chat("hi")
         import structlog
-        print(repr(errors.getvalue()), logging.root.handlers, structlog.is_configured())
+        print("\\n  ZeroDivisionError" in errors.getvalue(), logging.root.handlers, structlog.is_configured())
     """
-    assert run_python(program) == "'' [] False\n"
+    assert run_python(program) == "''\nTrue [] False\n"
 
 
 def test_logs_are_bound_to_the_agent_and_the_turn(rt, caplog):

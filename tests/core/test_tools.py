@@ -179,9 +179,9 @@ def test_a_timed_out_tool_has_an_unknown_outcome(rt, is_async):
 @pytest.mark.parametrize(
     ("step", "told"),
     [
-        (call("boom"), "ValueError: no such city"),
+        (call("boom"), "ValueError"),
         (call("polite"), "Try Oslo."),
-        (call("leave"), "SystemExit"),
+        (call("leave"), "RuntimeError"),
         (call("missing"), "The tools are: boom, polite, leave, add."),
         (call("bad name!"), "no tool named"),
         (call("add", a="x"), "a: Input should be a valid integer"),

@@ -132,7 +132,7 @@ def test_retry_repeats_only_idempotent_tools(rt):
     agent = rt.spawn("a", llm=model, tools=tools, middleware=[Retry(delay=0, tools=True)])
     agent.chat("go")
     assert sorted(runs) == ["read", "read", "read", "write"]
-    assert said(agent)[2:4] == [("tool", "done"), ("tool", "OSError: busy")]
+    assert said(agent)[2:4] == [("tool", "done"), ("tool", "OSError")]
 
 
 def test_fallback_goes_down_its_list_and_starts_again_on_the_next_call(rt):

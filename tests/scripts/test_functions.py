@@ -93,7 +93,7 @@ def test_handlers_take_arguments_and_their_errors_can_be_caught(rt):
 
     handlers = {"add": lambda a, b: a + b, "double": double, "fail": fail}
     body = "return [await host.call('double', await host.call('add', 1, 2)), await host.call('fail').catch(String)]"
-    assert run(rt, body, handlers=handlers) == [6, "ToolError: KeyError: 'gone'"]
+    assert run(rt, body, handlers=handlers) == [6, "ToolError: KeyError"]
     with pytest.raises(ScriptError, match=r"(?s)KeyError.*script.js:1") as caught:
         run(rt, "await host.call('fail')", handlers=handlers)
     assert isinstance(caught.value.__cause__.__cause__, KeyError)

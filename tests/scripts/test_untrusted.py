@@ -135,5 +135,5 @@ def test_a_script_sees_no_traceback_and_neither_sees_nor_sets_raw_fields(rt):
         await host.llm();
         return JSON.stringify([error, reply]);"""
     seen = run(rt, body, llm=model, tools=[broken])
-    assert "plain words" in seen and ".py" not in seen and "opaque" not in seen
+    assert "ValueError" in seen and "plain words" not in seen and ".py" not in seen and "opaque" not in seen
     assert "native" not in repr(model.prompts)

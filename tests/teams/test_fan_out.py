@@ -41,7 +41,7 @@ def test_a_failure_and_a_timeout_leave_the_other_answers(rt):
     slow = rt.spawn("slow", **fan_out({"llm": worker}, ["slow"] * 3, parallel=2, timeout=0.01))
     assert ["ran out of time" in outcome["error"] for outcome in json.loads(slow.chat("go").content)] == [True] * 3
     failed, fine = json.loads(rt.spawn("boss", **fan_out({"llm": worker}, ["0", "1"], parallel=1)).chat("go").content)
-    assert "ZeroDivisionError" in failed["error"] and fine == {"answer": "1"}
+    assert "gave no answer. ModelError" in failed["error"] and fine == {"answer": "1"}
 
 
 def test_typed_answers_keep_every_digit(rt):

@@ -13,7 +13,7 @@ from greenroom.handlers.concurrency.calling import call, is_async
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.features.graphs.messages import add_messages, identified, merge_messages
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import NodeError, describe
+from greenroom.protocol.errors import Error, NodeError, UsageError, describe
 
 Reducer = Callable[[Any, Any], Any]
 Write = tuple[str, Any]
@@ -164,4 +164,11 @@ async def _fold_async(reducer: Reducer, key: str, value: Any, written: list[Writ
 
 
 def _failure(key: str, node: str, error: BaseException) -> NodeError:
-    return NodeError(f"the reducer of {key!r} failed on the patch of the node {node!r}: {describe(error)}")
+    return NodeError(f"the reducer of {key!r} failed on the patch of the node {node!r}: {explain(error)}")
+
+
+def explain(error: BaseException) -> str:
+    """For a `NodeError`, which is stored. Of the application's own exception that holds only the type."""
+    if not isinstance(error, Error):
+        return type(error).__name__
+    return describe(error, kind=type(error) not in (UsageError, NodeError))

@@ -15,10 +15,11 @@ from greenroom.handlers.features.graphs.events import NodeEnd, NodeStart, StateU
 from greenroom.handlers.features.graphs.messages import add_messages, identified
 from greenroom.handlers.features.graphs.nodes.base import Visit
 from greenroom.handlers.features.graphs.plan import Plan
-from greenroom.handlers.features.graphs.state import GraphState, Reducer, StateView, Write
+from greenroom.handlers.features.graphs.state import GraphState, Reducer, StateView, Write, explain
 from greenroom.handlers.invocation import invoke
+from greenroom.handlers.tools.lazy import reading_result
 from greenroom.protocol.data import Json, JsonObject, copy, encode, to_plain
-from greenroom.protocol.errors import LimitExceeded, NodeError, RecoveryError, UsageError, describe
+from greenroom.protocol.errors import LimitExceeded, NodeError, RecoveryError, UsageError
 from greenroom.protocol.limits import MB, over
 
 
@@ -74,7 +75,7 @@ class Walk:
         except Exception as error:
             if isinstance(error, node.passes) or not effect.active:
                 raise
-            raise NodeError(f"the node {path!r} failed: {_explain(error)}") from error
+            raise NodeError(f"the node {path!r} failed: {explain(error)}") from error
         if turn.listening and effect.active:
             for patch in patches:
                 turn.emit(StateUpdate, effect.id, path, copy(patch))
@@ -88,15 +89,14 @@ class Walk:
             raise RecoveryError(f"the route from {self._path + name!r} is gone since this turn reached it")
         await self.merge(effect.turn, merged)
         route, values = routes[index], self.state.values
+        choose = reading_result(effect, lambda: route.function(StateView(values)), on_loop=route.on_loop)
         try:
-            returned = await invoke(
-                effect, lambda: route.function(StateView(values)), on_loop=route.on_loop, timeout=None, idempotent=True
-            )
+            returned = await invoke(effect, choose, on_loop=route.on_loop, timeout=None, idempotent=True)
             return self._exit(effect, {}, step, name, [], [route.resolve(choice) for choice in _listed(returned)])
         except Exception as error:
             if not effect.active:
                 raise
-            raise NodeError(f"the route from {self._path + name!r} failed: {_explain(error)}") from error
+            raise NodeError(f"the route from {self._path + name!r} failed: {explain(error)}") from error
 
     async def merge(self, turn: TurnView, last: int) -> None:
         """Bring the state up to the result numbered `last`. Of a step's effects, the first does it for all."""
@@ -167,7 +167,3 @@ class Walk:
 
 def _listed(choice: Any) -> list[Any]:
     return list(choice) if isinstance(choice, list | tuple) else [choice]
-
-
-def _explain(error: Exception) -> str:
-    return describe(error, kind=type(error) not in (UsageError, NodeError))

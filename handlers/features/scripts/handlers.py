@@ -10,8 +10,8 @@ from typing import Any
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.options import expect
 from greenroom.handlers.tools.tool import policy_of
-from greenroom.handlers.user_function import run_function
-from greenroom.protocol.data import Json, copy, to_plain
+from greenroom.handlers.user_function import plain_result, run_function
+from greenroom.protocol.data import Json, copy
 from greenroom.protocol.errors import RecoveryError, ScriptError, ToolError, UsageError
 
 _PARAMETERS = "handler"
@@ -57,6 +57,6 @@ async def call_handler(effect: Effect, payload: Json) -> Json:
         effect.note(_PARAMETERS, parameters)
     value = await run_function(effect, handlers[name], partial(copy, arguments))
     try:
-        return to_plain(value, "its result")
+        return await plain_result(effect, handlers[name], value, "its result")
     except UsageError as error:
-        raise ToolError(f"The handler {name!r} ran, but {error}.") from None
+        raise ToolError(f"The handler {name!r} ran, but {error}.") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import ClassVar
 
+from greenroom.handlers.causes import withholding
 from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.features.scripts.handlers import call_handler
 from greenroom.handlers.invocation import interrupt, invoke
@@ -32,7 +33,8 @@ async def use_tool(effect: Effect, payload: Json) -> Json:
     """`host.tool(name, args)`, and code mode's calls. Gives whether the result is JSON text, and the result."""
     match payload:
         case [str(name), dict(arguments)]:
-            rendered = await perform(effect, name, arguments)
+            with withholding(effect.turn):
+                rendered = await perform(effect, name, arguments)
         case _:
             raise ScriptError(f"a tool is called with its name and one object of arguments; got {payload!r:.80}")
     announce(effect, name, rendered, rendered.content)
@@ -45,10 +47,13 @@ async def answer_call(effect: Effect, payload: Json) -> Message:
     """`host.tool(call)`. A call that the script has not changed comes as its id alone."""
     match payload:
         case [call_id, str(name), dict(arguments)]:
-            return await call_tool(effect, call_id, {"name": name, "arguments": arguments})
+            instead: Json = {"name": name, "arguments": arguments}
         case list():
             raise ScriptError(f"host.tool: a call has an id, a name and one object of arguments; got {payload!r:.80}")
-    return await call_tool(effect, payload)
+        case _:
+            call_id, instead = payload, None
+    with withholding(effect.turn):
+        return await call_tool(effect, call_id, instead)
 
 
 async def ask_person(effect: Effect, payload: Json) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from greenroom.handlers.causes import cause_for
+from greenroom.handlers.causes import summarise
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.scripts.host import use_tool
 from greenroom.handlers.features.teams.sub_agent import TIMEOUT, SubAgent, answer_of
@@ -15,7 +15,19 @@ from greenroom.handlers.options import Options, expect
 from greenroom.handlers.tools.result import render
 from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject, decode
-from greenroom.protocol.errors import LimitExceeded, ScriptError, TooDeep, ToolError
+from greenroom.protocol.errors import (
+    AgentNotFound,
+    Deadlock,
+    Error,
+    LimitExceeded,
+    RecoveryError,
+    ScriptError,
+    StoreError,
+    Timeout,
+    TooDeep,
+    ToolError,
+    rebuild,
+)
 
 
 class Directory:
@@ -41,15 +53,18 @@ class Directory:
         if name not in self._members and name not in self._peers:
             allowed = ", ".join(sorted({*own, *self._members, *self._peers})) or "nobody"
             raise ScriptError(f"this agent cannot ask {name!r:.80}, which is not in its peers. It can ask {allowed}")
+        if not message.strip():
+            raise ScriptError("host.ask was given an empty message")
         options = with_defaults_from(effect.turn.options, self._members[name]) if name in self._members else None
         try:
             reply = await effect.turn.ask_agent(effect, name, message, options=options, timeout=timeout)
-        except LimitExceeded as error:
-            if isinstance(error, TooDeep):
-                raise
-            # As itself it would end this turn too, though the limit is the other agent's.
-            raise ToolError(f"{name} gave no answer. {cause_for(effect.turn, error)}") from error
-        return _answer(*render(answer_of(reply)))
+        except (TooDeep, RecoveryError, StoreError, ToolError, Deadlock, Timeout, AgentNotFound):
+            raise
+        except Error as error:
+            # As itself, a limit would end this turn too, though it is the other agent's.
+            kind = ToolError if isinstance(error, LimitExceeded) else type(error)
+            raise rebuild(kind.__name__, f"{name} gave no answer. {summarise(error)}") from error
+        return _answer(*render(answer_of(name, reply)))
 
 
 async def _ask_through_tool(effect: Effect, tool: SubAgent, message: str, timeout: float | None) -> JsonObject:

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, Literal
 
 from greenroom.agent_scripts import builtin
-from greenroom.handlers.causes import cause_for
+from greenroom.handlers.causes import summarise
 from greenroom.handlers.checks import check_count
 from greenroom.handlers.effect import Effect, Held
 from greenroom.handlers.features.teams.roles import read_options
@@ -113,7 +113,7 @@ class SubAgent(Tool):
         if RUNNING not in effect.notes:
             effect.note(RUNNING, True)
         if self.parallel is None:
-            return answer_of(await self._ask(effect, arguments["task"]))
+            return answer_of(self.role, await self._ask(effect, arguments["task"]))
         return await self._fan_out(effect, arguments["tasks"])
 
     async def _fan_out(self, effect: Effect, tasks: list[str]) -> list[JsonObject]:
@@ -122,7 +122,7 @@ class SubAgent(Tool):
         async def ask(inner: Effect, request: JsonObject) -> Held:
             inner.options = effect.options
             reply = await self._ask(inner, tasks[request["message"]])
-            return Held({"answer": to_plain(answer_of(reply), "the answer")}, shown=inner.key)
+            return Held({"answer": to_plain(answer_of(self.role, reply), "the answer")}, shown=inner.key)
 
         requests = [{"message": index} for index in range(len(tasks))]
         start = {"function": "askAll", "args": [requests, {"parallel": self.parallel}], "length": 0, "window": None}
@@ -139,7 +139,7 @@ class SubAgent(Tool):
         except (RecoveryError, StoreError, TooDeep):
             raise
         except Error as error:
-            raise ToolError(f"{self.role} gave no answer. {cause_for(effect.turn, error)}") from error
+            raise ToolError(f"{self.role} gave no answer. {summarise(error)}") from error
 
     def _whom(self, effect: Effect) -> tuple[str, Options | None]:
         if self._options is not None:
@@ -150,7 +150,11 @@ class SubAgent(Tool):
         return (self._agent.name, None) if self._shared else (self.role, driver.options)
 
 
-def answer_of(reply: Reply) -> object:
+def answer_of(name: str, reply: Reply) -> object:
+    """Raises `ToolError` for a reply that is not a whole answer. The asker may still read what there is of it."""
+    if reply.stop:
+        what = "refused to answer" if reply.stop == "refusal" else "ran out of tokens, so its answer is cut off"
+        raise ToolError(f"{name} {what}." + (f" It said: {reply.content}" if reply.content else ""))
     return reply.content if reply.output is None else reply.output
 
 

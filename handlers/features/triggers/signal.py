@@ -14,7 +14,7 @@ from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid, Schema
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.tool import policy_of
-from greenroom.handlers.user_function import run_function
+from greenroom.handlers.user_function import plain_result, run_function
 from greenroom.protocol.data import Json, copy, to_plain
 from greenroom.protocol.errors import RecoveryError, ScriptError, UsageError
 
@@ -133,7 +133,7 @@ async def run_handler(effect: Effect, name: str, data: Json) -> Json:
         context.cancelled.set()
     if effect.active:
         effect.turn.working_state.save(effect.turn)
-    return to_plain(value, f"the handler of the signal {name!r} ran, but its result")
+    return await plain_result(effect, handler, value, f"the handler of the signal {name!r} ran, but its result")
 
 
 async def send_signal(effect: Effect, payload: Json) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from greenroom.handlers.features.graphs.messages import MESSAGES
-from greenroom.handlers.features.graphs.nodes.base import Keys, Node, Outcome, Visit, to_outcome
+from greenroom.handlers.features.graphs.nodes.base import Keys, Node, Outcome, Visit, check_whole, to_outcome
 from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import Json, to_plain
@@ -44,4 +44,6 @@ async def _ask(visit: Visit, agent: str | Options, function: str, given: Json) -
     """`agent` is a running agent's name, or the options of a child that is new for each run of the node."""
     effect = visit.effect
     name, options = (agent, None) if isinstance(agent, str) else (visit.name, with_defaults_from(effect.options, agent))
-    return await effect.turn.ask_agent(effect, name, given, function=function, options=options)
+    reply = await effect.turn.ask_agent(effect, name, given, function=function, options=options)
+    check_whole(reply.stop, reply.content)
+    return reply

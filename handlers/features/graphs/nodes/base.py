@@ -11,7 +11,7 @@ from greenroom.handlers.features.graphs.control import Command
 from greenroom.handlers.features.graphs.messages import MESSAGES
 from greenroom.handlers.features.graphs.state import StateView, isolate
 from greenroom.protocol.data import Json, JsonObject, to_json, to_plain
-from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, StoreError, UsageError
+from greenroom.protocol.errors import Error, LimitExceeded, ModelError, RecoveryError, StoreError, UsageError
 
 if TYPE_CHECKING:
     from greenroom.handlers.features.graphs.plan import Plan
@@ -59,6 +59,14 @@ def to_outcome(returned: object) -> Outcome:
         hint = ". If this function is a model, add it with add_node(name, llm=function)" if type(patch) is str else ""
         raise UsageError(f"a node returns a dict of changes, a Command or None; got {returned!r:.80}{hint}")
     return [patch] if patch else [], goto
+
+
+def check_whole(stop: str | None, content: str) -> None:
+    """The state has no place to mark a reply as cut, and later nodes would take it for the answer."""
+    if stop == "length":
+        raise ModelError("the model ran out of tokens before its answer was whole; raise max_tokens")
+    if stop == "refusal":
+        raise ModelError(f"the model refused to answer: {content[:500]}".removesuffix(": "))
 
 
 @dataclass(frozen=True, slots=True)

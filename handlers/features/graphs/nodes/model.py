@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from greenroom.handlers.features.graphs.messages import MESSAGES, message_id
-from greenroom.handlers.features.graphs.nodes.base import Keys, Node, Outcome, Visit
+from greenroom.handlers.features.graphs.nodes.base import Keys, Node, Outcome, Visit, check_whole
 from greenroom.handlers.features.graphs.nodes.policy import Policy, Runner
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.call import ModelRequest, generate
@@ -41,6 +41,7 @@ class ModelNode(Node):
                 "tools": [],
             }
             reply = await generate(ModelRequest(prompt, self._llm or options.llm, effect), draft)
+            check_whole(reply["stop"], reply["content"])
             if reply["tool_calls"]:
                 raise ModelError("the model called a tool, and a model node has none; use an agent as the node")
             return self._keys.write(reply["content"])

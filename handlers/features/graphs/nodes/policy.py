@@ -7,12 +7,15 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from greenroom.handlers.checks import check_count
+from greenroom.handlers.features.graphs.control import Command
 from greenroom.handlers.features.graphs.nodes.base import Outcome, Visit, to_outcome
 from greenroom.handlers.features.graphs.state import isolate
 from greenroom.handlers.invocation import check_seconds, invoke
+from greenroom.handlers.tools.lazy import reading_result, serialised
 from greenroom.protocol.data import to_json
 from greenroom.protocol.errors import LimitExceeded, OutcomeUnknown, ToolError
 from greenroom.protocol.log import INFO, log
@@ -50,19 +53,24 @@ class Runner:
         """`depends_on` is all that the function's result may depend on, besides the turn's `context`."""
         lifetime, effect = self._policy.cache, visit.effect
         if not lifetime:
-            return to_outcome(await self._call(visit, function))
+            return await self._outcome(visit, function)
         key = hashlib.sha256(to_json([depends_on, effect.turn.context], "its input")).digest()
         found = self._cache.get(key)
         if found and effect.turn.clock.now() < found[0] and not effect.notes:
             self._cache.move_to_end(key)
             return isolate(found[1][0]), found[1][1]
-        patches, goto = to_outcome(await self._call(visit, function))
+        patches, goto = await self._outcome(visit, function)
         if "question 0" not in effect.notes:  # A person's answer holds for one run only.
             expires = math.inf if lifetime is True else effect.turn.clock.now() + lifetime
             self._cache[key] = expires, (isolate(patches), isolate(goto))
             if len(self._cache) > _CACHE_ENTRIES:
                 self._cache.popitem(last=False)
         return patches, goto
+
+    async def _outcome(self, visit: Visit, function: Callable[[], Any]) -> Outcome:
+        returned = await self._call(visit, reading_result(visit.effect, function, on_loop=self._on_loop))
+        patch = returned.update if isinstance(returned, Command) else returned
+        return await serialised(visit.effect, partial(to_outcome, returned), patch, self._policy.timeout)
 
     async def _call(self, visit: Visit, function: Callable[[], Any]) -> Any:
         policy, effect = self._policy, visit.effect

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from greenroom.handlers.schema.shapes import Shapes
 from greenroom.protocol.data import Json, JsonObject, decode, encode, to_plain
 from greenroom.protocol.errors import UsageError, describe
 
@@ -44,12 +46,23 @@ class Schema:
                 cause = "a type that it refers to cannot be found; define it at the top level of its module"
             raise UsageError(f"{name} cannot be described in JSON Schema: {cause}") from error
 
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return Shapes(self.json)
+
+    def read_json_text(self, arguments: JsonObject) -> JsonObject:
+        """Models often send a nested object or list as JSON text. This gives the arguments that they meant."""
+        read: JsonObject = self._shapes.read_json_text(arguments)
+        return read
+
     def validate(self, data: Json) -> Any:
         """A new value made from the data, in the Python type if there is one. Raises `Invalid`."""
         text = encode(data)
         if self._adapter is not None:
+            # Pydantic ignores unknown keys, so a union would take a faulty answer as a member with fewer fields.
+            extra = "forbid" if "$defs" in self.json and self._shapes.is_ambiguous(data) else None
             try:
-                return self._adapter.validator.validate_json(text)
+                return self._adapter.validate_json(text, extra=extra)
             except ValueError as error:
                 details = error.errors(include_url=False) if hasattr(error, "errors") else []
                 problems = [_problem(detail["loc"], detail["msg"]) for detail in details[:_MAX_PROBLEMS]]
