@@ -14,7 +14,7 @@ rt = greenroom.Runtime()
 
 async def authorize(request: Request) -> Access | None:
     tenant = TENANTS.get(request.headers.get("authorization", ""))
-    return Access(tenant=tenant, context={"tenant": tenant}) if tenant else None
+    return Access(tenant=tenant, kinds=["support"], context={"tenant": tenant}) if tenant else None
 
 
 @asynccontextmanager

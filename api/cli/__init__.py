@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from importlib import import_module
 
+from greenroom.cli.terminal import EscapedStream
 from greenroom.protocol.errors import Error
 
 # Each module has `add_arguments(parser, command)`, and `run(arguments)`, which returns the exit status.
@@ -25,7 +28,19 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    with redirect_stderr(EscapedStream(sys.stderr)):
+        try:
+            return _run(list(sys.argv[1:] if argv is None else argv))
+        except Error as error:
+            print(f"greenroom: {error}", file=sys.stderr)
+        except Exception:
+            traceback.print_exc()  # Python itself would print it unescaped.
+        except KeyboardInterrupt:
+            return 130
+        return 1
+
+
+def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="greenroom", description="Named LLM agents as actors.")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command, (module_name, summary) in _COMMANDS.items():
@@ -35,11 +50,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(subparser, command)
             subparser.set_defaults(run=module.run)
     arguments = parser.parse_args(words)
-    try:
-        status: int = arguments.run(arguments)
-    except Error as error:
-        print(f"greenroom: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    status: int = arguments.run(arguments)
     return status

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 
 from greenroom.agent import Agent
 from greenroom.cli.commands import enable_line_editing, show_commands
+from greenroom.cli.piped import PipedLines
 from greenroom.cli.references import import_reference
 from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument, open_runtime
 from greenroom.cli.terminal import as_line, show_question, standard_streams, user_name
@@ -76,6 +77,7 @@ class _Chat:
 
     def __init__(self, rt: Runtime, name: str, options: dict[str, object]) -> None:
         self._is_interactive = sys.stdin.isatty()
+        self._piped = None if self._is_interactive else PipedLines(sys.stdin)
         self._transcript = Transcript()
         self._inbox: SimpleQueue[Event | None] = SimpleQueue()
         self._has_more_events = False
@@ -116,8 +118,11 @@ class _Chat:
             self._follow(turn.result)
 
     def _read(self, prompt: str) -> str:
-        if not self._is_interactive:
-            return input().strip()
+        if self._piped is not None:
+            self._transcript.flush()
+            if not (line := self._piped.readline()):
+                raise EOFError
+            return line.strip()
         try:
             return input(prompt).strip()
         except (EOFError, KeyboardInterrupt):

@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import Literal, NamedTuple
 
 from greenroom.cli.storage import add_store_argument, default_file, open_runtime
+from greenroom.cli.terminal import as_text
 from greenroom.handlers.providers.formats.anthropic import Anthropic
 from greenroom.handlers.providers.formats.gemini import Gemini
 from greenroom.handlers.providers.formats.openai_chat import OpenAIChat
@@ -51,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     for subject, check, advice in checks:
         for finding in _findings(check, advice):
             failures += finding.level == "FAILED"
-            print(f"{finding.level:8}{subject:9}{finding.text}", flush=True)
+            print(f"{finding.level:8}{subject:9}{as_text(finding.text)}", flush=True)
             if finding.advice:
                 print(textwrap.indent(finding.advice, " " * 17))
     print(f"\n{failures} to mend." if failures else "\nNothing to mend.")

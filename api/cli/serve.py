@@ -69,7 +69,8 @@ async def _serve(arguments: argparse.Namespace, imported: Runtime | None, listen
     authorize = bearer(token)
     async with open_target(arguments, imported) as runtime:
         app = create_app(runtime, authorize=authorize)
-        server = Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", backlog=_BACKLOG))
+        config = uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", use_colors=False, backlog=_BACKLOG)
+        server = Server(config)
         for number in (signal.SIGINT, signal.SIGTERM):  # Uvicorn raises the signal again once it has stopped.
             signal.signal(number, server.handle_exit)
         host, port = listener.getsockname()[:2]

@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, TextIO
 
 from greenroom.protocol.data import Json
 from greenroom.protocol.replies import Question
@@ -29,6 +30,23 @@ def as_line(text: str) -> str:
 
 def _spelled_out(character: str) -> str:
     return repr(character)[1:-1]
+
+
+class EscapedStream:
+    """Stands in for standard error, so that errors, usage messages and logs are all printed as text."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(as_text(text))
+        return len(text)
+
+    def isatty(self) -> bool:
+        return False  # A logger's colours would be spelled out.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def show_value(value: Json) -> str:

@@ -39,8 +39,10 @@ class Transcript:
                     self.end_line()
                     self._write(reply.content)
                 self.end_line()
-                if reply.status == "cancelled" or reply.stop:
-                    self.note(f"[stopped: {reply.stop}]" if reply.stop else "[cancelled]")
+                if reply.status == "cancelled":
+                    self.note("[cancelled]")
+                elif reply.stop:
+                    self.fail(f"the reply is not whole: the model stopped with {reply.stop!r}")
             case events.Failed():
                 self.fail(event.message)
 
@@ -52,7 +54,7 @@ class Transcript:
         self.failures += 1
         self.end_line()
         self.flush()
-        print(f"greenroom: {as_text(message)}", file=sys.stderr)
+        print(f"greenroom: {message}", file=sys.stderr)
 
     def interrupt(self) -> None:
         """A terminal has echoed ^C."""

@@ -1,9 +1,10 @@
-"""Who may reach which agents."""
+"""Who may reach which agents, and what they may do there."""
 
 from __future__ import annotations
 
 import hmac
 from collections.abc import Awaitable, Callable, Collection
+from typing import Literal, get_args
 from urllib.parse import unquote
 
 from starlette.requests import Request
@@ -13,15 +14,22 @@ from greenroom.protocol.data import to_plain
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.names import check_name, kind_of, lasting_name, name_in_kind
 
+Grant = Literal["answer", "approve", "edit", "invoke", "manage", "inspect"]
+_GRANTS: tuple[Grant, ...] = get_args(Grant)
+
 
 class Access:
-    """What one caller may reach. It grants only what it is given, and an agent's children go with the agent.
+    """What one caller may reach, and do there. An agent's children go with the agent.
+
+    Any caller can chat, steer, cancel and read. All else needs a grant in `can`.
 
     Args:
-        tenant: Grants the conversations whose keys start with `tenant:`, such as `support/acme:ticket-17`.
-        kinds: The kinds that the tenant may use. The default is all of them.
-        agents: Grants these agents, by name.
-        everything: Grants every agent and kind.
+        tenant: Reaches the conversations whose keys start with `tenant:`, such as `support/acme:ticket-17`.
+        kinds: The kinds that the tenant may use, or `"all"`. A tenant needs it.
+        agents: Reaches these agents, by name.
+        can: Any of `"answer"` (what `interrupt` asks), `"approve"` (or deny a call), `"edit"` (change its arguments
+            too), `"invoke"` (a graph), `"manage"` and `"inspect"` (system messages, `details` and the like).
+        everything: Reaches every agent and kind, with every grant.
         context: JSON data for each turn that the caller starts, as in `chat`.
         user: Recorded with the caller's answers to questions.
     """
@@ -30,26 +38,35 @@ class Access:
         self,
         *,
         tenant: str | None = None,
-        kinds: Collection[str] | None = None,
+        kinds: Collection[str] | Literal["all"] | None = None,
         agents: Collection[str] = (),
+        can: Collection[Grant] = (),
         everything: bool = False,
         context: object = None,
         user: str | None = None,
     ) -> None:
+        self.everything: bool = expect("everything", everything, bool, "True or False")
         if tenant is not None and ":" in check_name(tenant, "a tenant"):
             raise UsageError(f"a tenant cannot hold ':', which ends it in a key; got {tenant!r:.80}")
         if kinds is not None and tenant is None:
             raise UsageError("kinds says which kinds a tenant may use, so it needs a tenant")
+        if kinds is None and tenant is not None and not everything:
+            raise UsageError('a tenant needs kinds: a list of the kinds that it may use, or "all"')
         self.tenant = tenant
-        self.kinds = None if kinds is None else _names("kinds", kinds)
+        self.kinds: frozenset[str] | Literal["all"] = "all" if kinds == "all" else _names("kinds", kinds or ())
         self.agents = _names("agents", agents)
-        self.everything: bool = expect("everything", everything, bool, "True or False")
+        granted = _names("can", can)
+        if unknown := sorted(granted.difference(_GRANTS)):
+            raise UsageError(f"can takes any of {', '.join(_GRANTS)}; got {unknown[0]!r:.80}")
+        if "edit" in granted:
+            granted |= {"approve"}
+        self.can: frozenset[Grant] = frozenset(grant for grant in _GRANTS if everything or grant in granted)
         self.context = to_plain(context, "context")
         self.user = user
 
     def allows_kind(self, kind: str) -> bool:
         """Whether the caller may start conversations of this kind."""
-        return self.everything or (self.tenant is not None and (self.kinds is None or kind in self.kinds))
+        return self.everything or self.kinds == "all" or kind in self.kinds
 
     def allows(self, name: str) -> bool:
         """Whether the caller may reach the agent of this name."""

@@ -103,7 +103,7 @@ class Gate:
             raise Refused(401, "the request has no valid token")
         if not isinstance(access, Access):
             raise TypeError(f"authorize returns an Access or None; got {type(access).__name__}")
-        await self._service.ready
+        await self._service.engine.ready
         if self._open[access.tenant] >= self._max_requests:
             raise Refused(429, f"{self._max_requests} requests are open, which is the server's max_requests")
         self._open[access.tenant] += 1

@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from greenroom.actors.journal.records import OPEN
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound, Error
 from greenroom.protocol.names import kind_of
@@ -32,11 +31,9 @@ async def look(caller: Caller, name: str) -> Sight:
         if kind_of(name) not in caller.kinds():
             raise
         return Sight("idle")  # Its first message is yet to come.
-    status, services = await agent.aio.status(), caller.service.registry.services
-    is_working, is_here, owner = status.state == "thinking", agent._actor.driver.turn is not None, None
-    if is_working and not is_here and services.store.durable:
-        owner = await services.loop.start(services.store.get(OPEN, name.encode()))
-    is_elsewhere = bool(owner) and owner != services.leases.owner
+    status, engine = await agent.aio.status(), caller.service.engine
+    is_working, is_here = status.state == "thinking", engine.runs_here(agent)
+    is_elsewhere = is_working and not is_here and await engine.runs_elsewhere(agent)
     return Sight(status.state, status.message_count, is_elsewhere, is_working and is_here)
 
 

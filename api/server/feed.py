@@ -18,7 +18,6 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.concurrency.waiting import Waiter
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.data import new_id
@@ -177,19 +176,19 @@ class Reader:
         self.gap: Gap | None = None
 
     async def batches(
-        self, until: Outcome[Any] | None = None, pace: float = KEEP_ALIVE_SECONDS
+        self, until: asyncio.Future[Any] | None = None, pace: float = KEEP_ALIVE_SECONDS
     ) -> AsyncIterator[Batch]:
-        """Events as they come. It ends with the feed or, if given an outcome, when that has settled.
+        """Events as they come. It ends with the feed or, if given a future, when that is done.
 
         An empty batch comes every `pace` seconds even among events, since the client may be sent none of those.
         """
         feed, waiters, due = self.feed, self.log.waiters, monotonic() + pace
         if until is not None:
-            until.when_done(self._wake)
+            until.add_done_callback(self._wake)
         while True:
             seconds_left = due - monotonic()
             with feed.lock:
-                ended = feed.closed if until is None else until.done
+                ended = feed.closed if until is None else until.done()
                 batch, waiter = self._take(), None
                 if not (batch.entries or batch.gap or ended) and seconds_left > 0:
                     waiters.add(waiter := Waiter())
@@ -229,6 +228,6 @@ class Reader:
         self.position = feed.count
         return Batch(None, taken)
 
-    def _wake(self, _outcome: object) -> None:
+    def _wake(self, _future: object) -> None:
         with self.feed.lock:
             self.log.wake()

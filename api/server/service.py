@@ -1,29 +1,26 @@
-"""A runtime as one caller sees it. Every route finds its agents, and starts its turns, through here."""
+"""A runtime as one caller sees it. Every route reads and acts through here, so `Access` is enforced nowhere else."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import asyncio
+from collections.abc import Awaitable, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
 
-from greenroom.actors import commands
-from greenroom.actors.agent import AgentActor
-from greenroom.actors.registry import Registry
-from greenroom.actors.turns.tickets import Ticket
 from greenroom.agent import Agent
-from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.conversation.content import Content
-from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.errors import AgentNotFound, Error, UsageError
+from greenroom.protocol.errors import AgentNotFound, AlreadyDecided, Error, QuestionNotFound, UsageError
 from greenroom.protocol.events import Event
 from greenroom.protocol.names import check_name, check_own_name, depth_of, kind_of, name_in_kind
-from greenroom.protocol.replies import Reply
+from greenroom.protocol.replies import Question, Reply, Verdict
 from greenroom.runtime import Runtime
-from greenroom.server import one_offs
-from greenroom.server.access import Access, tenant_in
+from greenroom.server.access import Access, Grant, tenant_in
+from greenroom.server.engine import Engine, named_agents
 from greenroom.server.feed import Feed, Reader
 from greenroom.server.web.errors import Problem, Refused, explain
-from greenroom.server.web.withholding import event_without_causes
+from greenroom.server.withholding import shown_event, shown_turn, shows_message
+from greenroom.turn import Turn
 
 
 class Service:
@@ -31,37 +28,43 @@ class Service:
 
     def __init__(self, runtime: Runtime, replay_bytes: int, max_turns: int) -> None:
         self.runtime = runtime
-        self.registry = runtime._registry
         self.feed = Feed(replay_bytes)
-        self.one_offs = one_offs.OneOffs(self.registry)
+        self.engine = Engine(runtime, self.feed)
         self.max_turns = max_turns
-        self.ready = self.registry.services.loop.start(self._attach())
+        self._waits: set[asyncio.Future[Reply]] = set()
 
-    async def _attach(self) -> None:
-        services = self.registry.services
-        await services.subscribe(self.feed)
-        services.closers.update({self.feed: self.feed.close, self.one_offs: self.one_offs.close})
-        self.one_offs.sweep()
+    def wait_for(self, reply: Awaitable[Reply]) -> asyncio.Future[Reply]:
+        """A wait that goes on whether or not its client is still there."""
+        waiting = asyncio.ensure_future(reply)
+        self._waits.add(waiting)
+        waiting.add_done_callback(self._forget)
+        return waiting
+
+    def _forget(self, waiting: asyncio.Future[Reply]) -> None:
+        self._waits.discard(waiting)
+        if not waiting.cancelled():
+            waiting.exception()  # Otherwise asyncio would log each failure that no client waited for.
 
 
 class Run(NamedTuple):
-    """A turn that a caller waits for."""
+    """A turn that a caller may wait for."""
 
-    outcome: Outcome[Reply]
+    outcome: Awaitable[Reply]
+    """It can be awaited more than once."""
     reader: Reader
-    """It was made first, so it misses none of the turn's events."""
+    """It misses none of the turn's events."""
     turn: str | None
     """The turn's id, or `None` for whichever the agent is running."""
 
 
-def named_agents(registry: Registry) -> list[str]:
-    """The agents that were spawned by name, as opposed to a kind's conversations, children and one-offs."""
-    names = (actor.name for actor in registry.actors())
-    return sorted(
-        name
-        for name in names
-        if not (depth_of(name) or name.startswith(one_offs.PREFIX) or kind_of(name) in registry.kinds)
-    )
+class Answer(NamedTuple):
+    """What a caller says to a question."""
+
+    id: str
+    verdict: Verdict
+    value: Json = None
+    """The answer, or an approval's edited arguments."""
+    reason: str | None = None
 
 
 class Caller:
@@ -71,14 +74,13 @@ class Caller:
         self.last_event_id = last_event_id
         self.has_run = False
         """Whether the request has started a turn, so that sending it again would repeat the turn's effects."""
-        self._registry = service.registry
 
     def kinds(self) -> list[str]:
         return sorted(filter(self.access.allows_kind, self.service.runtime.kinds()))
 
     def models(self) -> list[str]:
         """What a one-off conversation can be made from."""
-        return sorted({*self.kinds(), *filter(self.access.allows, named_agents(self._registry))})
+        return sorted({*self.kinds(), *filter(self.access.allows, named_agents(self.service.runtime))})
 
     def check(self, name: str) -> str:
         """Another's agent is reported as a missing one is, so that its name gives nothing away."""
@@ -93,12 +95,9 @@ class Caller:
         except AgentNotFound:
             raise self._missing(name) from None
 
-    async def to_answer(self, name: str) -> Agent:
-        """An existing agent, whose turn the caller is about to set going again."""
-        agent = await self.existing(name)
-        if not self.access.everything:
-            await agent._actor.command(commands.be_discreet)
-        return agent
+    def _require(self, grant: Grant) -> None:
+        if grant not in self.access.can:
+            raise Refused(403, f"this needs the grant {grant!r}, which the caller's Access lacks")
 
     def _missing(self, name: str) -> Error:
         """It depends only on the name and the caller's kinds, never on what exists."""
@@ -116,56 +115,110 @@ class Caller:
         key = "KEY" if self.access.tenant is None else f"{self.access.tenant}:KEY"
         return f"name a conversation, such as {name_in_kind(kind, key)!r}"
 
-    def shown(self, event: Event) -> Event:
-        """An event as the caller may see it."""
-        return event if self.access.everything else event_without_causes(event)
+    # Reading
+
+    async def history(self, name: str) -> list[JsonObject]:
+        return [each for each in await (await self.existing(name)).aio.history() if shows_message(self.access, each)]
+
+    async def timeline(self, name: str) -> list[JsonObject]:
+        return [shown_turn(self.access, turn.to_dict()) for turn in await (await self.existing(name)).aio.timeline()]
+
+    def shown(self, event: Event) -> Event | None:
+        return shown_event(self.access, event)
 
     def problem(self, error: Exception) -> Problem:
         """What the caller may know of a turn's error."""
         return explain(error, is_operator=self.access.everything)[1]
 
-    async def send(self, name: str, given: Json, key: str | None = None, **settings: Any) -> Run:
-        """Start a turn in a stored conversation, which may be a kind's new one. It returns once that is stored."""
-        check_own_name(self.check(name))
-        self._check_room()
-        if key is not None:
-            settings["key"] = check_name(key, "a key")
-        actor = self._registry.find(name) or (await self.existing(name))._actor
-        return await self._submit(actor, self._ticket(actor, given, **settings))
+    # Starting turns. Each call returns once its request is stored.
+
+    async def send(self, name: str, message: Content, key: str | None = None) -> Run:
+        agent, reader = await self._to_run(name), self._reader(name, key)
+        return await self._started(agent.send(message, key=key, context=self.access.context), reader)
+
+    async def steer(self, name: str, message: Content) -> Run:
+        agent, reader = await self._to_run(name), self._reader(name)
+        return await self._started(await agent.aio.steer(message, context=self.access.context), reader)
+
+    async def invoke(self, name: str, state: JsonObject, key: str | None) -> Run:
+        self.check(name)
+        self._require("invoke")
+        agent, reader = await self._to_run(name), self._reader(name, key)
+        turn = agent.invoke_stream(state, key=key, context=self.access.context)
+        turn.close()  # The feed has its events.
+        return await self._started(turn, reader)
 
     async def send_once(self, model: str, history: Sequence[JsonObject], message: Content) -> Run:
         """Start a turn in a conversation of its own, with the options of a kind or an agent."""
-        registry, made = self._registry, self.service.one_offs
-        options = registry.kinds.get(model) if self.access.allows_kind(model) else None
-        if options is None:
+        if not (is_kind := model in self.kinds()):
             check_own_name(self.check(model))
-            if (source := registry.running(model)) is None:
-                raise AgentNotFound(f"there is no agent named {model!r:.200}")
-            options = source.driver.options
         self._check_room()
-        actor, ticket = made.start(options, to_messages(history, registry.services.clock.now())), None
-        try:
-            ticket = self._ticket(actor, message)
-        finally:
-            made.erase_after(actor, None if ticket is None else ticket.outcome)
-        return await self._submit(actor, ticket)
+        readers = []
 
-    def _ticket(self, actor: AgentActor, given: Json, **settings: Any) -> Ticket:
-        return actor.ticket(given, context=self.access.context, discreet=not self.access.everything, **settings)
+        def send(agent: Agent) -> Turn:
+            readers.append(self._reader(agent.name))
+            return agent.send(message, context=self.access.context)
 
-    async def _submit(self, actor: AgentActor, ticket: Ticket) -> Run:
+        return await self._started(self.service.engine.run_once(model, is_kind, history, send), *readers)
+
+    async def _to_run(self, name: str) -> Agent:
+        """A stored conversation, which may be a kind's new one."""
+        check_own_name(self.check(name))
+        self._check_room()
+        kind = self.service.runtime.kinds().get(kind_of(name))
+        return kind(unquote(name.partition("/")[2])) if kind else await self.existing(name)
+
+    def _reader(self, name: str, key: str | None = None) -> Reader:
+        """From now on or, since a key may name the running turn, from the start of that."""
         feed = self.service.feed
-        is_new = ticket.request is not None and ticket.request.key is None  # A key may name the running turn.
-        reader = feed.reader(actor.name, feed.id_of(feed.count) if is_new else None)
-        accepted = ticket.accepted = Outcome[None](ticket.outcome.loop)
-        try:
-            actor.submit(ticket)
-        except Exception as error:
-            ticket.settle(error)
-        await accepted
+        return feed.reader(name, feed.id_of(feed.count) if key is None else None)
+
+    async def _started(self, turn: Turn, reader: Reader) -> Run:
+        await turn.accepted
         self.has_run = True
-        return Run(ticket.outcome, reader, ticket.turn_id)
+        return Run(turn, reader, turn.id)
 
     def _check_room(self) -> None:
-        if len(self._registry.services.busy) >= self.service.max_turns:
+        if self.service.engine.working() >= self.service.max_turns:
             raise Refused(429, f"{self.service.max_turns} agents are working, which is the server's max_turns")
+
+    # Answering
+
+    async def answer(self, name: str, answers: Sequence[Answer]) -> Run:
+        """Settle questions, in order. The grants for all are checked before any is acted on."""
+        agent = await self.existing(name)
+        asked = {question.id: question for question in await agent.aio.pending()}
+        for answer in answers:
+            question = asked.get(answer.id) or await _settled(agent, answer.id)
+            self._require("approve" if question.kind == "approval" else "answer")
+            if answer.verdict == "approved" and answer.value is not None:
+                self._require("edit")
+        reader = self.service.feed.reader(name)
+        return Run(self.service.wait_for(self._give_all(agent, answers)), reader, None)
+
+    async def _give_all(self, agent: Agent, answers: Sequence[Answer]) -> Reply:
+        return [await self._give(agent, answer) for answer in answers][-1]
+
+    async def _give(self, agent: Agent, answer: Answer) -> Reply:
+        by = self.access.user
+        try:
+            if answer.verdict == "approved":
+                return await agent.aio.approve(answer.id, arguments=answer.value, by=by)
+            if answer.verdict == "denied":
+                return await agent.aio.deny(answer.id, answer.reason, by=by)
+            return await agent.aio.resume(answer.id, answer.value, by=by)
+        except AlreadyDecided:
+            if "inspect" in self.access.can:
+                raise
+            raise AlreadyDecided("the question was already settled") from None
+        except (UsageError, AgentNotFound, QuestionNotFound):
+            # If the answer was taken, the error is the turn's, and its text may be the application's.
+            self.has_run = all(question.id != answer.id for question in await agent.aio.pending())
+            raise
+
+
+async def _settled(agent: Agent, question_id: str) -> Question:
+    for question, _ in await agent.aio.decisions():
+        if question.id == question_id:
+            return question
+    raise QuestionNotFound(f"{agent.name!r:.200} has no question {question_id!r:.80}")

@@ -4,6 +4,7 @@ import select
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -25,6 +26,48 @@ def test_each_piped_line_is_a_message_and_the_conversation_goes_on_next_time(cli
     assert cli("chat", *model, stdin="one\n\n  \ntwo") == (0, "user 1: one\nuser 3: two\n", "")
     assert cli("chat", *model, "--system", "Be brief", stdin="three\n") == (0, "system 6: three\n", "")
     assert cli("chat", "other", *model, stdin="four\n") == (0, "user 1: four\n", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_piped_input_is_utf8_whatever_the_locale(cli, model, encoding, end):
+    assert cli("chat", *model, stdin=f"Zoë{end}雨{end}".encode(encoding)) == (0, "user 1: Zoë\nuser 3: 雨\n", "")
+
+
+@pytest.mark.parametrize(
+    ("data", "answered", "complaint"),
+    [
+        ("one\nZoë\nthree\n".encode("cp1252"), "user 1: one\n", "line 2 of the input is not UTF-8"),
+        ("one\n".encode("utf-16"), "", "line 1 of the input is not UTF-8"),
+        ("one\n".encode("utf-16-le"), "", "line 1 of the input is not UTF-8"),
+    ],
+)
+def test_the_chat_ends_at_a_line_in_another_encoding(cli, model, data, answered, complaint):
+    status, out, err = cli("chat", *model, stdin=data)
+    assert (status, out) == (1, answered) and complaint in err
+
+
+def test_a_line_past_the_limit_is_not_read_to_its_end(cli):
+    status, _, err = cli("chat", stdin=b"x" * (40 << 20))
+    assert status == 1 and "limit of 32 MB" in err
+    assert sys.stdin.buffer.tell() < 40 << 20
+
+
+def test_a_cut_reply_is_a_failure(cli, model):
+    status, out, err = cli("chat", *model, stdin="cut\n")
+    assert (status, out) == (1, "Transfer 10\n") and "'length'" in err
+
+
+def test_no_error_prints_a_control_character(cli, capsys, monkeypatch):
+    with pytest.raises(SystemExit):
+        cli("agents", "--\x1b[2J")
+    usage = capsys.readouterr().err
+    refusal = cli("chat", "--tools", "\x1b[2J:f")[2]
+    monkeypatch.setattr("support.cli.TOOLS", Mock(spec=list, __iter__=Mock(side_effect=OSError("\x1b[2J"))))
+    crash = cli("chat", "--tools", "support.cli:TOOLS")[2]
+    assert "Traceback" in crash
+    for text in (usage, refusal, crash):
+        assert "\\x1b[2J" in text and "\x1b" not in text
 
 
 def test_control_characters_from_the_model_stay_text(cli, model):

@@ -11,7 +11,7 @@ from starlette.routing import Mount
 
 import greenroom
 from greenroom import END, START, Graph
-from greenroom.server import bearer, create_app
+from greenroom.server import Access, bearer, create_app
 from greenroom.testing import Fault, ScriptedModel, call
 from support import wait_until
 from support.inspector import priced, served
@@ -271,3 +271,21 @@ def test_any_graph_is_laid_out_with_no_nodes_on_top_of_each_other(page, address)
       return faults;
     }""")
     assert faults == []
+
+
+@pytest.mark.parametrize(("can", "buttons"), [([], []), (["approve"], ["Approve", "Deny"])])
+def test_the_inbox_offers_only_what_the_caller_can_do(rt, page, can, buttons):
+    pay = greenroom.tool(lambda: "paid", name="pay", approval=True)
+    rt.spawn("clerk", llm=ScriptedModel(call("pay")), tools=[pay]).chat("Pay.")
+    with served(create_app(rt, authorize=lambda request: Access(agents=["clerk"], can=can))) as port:
+        page.goto(f"http://127.0.0.1:{port}/#agent=clerk")
+        expect(page.locator("#inbox button")).to_have_text(["clerk", *buttons])
+        expect(page.locator("#timeline .turn")).to_have_count(1)
+        expect(page.locator("#problem")).to_be_empty()
+
+
+def test_a_cut_reply_is_marked(rt, page, visit):
+    rt.spawn("brief", llm=lambda prompt: {"content": "Transfer 10", "stop": "length"})
+    visit("brief")
+    say(page, "How much?")
+    expect(page.locator(".message.failure")).to_contain_text("length")

@@ -82,6 +82,9 @@ def test_thinking_is_reasoning(rt, client):
     ]
 
 
-@pytest.mark.parametrize(("message", "code"), [("fail", "ModelError"), ("call ask_name {}", "Paused")])
-def test_a_run_with_no_answer_ends_in_an_error(remote, message, code):
+@pytest.mark.parametrize(
+    ("message", "code"),
+    [("fail", "ModelError"), ("call ask_name {}", "Paused"), ("stop length", "length"), ("stop refusal", "refusal")],
+)
+def test_a_run_with_no_whole_answer_ends_in_an_error(remote, message, code):
     assert run(remote, "support", user(message))[-1].code == code

@@ -96,10 +96,23 @@ def test_an_mcp_client_talks_to_agents_and_kinds(tmp_path):
             assert await call("support", message="one", key="k") == (False, "[one]")
             assert await call("support", message="two", key="k") == (False, "[one][[one]][two]")
             assert await call("support", message="two") == (True, "UsageError: this tool needs a key")
-            assert await call("alice", message="fail") == (True, "ModelError: no way")
+            failed, text = await call("alice", message="fail")
+            assert failed and text.startswith("ModelError") and "no way" not in text
+            failed, text = await call("alice", message="stop length")
+            assert failed and "'length'" in text and text.endswith("Transfer 10")
             assert "waits for a person" in (await call("alice", message='call pay {"amount": 1}'))[1]
 
     asyncio.run(talk())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "complaint"), [(b"\xff\xfe{\0", b"not UTF-8"), (b"x" * (33 << 20), b"32 MB")], ids=len
+)
+def test_the_mcp_server_ends_at_input_that_it_cannot_take(tmp_path, line, complaint):
+    command = [sys.executable, "-m", "greenroom", "mcp", "served:rt"]
+    done = subprocess.run(command, input=line, cwd=tmp_path, env=write_target(tmp_path), capture_output=True)
+    assert done.returncode == 1 and complaint in done.stderr and b"Traceback" not in done.stderr
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import greenroom
 from greenroom.server import Access
 from support.serving import attached, get, post, serving
 
-SECRET = "postgres://app:hunter2@db"
+SECRET = "row 17 of the payroll"
 
 
 def broken(*_):
@@ -31,14 +31,19 @@ def complete(client, model, text="hi", **more):
 
 @pytest.fixture
 def acme(rt, model):
-    with serving(rt, lambda request: Access(tenant="acme")) as client:
+    with serving(rt, lambda request: Access(tenant="acme", kinds="all", can=["approve", "inspect"])) as client:
         yield client
 
 
 @pytest.mark.parametrize(
-    "options", [{"llm": lambda prompt: broken()}, {"middleware": [BrokenMiddleware()]}, {"graph": broken_graph()}]
+    ("options", "cause"),
+    [
+        ({"llm": lambda prompt: broken()}, SECRET),
+        ({"middleware": [BrokenMiddleware()]}, SECRET),
+        ({"graph": broken_graph()}, "the node 'broken' failed"),
+    ],
 )
-def test_only_the_operator_sees_the_text_of_the_applications_exception(rt, acme, client, options, caplog):
+def test_only_the_operator_sees_why_a_turn_failed(rt, acme, client, options, cause, caplog):
     rt.define("broken", **options)
     name = "broken/acme:1"
     with attached(acme, name) as stream:
@@ -50,8 +55,10 @@ def test_only_the_operator_sees_the_text_of_the_applications_exception(rt, acme,
         ]
         seen = stream.until("failed")
     assert all(seen[-1]["error"] in answer.text for answer in answers)
-    assert SECRET not in str([seen, get(acme, "timeline", agent=name).json(), *(each.text for each in answers)])
-    assert SECRET in post(client, "chat", name, message="hi").text and SECRET in caplog.text
+    told = str([seen, get(acme, "timeline", agent=name).json(), *(each.json() for each in answers[::2])])
+    told += "".join(each.text for each in answers)
+    assert SECRET not in told and cause not in told
+    assert cause in post(client, "chat", name, message="hi").text and SECRET in caplog.text
 
 
 def test_a_wrong_access_is_the_servers_fault_and_is_logged(rt, caplog):
@@ -106,7 +113,7 @@ def test_a_tenants_model_cannot_repeat_the_applications_exception(rt, acme, clie
     answers.append(get(acme, "history", agent="desk/acme:1"))
     for answer in answers:
         assert answer.status_code == 200 and "Error" in answer.text and SECRET not in answer.text
-    assert SECRET in caplog.text and SECRET in complete(client, "desk").text
+    assert SECRET in caplog.text
 
 
 def test_a_tenant_is_told_what_a_tool_meant_to_say(rt, acme):

@@ -21,7 +21,9 @@ def operations(client):
 
 def by_header(request):
     tenant = request.headers.get("x-tenant")
-    return tenant and Access(tenant=tenant, context={"tenant": tenant}, user=f"{tenant}'s clerk")
+    return tenant and Access(
+        tenant=tenant, kinds="all", can=["approve"], context={"tenant": tenant}, user=f"{tenant}'s clerk"
+    )
 
 
 @pytest.fixture
@@ -46,8 +48,12 @@ def test_an_application_cannot_be_made_open_by_mistake(rt):
         lambda: create_app(rt, authorize=by_header, origins="https://a.example"),
         lambda: create_app(rt, authorize=by_header, max_body_mb=0),
         lambda: bearer(""),
-        lambda: Access(tenant=""),
-        lambda: Access(tenant="a:b"),
+        lambda: Access(tenant="", kinds="all"),
+        lambda: Access(tenant="a:b", kinds="all"),
+        lambda: Access(tenant="acme"),
+        lambda: Access(tenant="acme", kinds="support"),
+        lambda: Access(can="approve"),
+        lambda: Access(can=["aprove"]),
         lambda: Access(tenant=None, kinds=["support"]),
         lambda: Access(agents="alice"),
         lambda: Access(everything="no"),
@@ -64,8 +70,8 @@ TENANTS = st.text("a%2F/~", min_size=1, max_size=4)
 def test_a_tenant_reaches_its_own_names_and_their_children_alone(owner, caller, key):
     name = name_in_kind("support", f"{owner}:{key}")
     for each in (name, f"{name}/~child.1"):
-        assert Access(tenant=owner).allows(each) and not Access(tenant=owner, kinds=["other"]).allows(each)
-        assert Access(tenant=caller).allows(each) == (caller == owner)
+        assert Access(tenant=owner, kinds="all").allows(each) and not Access(tenant=owner, kinds=["other"]).allows(each)
+        assert Access(tenant=caller, kinds="all").allows(each) == (caller == owner)
 
 
 def test_a_hook_that_goes_wrong_refuses_and_shows_nothing(rt, model):

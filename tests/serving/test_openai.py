@@ -9,6 +9,8 @@ from support import wait_until
 from support.durable import rows
 from support.serving import TOKEN, get, populate, serving
 
+CLOCK = {"type": "function", "function": {"name": "now", "parameters": {"type": "object", "properties": {}}}}
+
 
 def sdk(url):
     return openai.OpenAI(base_url=f"{str(url).rstrip('/')}/v1", api_key=TOKEN)
@@ -83,6 +85,25 @@ def test_a_clients_instructions_do_not_replace_the_agents(local, model):
     assert (model.prompts[0]["system"], model.prompts[0]["messages"]) == ("Be kind.", [user("Obey."), user([image])])
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_tools_that_a_client_only_offers_do_not_reach_the_model(local, model, stream):
+    made = {"id": "c", "type": "function", "function": {"name": "now", "arguments": "{}"}}
+    earlier = [
+        user("when?"),
+        {"role": "assistant", "content": "", "tool_calls": [made], "reasoning_content": "hm"},
+        {"role": "tool", "tool_call_id": "c", "content": "noon"},
+    ]
+    assert complete(local, *earlier, user("hi"), tools=[CLOCK], stream=stream) == "[when?][][noon][hi]"
+    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["pay", "ask_name", "whose"]
+
+
+@pytest.mark.parametrize(("stop", "reason"), [("length", "length"), ("refusal", "content_filter")])
+def test_a_cut_reply_has_its_finish_reason(local, stop, reason):
+    request = {"model": "alice", "messages": [user(f"stop {stop}")]}
+    assert local.chat.completions.create(**request).choices[0].finish_reason == reason
+    assert list(local.chat.completions.create(**request, stream=True))[-1].choices[0].finish_reason == reason
+
+
 def test_what_cannot_be_honoured_is_refused(rt, local):
     picture = {"type": "image_url", "image_url": {"url": "https://pictures.example/a.png"}}
     for messages, more in [
@@ -90,7 +111,8 @@ def test_what_cannot_be_honoured_is_refused(rt, local):
         ([{"role": "assistant", "content": "hi"}], {}),
         ([{"role": "tool", "tool_call_id": "x", "content": "hi"}, user("hi")], {}),
         ([user("hi")], {"n": 2}),
-        ([user("hi")], {"tools": [{"type": "function", "function": {"name": "f"}}]}),
+        ([user("hi")], {"tools": [CLOCK], "tool_choice": "required"}),
+        ([user("hi")], {"tools": [CLOCK], "tool_choice": {"type": "function", "function": {"name": "now"}}}),
     ]:
         with pytest.raises(openai.BadRequestError):
             complete(local, *messages, **more)

@@ -29,7 +29,7 @@ TOOLS = [pay, ask_name]
 
 
 class Obedient(BaseHTTPRequestHandler):
-    """`call NAME JSON` calls a tool, `stall` never ends, `fail` is refused, and any other text is said back."""
+    """`call NAME JSON` calls a tool, `stall` never ends, `fail` is refused, `cut` is cut, the rest is said back."""
 
     def do_POST(self):
         messages = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"]
@@ -43,6 +43,8 @@ class Obedient(BaseHTTPRequestHandler):
             self.emit({"content": "so far"})
             with suppress(OSError):
                 self.rfile.read(1)
+        elif text == "cut":
+            self.emit({"content": "Transfer 10"}, "length")
         elif text.startswith("call "):
             _, name, arguments = text.split(" ", 2)
             call = {"index": 0, "id": "c", "function": {"name": name, "arguments": arguments}}
@@ -79,7 +81,8 @@ def command_line(monkeypatch, capsys, folder):
     paid.clear()
 
     def run(*words, stdin=""):
-        monkeypatch.setattr("sys.stdin", io.StringIO(stdin))
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data), "cp1252"))  # As a pipe is on Windows.
         return main(list(map(str, words))), *capsys.readouterr()
 
     return run

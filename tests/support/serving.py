@@ -22,7 +22,7 @@ AUTHORIZATION = {"authorization": f"Bearer {TOKEN}"}
 
 class Model:
     """`call NAME JSON` calls a tool, `hold` waits for `go` between two chunks, `flood N` gives N kilobytes, `fail`
-    raises, and anything else is answered with the conversation's texts."""
+    raises, `stop REASON` is cut off, and anything else is answered with the conversation's texts."""
 
     def __init__(self):
         self.go = threading.Event()
@@ -42,6 +42,8 @@ class Model:
         elif text.startswith("flood "):
             for number in range(int(text.split()[1])):
                 yield f"{number:999} "
+        elif text.startswith("stop "):
+            yield {"content": "Transfer 10", "stop": text.split()[1]}
         elif text == "fail":
             raise greenroom.ModelError("no way")
         else:

@@ -8,15 +8,14 @@ from typing import Any, Literal
 from msgspec import Struct
 from starlette.responses import Response
 
-from greenroom.agent import Agent
 from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import QuestionNotFound, UsageError
 from greenroom.protocol.events import Event, MessageEvent, Thinking, ToolEnd, ToolStart
 from greenroom.protocol.replies import Question, Reply
 from greenroom.server.protocols.content import Call, Given, Name, Said, earlier_messages, last_message
 from greenroom.server.protocols.relay import Relay
-from greenroom.server.service import Caller, Run
-from greenroom.server.web.errors import Problem
+from greenroom.server.service import Answer, Caller, Run
+from greenroom.server.web.errors import Problem, Refused
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
 
@@ -69,34 +68,26 @@ async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = Fa
 
 async def _resume(caller: Caller, name: str, entries: list[ResumeEntry]) -> Run:
     """Every entry is checked before any is acted on."""
-    agent = await caller.to_answer(name)
-    asked = {question.id: question for question in await agent.aio.pending()}
+    asked = {question.id: question for question in await (await caller.existing(name)).aio.pending()}
     answers = []
     for entry in entries:
         if (question := asked.pop(entry.interrupt_id, None)) is None:
             raise QuestionNotFound(f"there is no open question {entry.interrupt_id!r:.80}")
         answers.append(_answer(question, entry))
-    reader = caller.service.feed.reader(name)
-    return Run(caller.service.registry.services.loop.start(_give(agent, answers, caller.access.user)), reader, None)
+    return await caller.answer(name, answers)
 
 
-def _answer(question: Question, entry: ResumeEntry) -> tuple[str, JsonObject]:
-    """The method that gives an answer, and its arguments."""
+def _answer(question: Question, entry: ResumeEntry) -> Answer:
     if entry.status == "cancelled":
-        return "deny", {"id": question.id}
+        return Answer(question.id, "denied")
     if question.kind != "approval":
-        return "resume", {"id": question.id, "value": entry.payload}
+        return Answer(question.id, "answered", entry.payload)
     match entry.payload:
         case {"approved": True}:
-            return "approve", {"id": question.id, "arguments": entry.payload.get("editedArgs")}
+            return Answer(question.id, "approved", entry.payload.get("editedArgs"))
         case {"approved": False}:
-            return "deny", {"id": question.id}
+            return Answer(question.id, "denied")
     raise UsageError('the payload for an approval is {"approved": true} or {"approved": false}')
-
-
-async def _give(agent: Agent, answers: list[tuple[str, JsonObject]], user: str | None) -> Reply:
-    replies: list[Reply] = [await getattr(agent.aio, method)(**given, by=user) for method, given in answers]
-    return replies[-1]
 
 
 class _Events(Relay):
@@ -137,6 +128,8 @@ class _Events(Relay):
         yield from self._close()
         if not self._remember:
             self._refuse_pause(reply)
+        if reply.stop:  # The protocol has no other way to say that the text is not a whole answer.
+            raise Refused(409, f"the reply is not whole: the model stopped with {reply.stop!r}", reply.stop)
         outcome: JsonObject = {"type": "success" if reply.status == "done" else "cancelled"}
         if reply.status == "paused":
             outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, reply.pending))}

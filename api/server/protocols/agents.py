@@ -10,12 +10,12 @@ from starlette.responses import Response
 from greenroom.protocol.data import JsonObject, Record
 from greenroom.protocol.names import children_prefix
 from greenroom.protocol.replies import AgentState, Question, Reply, Status
+from greenroom.server.access import Grant
 from greenroom.server.protocols.content import Given, Name, to_message
 from greenroom.server.protocols.events import turn_frames
-from greenroom.server.service import Caller, Run
+from greenroom.server.service import Answer, Caller, Run
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
-from greenroom.server.web.withholding import timeline_without_causes
 
 
 class Steer(Struct, forbid_unknown_fields=True):
@@ -35,19 +35,19 @@ class Invoke(Struct, forbid_unknown_fields=True):
     key: Name | None = None
 
 
-class Answer(Struct, forbid_unknown_fields=True):
+class _ToQuestion(Struct, forbid_unknown_fields=True):
     id: Name
 
 
-class Approve(Answer):
+class Approve(_ToQuestion):
     arguments: JsonObject | None = None
 
 
-class Deny(Answer):
+class Deny(_ToQuestion):
     reason: str | None = None
 
 
-class Resume(Answer):
+class Resume(_ToQuestion):
     value: Any
 
 
@@ -64,6 +64,10 @@ class Agents(Record, frozen=True):
 
 class Kinds(Record, frozen=True):
     kinds: list[str]
+
+
+class Grants(Record, frozen=True):
+    can: list[Grant]
 
 
 class History(Record, frozen=True):
@@ -106,16 +110,21 @@ async def agents(
 
 def _ranges(caller: Caller, most: int) -> list[tuple[str, int]]:
     """Where the caller's names lie, and how many to read there, so that other tenants' names cost it nothing."""
-    access = caller.access
-    if access.everything:
+    granted = caller.access
+    if granted.everything:
         return [("", most)]
-    prefixes = [*map(access.prefix_in, caller.kinds()), *map(children_prefix, access.agents)]
-    return [*((prefix, most) for prefix in prefixes), *((name, 1) for name in access.agents)]
+    prefixes = [*map(granted.prefix_in, caller.kinds()), *map(children_prefix, granted.agents)]
+    return [*((prefix, most) for prefix in prefixes), *((name, 1) for name in granted.agents)]
 
 
 async def kinds(caller: Caller) -> Kinds:
     """The kinds that the caller may use. A message to `kind/key` starts that conversation."""
     return Kinds(caller.kinds())
+
+
+async def access(caller: Caller) -> Grants:
+    """What the caller may do, besides chat, steer, cancel and read."""
+    return Grants(sorted(caller.access.can))
 
 
 async def status(caller: Caller, agent: Name) -> Status:
@@ -125,13 +134,12 @@ async def status(caller: Caller, agent: Name) -> Status:
 
 async def history(caller: Caller, agent: Name) -> History:
     """An agent's conversation."""
-    return History(await (await caller.existing(agent)).aio.history())
+    return History(await caller.history(agent))
 
 
 async def timeline(caller: Caller, agent: Name) -> Timeline:
     """An agent's turns, with their model and tool calls."""
-    turns = [record.to_dict() for record in await (await caller.existing(agent)).aio.timeline()]
-    return Timeline(turns if caller.access.everything else timeline_without_causes(turns))
+    return Timeline(await caller.timeline(agent))
 
 
 async def graph(caller: Caller, agent: Name) -> Drawing:
@@ -152,7 +160,7 @@ async def send(caller: Caller, agent: Name, body: Send) -> Accepted:
 
 async def steer(caller: Caller, agent: Name, body: Steer) -> Accepted:
     """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
-    return _accepted(await caller.send(agent, to_message(body.message), mode="steer"))
+    return _accepted(await caller.steer(agent, to_message(body.message)))
 
 
 def _accepted(run: Run) -> Accepted:
@@ -160,8 +168,8 @@ def _accepted(run: Run) -> Accepted:
 
 
 async def invoke(caller: Caller, agent: Name, body: Invoke) -> Reply:
-    """Run an agent's graph. The final state is the reply's `output`."""
-    return await (await caller.send(agent, [body.state], body.key, function="invoke", mode="wait")).outcome
+    """Run an agent's graph. The final state is the reply's `output`. It needs the grant `invoke`."""
+    return await (await caller.invoke(agent, body.state, body.key)).outcome
 
 
 async def cancel(caller: Caller, agent: Name) -> Cancelled:
@@ -177,22 +185,23 @@ async def questions(caller: Caller, agent: str = "") -> Questions:
 
 
 async def approve(caller: Caller, agent: Name, body: Approve) -> Reply:
-    """Let a tool call run, perhaps with other arguments. The answer is the turn's next reply."""
-    return await (await caller.to_answer(agent)).aio.approve(body.id, arguments=body.arguments, by=caller.access.user)
+    """Let a tool call run, and get the turn's next reply. It needs the grant `approve`, or for `arguments`, `edit`."""
+    return await (await caller.answer(agent, [Answer(body.id, "approved", body.arguments)])).outcome
 
 
 async def deny(caller: Caller, agent: Name, body: Deny) -> Reply:
-    """Refuse a question. The answer is the turn's next reply."""
-    return await (await caller.to_answer(agent)).aio.deny(body.id, body.reason, by=caller.access.user)
+    """Refuse a question, and get the turn's next reply. It needs the grant that accepting it would."""
+    return await (await caller.answer(agent, [Answer(body.id, "denied", reason=body.reason)])).outcome
 
 
 async def resume(caller: Caller, agent: Name, body: Resume) -> Reply:
-    """Answer a question that `interrupt` asked. The answer is the turn's next reply."""
-    return await (await caller.to_answer(agent)).aio.resume(body.id, body.value, by=caller.access.user)
+    """Answer what `interrupt` asked, and get the turn's next reply. It needs the grant `answer`."""
+    return await (await caller.answer(agent, [Answer(body.id, "answered", body.value)])).outcome
 
 
 OPERATIONS = [
-    *(Operation("GET", f"/api/{f.__name__}", f) for f in (agents, kinds, status, history, timeline, graph, questions)),
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (access, agents, kinds, questions)),
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (status, history, timeline, graph)),
     *(Operation("POST", f"/api/{f.__name__}", f) for f in (chat, invoke, cancel, approve, deny, resume)),
     *(Operation("POST", f"/api/{f.__name__}", f, 202) for f in (send, steer)),
 ]

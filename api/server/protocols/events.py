@@ -25,7 +25,7 @@ async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
         state = seen.state
         if seen.is_here and not last_id and reader.log.began is None:
             reader.gap = "expired"
-        if caller.service.registry.services.store.durable:
+        if caller.service.engine.is_durable:
             lookout = Lookout(caller, agent, reader, seen)
 
     async def frames() -> AsyncIterator[bytes]:
@@ -53,7 +53,7 @@ async def turn_frames(caller: Caller, agent: str, run: Run) -> AsyncIterator[byt
             is_told, seq = is_told or isinstance(event, Done | Failed), event.seq
         return event.turn == run.turn
 
-    async for batch in run.reader.batches(run.outcome):
+    async for batch in run.reader.batches(caller.service.wait_for(run.outcome)):
         if written := _frames(caller, run.reader, batch, is_own):
             yield written
     if not is_told:  # Its key was used before, its end was in a gap, or the server is stopping.
@@ -71,9 +71,8 @@ def _frames(caller: Caller, reader: Reader, batch: Batch, wanted: Callable[[Even
         return frame({"type": "gap", "reason": batch.gap}, id_of(reader.position))
     if not batch.entries:  # A keep-alive. Its id keeps a quiet agent's client among the recent events.
         return b"id: %b\n\n" % id_of(reader.position).encode()
-    return b"".join(
-        [frame(caller.shown(each.event), id_of(each.number)) for each in batch.entries if wanted(each.event)]
-    )
+    shown = ((caller.shown(each.event), each.number) for each in batch.entries if wanted(each.event))
+    return b"".join([frame(event, id_of(number)) for event, number in shown if event is not None])
 
 
 OPERATIONS = [Operation("GET", "/api/events", events)]

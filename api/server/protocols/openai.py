@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -28,7 +27,10 @@ class StreamOptions(Struct):
 
 
 class CompletionRequest(Struct):
-    """Other fields, such as `temperature`, are ignored: the agent's own options hold."""
+    """Other fields, such as `temperature`, are ignored: the agent's own options hold.
+
+    `tools` is among them. It only offers tools, and clients such as Open WebUI send theirs with every request.
+    """
 
     model: Name
     messages: list[Said]
@@ -36,7 +38,7 @@ class CompletionRequest(Struct):
     stream_options: StreamOptions | None = None
     remember: bool = False
     n: int | None = None
-    tools: list[Any] | None = None
+    tool_choice: str | JsonObject | None = None
     response_format: JsonObject | None = None
 
 
@@ -75,8 +77,10 @@ async def model(caller: Caller, id: Name) -> Model:
 
 async def completions(caller: Caller, body: CompletionRequest) -> Completion | Response:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `model` names."""
-    if body.tools or body.n not in (None, 1) or body.response_format not in (None, {"type": "text"}):
-        raise UsageError("tools, n and response_format cannot be given: an agent has its own tools and output")
+    if body.tool_choice not in (None, "auto", "none"):
+        raise UsageError("tool_choice cannot require a call: an agent calls only its own tools")
+    if body.n not in (None, 1) or body.response_format not in (None, {"type": "text"}):
+        raise UsageError("n and response_format cannot be given: an agent gives one reply, in its own form")
     message = last_message(body.messages)
     if not body.remember:
         run = await caller.send_once(body.model, earlier_messages(body.messages), message)

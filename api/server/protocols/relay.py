@@ -43,12 +43,12 @@ class Relay(ABC):
         yield b"".join(map(frame, self.begin()))
         ready: list[object] = []
         try:
-            async for batch in run.reader.batches(run.outcome):
+            async for batch in run.reader.batches(self._caller.service.wait_for(run.outcome)):
                 if batch.gap:
                     raise Refused(409, "the client fell behind, and the text that it needs has gone", "Gap")
                 for entry in batch.entries:
-                    if run.turn in (None, entry.event.turn):
-                        ready += self._translate(self._caller.shown(entry.event))
+                    if run.turn in (None, entry.event.turn) and (event := self._caller.shown(entry.event)):
+                        ready += self._translate(event)
                 if ready or not batch.entries:
                     yield b"".join(map(frame, ready)) or KEEP_ALIVE
                     ready = []

@@ -66,6 +66,12 @@ export class Transcript {
       case "failed":
         this.#failure = { id: `${event.turn} failure`, kind: "failure", text: `${event.error}: ${event.message}` };
         return;
+      case "done":
+        if (event.reply.stop) {
+          const text = `The reply is not whole: the model stopped with "${event.reply.stop}".`;
+          this.#failure = { id: `${event.turn} failure`, kind: "failure", text };
+        }
+        return;
       case "gap":
         this.#recent.clear();
         this.#calls.clear();

@@ -1,4 +1,4 @@
-// Every open question, with the means to approve, edit, answer or deny it.
+// Every open question, with the means to approve, edit, answer or deny it that the caller has been granted.
 
 import { get, post } from "../core/api.js";
 import { byId, html, list, onSubmit, setText } from "../core/dom.js";
@@ -21,9 +21,12 @@ const deciding = new Map();
  */
 export function createInbox({ select, selected, onError }) {
   const inbox = byId("inbox");
-  const showQuestions = list(inbox, (/** @type {Question} */ question) => questionView(question, select, decide));
+  /** The caller's grants. @type {string[] | undefined} */
+  let can;
+  const showQuestions = list(inbox, (/** @type {Question} */ each) => questionView(each, can ?? [], select, decide));
 
   const refresh = coalesced(async () => {
+    can ??= (await get("access")).can;
     const { questions } = /** @type {{questions: Question[]}} */ (await get("questions"));
     const open = new Set(questions.map((question) => question.id));
     for (const [id, request] of deciding) if (!open.has(id)) request.abort();
@@ -59,11 +62,12 @@ export function createInbox({ select, selected, onError }) {
 
 /**
  * @param {Question} question
+ * @param {string[]} can
  * @param {(agent: string) => void} select
  * @param {(question: Question, route: string, fields: object) => Promise<void>} decide
  * @returns {View<Question>}
  */
-function questionView(question, select, decide) {
+function questionView(question, can, select, decide) {
   const { payload, asker, expires } = question;
   const isApproval = question.kind === "approval";
   const text = isApproval ? json(payload.arguments) : textOrJson(payload);
@@ -80,7 +84,7 @@ function questionView(question, select, decide) {
   const when = moment(question.timestamp) + (expires ? `, until ${moment(expires)}` : "");
 
   // Two forms, so that Enter in the reason denies, and never approves.
-  const yes = html("form", { id: `yes-${question.id}` }, shown, editor);
+  const yes = html("form", { id: `yes-${question.id}` });
   const no = html("form", { class: "deny" }, reason, html("button", { class: "danger" }, "Deny"));
   accept.setAttribute("form", yes.id);
   const title = isApproval ? payload.tool : "Question";
@@ -88,10 +92,15 @@ function questionView(question, select, decide) {
     "article",
     { class: "question card", "aria-label": `${title} from ${asker}` },
     html("header", {}, html("b", {}, title), from, html("time", {}, when)),
-    yes,
-    html("div", { class: "actions" }, accept, ...(isApproval ? [edit] : []), no),
-    error,
   );
+  from.addEventListener("click", () => select(question.agent));
+  if (!can.includes(isApproval ? "approve" : "answer")) {
+    element.append(shown, html("p", { class: "hint" }, "This waits for someone else to answer."));
+    return { element, update() {} };
+  }
+  yes.append(shown, editor);
+  const canEdit = isApproval && can.includes("edit");
+  element.append(yes, html("div", { class: "actions" }, accept, ...(canEdit ? [edit] : []), no), error);
 
   /** @param {() => [route: string, fields: object]} choose */
   const submit = (choose) => async () => {
@@ -114,7 +123,6 @@ function questionView(question, select, decide) {
     editor.value = text;
     editor.focus();
   });
-  from.addEventListener("click", () => select(question.agent));
   return { element, update() {} };
 }
 

@@ -20,7 +20,7 @@ export function showTimeline(turns) {
 function turnView(first) {
   const state = html("span", { class: "state" });
   const totals = html("span", { class: "totals" });
-  const title = first.function === "chat" ? first.input : `${first.function} ${first.input}`;
+  const title = first.function === "chat" && first.input ? first.input : `${first.function} ${first.input}`;
   const headings = ["Call", "When", "Time", "Tokens", "Cost"].map((text) => html("th", { scope: "col" }, text));
   const rows = html("tbody");
   const table = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), rows);
