@@ -64,7 +64,16 @@ def test_only_the_operator_sees_why_a_turn_failed(rt, acme, client, options, cau
 def test_a_wrong_access_is_the_servers_fault_and_is_logged(rt, caplog):
     with serving(rt, lambda request: Access(tenant=17)) as client:
         assert get(client, "kinds").status_code == 500
-    assert any(each.name == "uvicorn.error" and "got 17" in each.getMessage() for each in caplog.records)
+    assert any(each.name == "greenroom" and "got 17" in each.getMessage() for each in caplog.records)
+
+
+def test_a_failed_request_is_logged_without_keys(rt, caplog):
+    def hook(request):
+        raise ConnectionError("postgres://app:hunter2@db is away")
+
+    with serving(rt, hook) as client:
+        assert get(client, "kinds").status_code == 500
+    assert "@db is away" in caplog.text and "hunter2" not in caplog.text
 
 
 @pytest.mark.parametrize("key, escaped", [("a/b", "a%2Fb"), ("50%", "50%25"), ("a~b", "a%7Eb")])

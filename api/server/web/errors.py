@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-import traceback
 from http import HTTPStatus
 
 from greenroom.protocol import errors
 from greenroom.protocol.data import Record
+from greenroom.protocol.log import ERROR, log
 
 _STATUSES: dict[type[Exception], int] = {
     errors.UsageError: 400,
@@ -26,9 +25,6 @@ _FOR_THE_LOG = errors.AgentCrashed, errors.StoreError, errors.AuthenticationErro
 """Their messages describe the server's insides."""
 _OF_THE_REQUEST = errors.UsageError, errors.AgentNotFound, errors.QuestionNotFound, errors.AlreadyDecided
 """Until a turn runs, their messages are about what the caller sent."""
-
-# Uvicorn prints this logger. Under another server it reaches the root logger's handlers, or else standard error.
-_server_log = logging.getLogger("uvicorn.error")
 
 
 class Refused(Exception):
@@ -60,7 +56,6 @@ def explain(error: Exception, *, is_operator: bool, has_run: bool = True) -> tup
         is_callers = not has_run and isinstance(error, _OF_THE_REQUEST) and error.__cause__ is None
         if is_operator or is_callers or isinstance(error, errors.LimitExceeded):
             return status, Problem(*errors.flatten(error))
-    # As text, because some log renderers would print each frame's variables, keys among them.
-    _server_log.error("A request to Greenroom failed\n%s", "".join(traceback.format_exception(error)).rstrip())
+    log(ERROR, "request failed", exc_info=error)
     kind = type(error).__name__ if isinstance(error, errors.Error) else "InternalError"
     return status, Problem(kind, "the request failed; the server's log says why")
