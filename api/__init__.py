@@ -2,7 +2,7 @@
 
 import greenroom
 
-alice = greenroom.spawn("alice", llm="openai:gpt-5")
+alice = greenroom.spawn("alice", llm="openai:gpt-6.1-sol")
 print(alice.chat("Hello").content)
 """
 
@@ -20,10 +20,11 @@ from greenroom.handlers.invocation import interrupt, once
 from greenroom.handlers.models.call import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.handlers.tools.context import ToolContext
+from greenroom.handlers.tools.hosted import HostedTool, WebSearch
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import tool
 from greenroom.handlers.tools.toolbox import ToolSet
-from greenroom.protocol.conversation.content import Image
+from greenroom.protocol.conversation.content import Document, Image
 from greenroom.protocol.errors import (
     AgentCrashed,
     AgentExists,
@@ -74,8 +75,9 @@ if TYPE_CHECKING:
     from greenroom.handlers.features.telemetry import Telemetry as Telemetry
     from greenroom.handlers.features.triggers import Schedule, Signal
     from greenroom.handlers.middleware import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
-    from greenroom.handlers.providers.model import Model, model, register_provider
+    from greenroom.handlers.providers.model import Model, model
     from greenroom.handlers.providers.provider import Provider
+    from greenroom.handlers.providers.vendors.registry import register_provider
     from greenroom.memory import Memory
 
 # Imported on first use, so that a program pays only for what it needs.
@@ -88,8 +90,9 @@ _LAZY = {
     "handlers.features.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
     "handlers.features.mcp": ("MCP",),
     "handlers.middleware": ("CallBudget", "Fallback", "RateLimit", "Retry", "Summarization", "ToolApproval"),
-    "handlers.providers.model": ("Model", "model", "register_provider"),
+    "handlers.providers.model": ("Model", "model"),
     "handlers.providers.provider": ("Provider",),
+    "handlers.providers.vendors.registry": ("register_provider",),
     "handlers.features.scripts.code_mode": ("CodeMode",),
     "handlers.features.teams": ("SubAgent", "Supervisor", "Swarm"),
     "handlers.features.telemetry": ("Telemetry",),
@@ -99,17 +102,92 @@ _LAZY = {
 
 # Cluster, CodeTools, MCP and Telemetry need extras, so `import *` leaves them out.
 __all__ = [
-    "END", "START", "Agent", "AgentCrashed", "AgentExists", "AgentNotFound", "AgentStopped", "AlreadyDecided",
-    "AsyncAgent", "AsyncRuntime", "AuthenticationError", "Branch", "CallBudget", "CodeMode",
-    "Command", "Compaction", "ContextOverflow", "Deadlock", "Decision", "DefinitionError", "Error", "Event",
-    "EventStream", "Fallback", "Graph", "Image", "InvalidRequest", "Kind", "LimitExceeded", "Limits", "MailboxFull",
-    "Memory", "MiddlewareError", "Model", "ModelError", "ModelRequest", "NetworkError", "NodeContext", "NodeError",
-    "OutcomeUnknown", "OutputError", "Provider", "Question", "QuestionNotFound", "RateLimit", "RateLimitError",
-    "RecoveryError", "Reply", "Retry", "Runtime", "Schedule", "ScriptError", "Send", "Signal", "Stats", "Status",
-    "Store", "StoreError", "SubAgent", "Summarization", "Summary", "Supervisor", "Swarm", "Timeout",
-    "TooDeep", "ToolApproval", "ToolCall", "ToolContext", "ToolError", "ToolResult", "ToolSet", "Turn",
-    "UnknownModel", "Usage", "UsageError", "add_messages", "interrupt", "model", "once", "register_provider", "spawn",
-    "testing", "tool",
+    "END",
+    "START",
+    "Agent",
+    "AgentCrashed",
+    "AgentExists",
+    "AgentNotFound",
+    "AgentStopped",
+    "AlreadyDecided",
+    "AsyncAgent",
+    "AsyncRuntime",
+    "AuthenticationError",
+    "Branch",
+    "CallBudget",
+    "CodeMode",
+    "Command",
+    "Compaction",
+    "ContextOverflow",
+    "Deadlock",
+    "Decision",
+    "DefinitionError",
+    "Document",
+    "Error",
+    "Event",
+    "EventStream",
+    "Fallback",
+    "Graph",
+    "HostedTool",
+    "Image",
+    "InvalidRequest",
+    "Kind",
+    "LimitExceeded",
+    "Limits",
+    "MailboxFull",
+    "Memory",
+    "MiddlewareError",
+    "Model",
+    "ModelError",
+    "ModelRequest",
+    "NetworkError",
+    "NodeContext",
+    "NodeError",
+    "OutcomeUnknown",
+    "OutputError",
+    "Provider",
+    "Question",
+    "QuestionNotFound",
+    "RateLimit",
+    "RateLimitError",
+    "RecoveryError",
+    "Reply",
+    "Retry",
+    "Runtime",
+    "Schedule",
+    "ScriptError",
+    "Send",
+    "Signal",
+    "Stats",
+    "Status",
+    "Store",
+    "StoreError",
+    "SubAgent",
+    "Summarization",
+    "Summary",
+    "Supervisor",
+    "Swarm",
+    "Timeout",
+    "TooDeep",
+    "ToolApproval",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResult",
+    "ToolSet",
+    "Turn",
+    "UnknownModel",
+    "Usage",
+    "UsageError",
+    "WebSearch",
+    "add_messages",
+    "interrupt",
+    "model",
+    "once",
+    "register_provider",
+    "spawn",
+    "testing",
+    "tool",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

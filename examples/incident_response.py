@@ -20,7 +20,7 @@ async def read_metrics(state):
 
 
 def diagnose(prompt):
-    """Stands in for a model such as "anthropic:claude-sonnet-4-5"."""
+    """Stands in for a model such as "anthropic:claude-sonnet-5-6"."""
     return "Version 42 is the likely cause." if "version 42" in prompt["messages"][0]["content"] else "Unknown."
 
 

@@ -1,6 +1,6 @@
 """Support triage with a swarm: a ticket goes to a specialist, who still has it after a restart.
 
-The models are plain functions, so this runs offline. For real ones, give `llm="anthropic:claude-sonnet-4-5"` once, to
+The models are plain functions, so this runs offline. For real ones, give `llm="anthropic:claude-sonnet-5-6"` once, to
 `define`, and leave it out of the members.
 """
 

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
-_VENDORS = {"openai-responses": "openai", "gemini": "google"}
+_VENDORS = {
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "gemini": "google",
+    "vertex": "google",
+    "bedrock": "aws",
+    "xai": "x-ai",
+}
 
 
 def price(model: str | None, host: str | None, tokens: dict[str, int]) -> float | None:

@@ -38,6 +38,14 @@ class Decision(Record, frozen=True):
     timestamp: float = 0
 
 
+class Citation(Record, frozen=True):
+    """A source that a reply rests on."""
+
+    url: str | None
+    """`None` for a document that was sent as a file."""
+    title: str | None
+
+
 class Reply(Record, frozen=True):
     """The result of a turn, or of its run up to a pause."""
 
@@ -51,6 +59,9 @@ class Reply(Record, frozen=True):
     stop: Literal["length", "refusal"] | None = None
     """Set if the model ran out of tokens or refused."""
     role: str = "assistant"
+    thinking: str = ""
+    """The reasoning that came with the answer, as far as the provider shows it."""
+    citations: tuple[Citation, ...] = ()
 
 
 class Status(Record, frozen=True):

@@ -9,7 +9,7 @@ import greenroom
 NAMES = """
     Agent AsyncAgent AsyncRuntime Cluster EventStream Kind Runtime Store Turn spawn testing
     Branch Decision Event Image Limits Question Reply Stats Status Summary Usage
-    Model Provider model register_provider
+    Document HostedTool Model Provider WebSearch model register_provider
     CodeMode CodeTools MCP Memory ToolContext ToolResult ToolSet interrupt once tool
     Command END Graph NodeContext START Send add_messages SubAgent Supervisor Swarm Schedule Signal
     CallBudget Compaction Fallback ModelRequest RateLimit Retry Summarization Telemetry ToolApproval ToolCall

@@ -68,6 +68,7 @@ class CallableBackend(Backend):
         reply = self.function(prompt) if self._is_async else await call(partial(self.function, prompt), threads)
         if type(reply) is CoroutineType:
             reply = await reply
+        draft.begin_text()
         if type(reply) is str:
             draft.add_text(reply)
         elif isinstance(reply, (dict, str, Mapping)):

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from greenroom.handlers.models.think_tags import ThinkTags
 from greenroom.protocol.conversation.messages import to_arguments
-from greenroom.protocol.data import JsonObject, clean_text, to_plain
+from greenroom.protocol.data import JsonObject, clean_text, encode, to_plain
 from greenroom.protocol.errors import LimitExceeded, ModelError
 from greenroom.protocol.events import Chunk, Event, Retry, Thinking
-from greenroom.protocol.limits import MB, over
+from greenroom.protocol.limits import MB
 from greenroom.protocol.usage import TOKEN_KINDS, ModelCall, Tokens
 
 PACE_EVERY = 64
 """Pieces that a back end may add before it awaits `Draft.pace`."""
+MOST_PIECES = 2_000_000
+"""Pieces of one reply, empty ones included, which the limit on its size would never stop."""
+ITEM_SIZE = 256
+"""The least that a call or a citation counts towards a reply's size."""
 
-_KEYS = {"content", "thinking", "tool_calls", "stop", "usage", "native", "retry", "refusal", "role"}
+_KEYS = {"content", "thinking", "tool_calls", "citations", "stop", "usage", "native", "retry", "refusal", "role"}
+_CALL_KEYS = {"id", "name", "arguments", "raw_arguments", "native", "type", "index"}
 _MAPPINGS = (dict, Mapping)  # The first is the usual case, and much the quicker test.
 
 
@@ -45,6 +52,9 @@ class Draft:
         """This attempt's tokens, by the field names of `ModelCall`."""
         self._billed: dict[str, int | None] = {"input_tokens": None, "output_tokens": None}
         self._limit_mb = limit_mb
+        self._most = math.inf if limit_mb is None else limit_mb * MB
+        self._pieces = 0
+        self._reads_tags = False
         self._clear()
 
     def _clear(self) -> None:
@@ -54,8 +64,25 @@ class Draft:
         """Opaque fields, such as signatures, to send back to the provider that made them."""
         self._texts: list[str] = []
         self._thoughts: list[str] = []
+        self._citations: dict[tuple[str | None, str | None], None] = {}
         self._half_pair = ""
         self._size = 0
+        self._may_have_tags = self._reads_tags
+        self._tags: ThinkTags | None = None
+
+    def begin_text(self) -> None:
+        """A model's own text follows, so reasoning in tags at its start is thinking."""
+        self._reads_tags = self._may_have_tags = True
+
+    def end_text(self) -> None:
+        """Add whatever text was waiting for its next piece."""
+        if self._half_pair:
+            self._half_pair = ""
+            self.add_text("\ufffd")
+        self._reads_tags = self._may_have_tags = False
+        if self._tags is not None:
+            self._tags.flush()
+            self._tags = None
 
     @property
     def content(self) -> str:
@@ -64,7 +91,7 @@ class Draft:
     @property
     def empty(self) -> bool:
         """It has no text, no call, and no reason for having neither."""
-        return not (self._texts or self._half_pair or self.stop or any(call.get("name") for call in self.calls))
+        return not (self._texts or self.stop or any(call.get("name") for call in self.calls))
 
     def add_text(self, delta: str) -> None:
         if self._half_pair or not delta.isascii():
@@ -73,16 +100,36 @@ class Draft:
             if "\ud800" <= delta[-1] <= "\udbff":
                 delta, self._half_pair = delta[:-1], delta[-1]
             delta = clean_text(delta)
-        if delta:
-            self._texts.append(delta)
-            self._size += len(delta)
-            self.audience.emit(Chunk, self.id, delta)
+        if not delta:
+            return
+        if self._may_have_tags:
+            self._may_have_tags = False
+            if self._tags or delta[0] == "<" or delta[0].isspace():
+                self._tags = self._tags or ThinkTags(self.add_text, self.add_thinking)
+                self._may_have_tags = self._tags.feed(delta)
+                return
+        self._size += len(delta)
+        if self._size > self._most:
+            self.check_size()
+        self._texts.append(delta)
+        self.audience.emit(Chunk, self.id, delta)
 
     def add_thinking(self, delta: str) -> None:
         if delta := clean_text(delta):
+            self._grow(len(delta))
             self._thoughts.append(delta)
-            self._size += len(delta)
             self.audience.emit(Thinking, self.id, delta)
+
+    def cite(self, url: object, title: object) -> None:
+        """Add a source. One that is there already, or that has neither a URL nor a title, is left out."""
+        url, title = (clean_text(text) if text and isinstance(text, str) else None for text in (url, title))
+        if (url or title) and (url, title) not in self._citations:
+            self._grow(ITEM_SIZE + len(url or "") + len(title or ""))
+            self._citations[url, title] = None
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        self.check_size()
 
     def add(self, piece: object) -> None:
         """Merge in what a callable returned or yielded."""
@@ -100,10 +147,11 @@ class Draft:
         if refusal := piece.get("refusal"):
             self.add_text(_expect("refusal", refusal, str))
         if calls := piece.get("tool_calls"):
-            self.calls += [
-                _expect("tool call", call, _MAPPINGS) for call in _expect("tool_calls", calls, (list, tuple))
-            ]
-            self._size += 256 * len(calls)
+            for call in _expect("tool_calls", calls, (list, tuple)):
+                self._add_call(_expect("tool call", call, _MAPPINGS))
+        if citations := piece.get("citations"):
+            for source in _expect("citations", citations, (list, tuple)):
+                self.cite(_expect("citation", source, _MAPPINGS).get("url"), source.get("title"))
         if usage := piece.get("usage"):
             _expect("usage", usage, Mapping)
             self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in TOKEN_KINDS if usage.get(kind))
@@ -114,12 +162,27 @@ class Draft:
         if stop := piece.get("stop"):
             self.stop = _expect("stop", stop, str)
 
+    def _add_call(self, call: Mapping[str, Any]) -> None:
+        if "function" in call:
+            raise ModelError('a tool call is {"name", "arguments"}, not nested under "function"')
+        if unknown := [key for key in call if key not in _CALL_KEYS and call[key] is not None]:
+            # It may hold the arguments, and the tool would run without them.
+            raise ModelError(f'a tool call has "name", "arguments" and perhaps "id"; it cannot have {unknown[0]!r:.60}')
+        try:
+            size = len(encode(call))
+        except (TypeError, ValueError, RecursionError):  # It is converted, or refused, when the reply ends.
+            size = len(repr(call))
+        self._grow(ITEM_SIZE + size)
+        self.calls.append(call)
+
     async def pace(self) -> None:
-        self.check_size()
+        self._pieces += PACE_EVERY
+        if self._pieces > MOST_PIECES and self._limit_mb is not None:
+            raise LimitExceeded(f"the model's reply came in over {MOST_PIECES:,} pieces")
         await self.audience.pace()
 
     def check_size(self, extra: int = 0) -> None:
-        if over(self._size + extra, self._limit_mb, MB):
+        if self._size + extra > self._most:
             raise LimitExceeded(f"the model's reply is over Limits.message_mb={self._limit_mb}")
 
     def restart(self, reason: str) -> None:
@@ -139,26 +202,23 @@ class Draft:
         self.model = self.host = None  # The next attempt may be another model's.
 
     def finish(self) -> JsonObject:
-        """The whole reply: `content`, `thinking`, `tool_calls`, `stop`, `usage`, and `native` if there is any."""
-        if self._half_pair:
-            self._half_pair = ""
-            self.add_text("\ufffd")
-        self.check_size()
+        """The whole reply: `content`, `thinking`, `tool_calls`, `stop`, `usage`, and any `native` or `citations`."""
+        self.end_text()
         self.bill()
         calls = self._read_calls() if self.calls else []
-        reply = {
+        reply: JsonObject = {
             "content": "".join(self._texts),
             "thinking": "".join(self._thoughts),
             "tool_calls": calls,
             "stop": self.stop if self.stop in ("length", "refusal") else "tool_calls" if calls else "end",
             "usage": self._billed.copy(),
         }
+        if self._citations:
+            reply["citations"] = [{"url": url, "title": title} for url, title in self._citations]
         return reply | {"native": self.native} if self.native else reply
 
     def _read_calls(self) -> list[JsonObject]:
         calls = [_read_call(call) for call in self.calls if call.get("name")]
-        if len(calls) < len(self.calls) and any("function" in call for call in self.calls):
-            raise ModelError('a tool call is {"name", "arguments"}, not nested under "function"')
         if self.stop == "length" and calls and not self.calls[-1].get("arguments"):
             calls[-1].update(arguments=None, raw_arguments="")  # Cut off before its arguments began.
         return calls

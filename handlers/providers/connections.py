@@ -1,6 +1,6 @@
-"""Sending a request: through the user's httpx client, or else through a pool that all models share.
+"""Sending an httpx request: through the user's client, or else through a transport that all models share.
 
-The pool is aiohttp's, because a request on httpx's own transport takes four times the CPU.
+That transport is httpx-aiohttp's, because a request on httpx's own takes three times the CPU.
 """
 
 from __future__ import annotations
@@ -9,108 +9,105 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator
 from functools import cache, cached_property
-from typing import NamedTuple
 
 import aiohttp
-from yarl import URL
+import httpx
+from httpx_aiohttp import AiohttpTransport
 
 from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.errors import UsageError
 
+NETWORK_ERRORS = (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+"""The transport translates only some of aiohttp's errors."""
 _WRITE_BYTES = 1024 * 1024
 
 
-class Response(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    pieces: AsyncIterable[bytes]
-    close: Callable[[], Awaitable[None]]
-
-
 class OwnClient:
-    def __init__(self, client: object) -> None:
-        import httpx
+    proxy = None
 
+    def __init__(self, client: object) -> None:
         if not isinstance(client, httpx.AsyncClient):
             raise UsageError(f"client is an httpx.AsyncClient; got {type(client).__name__}")
         self._client = client
-        self.errors: tuple[type[Exception], ...] = (httpx.RequestError, OSError)
-        self.proxy: URL | None = None
 
-    async def post(self, url: URL, headers: dict[str, str], body: bytes) -> Response:
+    def build(self, url: httpx.URL, headers: httpx.Headers, body: bytes) -> httpx.Request:
         # The model's own timeout applies: httpx's default of five seconds is too short for a model.
-        request = self._client.build_request("POST", str(url), headers=headers, content=body, timeout=None)
-        response = await self._client.send(request, stream=True, follow_redirects=False)
-        return Response(response.status_code, response.headers, response.aiter_bytes(), response.aclose)
+        return self._client.build_request("POST", url, headers=headers, content=body, timeout=None)
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        return await self._client.send(request, stream=True, follow_redirects=False)
 
 
-class SharedPool:
-    errors: tuple[type[Exception], ...] = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+class SharedTransport:
+    """It has no `AsyncClient` in front, whose cookies, redirects and log of URLs a model must not have."""
 
-    def __init__(self, base: URL) -> None:
+    def __init__(self, base: httpx.URL) -> None:
         self._base = base
 
     @cached_property
-    def proxy(self) -> URL | None:
+    def proxy(self) -> str | None:
         """Reading the proxy variables is slow, so it is done once for each model, and only if it is used."""
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(self._base.scheme) or proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass(self._base.raw_authority):
+        proxies, scheme = urllib.request.getproxies(), self._base.scheme
+        proxy = proxies.get(scheme) or proxies.get("all")
+        if not proxy or urllib.request.proxy_bypass(self._base.netloc.decode()):
             return None
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
         try:
-            return URL(proxy if "://" in proxy else f"http://{proxy}")
-        except ValueError:  # It may hold a password, so it is not quoted.
-            raise UsageError(f"the proxy variable for {self._base.scheme} does not hold a valid URL") from None
+            if httpx.URL(proxy).scheme in ("http", "https"):
+                return proxy
+        except httpx.InvalidURL:
+            pass
+        # It may hold a password, so it is not quoted.
+        raise UsageError(f"the proxy variable for {scheme} does not hold a valid http(s) URL")
 
-    async def post(self, url: URL, headers: dict[str, str], body: bytes) -> Response:
-        key = asyncio.get_running_loop(), url.scheme
-        session = _sessions[key][0] if key in _sessions else await _open(key)
-        data: bytes | AsyncIterator[memoryview] = body
-        if len(body) > _WRITE_BYTES:
-            data, headers = _in_slices(body), headers | {"content-length": str(len(body))}
-        response = await session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self.proxy)
+    def build(self, url: httpx.URL, headers: httpx.Headers, body: bytes) -> httpx.Request:
+        if len(body) <= _WRITE_BYTES:
+            return httpx.Request("POST", url, headers=headers, content=body)
+        return httpx.Request("POST", url, headers={**headers, "content-length": str(len(body))}, content=_Slices(body))
 
-        async def close() -> None:
-            response.release()  # A connection with a body still unread is closed, not reused.
-
-        return Response(response.status, response.headers, response.content.iter_any(), close)
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        key = asyncio.get_running_loop(), self._base.scheme, self.proxy
+        transport = _transports[key][0] if key in _transports else await _open(key)
+        return await transport.handle_async_request(request)
 
 
-async def _in_slices(body: bytes) -> AsyncIterator[memoryview]:
+class _Slices:
     """A large body that is written whole is copied three times, and encrypted in one step of the loop."""
-    for start in range(0, len(body), _WRITE_BYTES):
-        yield memoryview(body)[start : start + _WRITE_BYTES]
-        await asyncio.sleep(0)
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._body), _WRITE_BYTES):
+            yield self._body[start : start + _WRITE_BYTES]
+            await asyncio.sleep(0)
 
 
-_Key = tuple[asyncio.AbstractEventLoop, str]
-_sessions: dict[_Key, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
+_Key = tuple[asyncio.AbstractEventLoop, str, str | None]
+_transports: dict[_Key, tuple[AiohttpTransport, AsyncGenerator[None, None]]] = {}
 
 
-async def _open(key: _Key) -> aiohttp.ClientSession:
-    tls: ssl.SSLContext | bool = True
-    if key[1] == "https":
+async def _open(key: _Key) -> AiohttpTransport:
+    _, scheme, proxy = key
+    if scheme == "https" or (proxy or "").startswith("https"):
         tls = await on_thread(_trusting, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    if key not in _sessions:
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None),
-        )
+    else:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It is never used, so it needs no certificates.
+    if key not in _transports:
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+        transport = AiohttpTransport(verify=tls, limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
         keeper = _close_with_loop(key)
-        _sessions[key] = session, keeper
+        _transports[key] = transport, keeper
         await anext(keeper)
-    return _sessions[key][0]
+    return _transports[key][0]
 
 
 @cache
-def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """The same certificates that httpx trusts. Loading them takes tens of milliseconds."""
-    import certifi
-
-    return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder or None)
+def _trusting(*_variables: str | None) -> ssl.SSLContext:
+    """Loading certificates takes tens of milliseconds. httpx reads the variables itself."""
+    return httpx.create_ssl_context()
 
 
 async def _close_with_loop(key: _Key) -> AsyncGenerator[None, None]:
@@ -118,4 +115,4 @@ async def _close_with_loop(key: _Key) -> AsyncGenerator[None, None]:
     try:
         yield
     finally:
-        await _sessions.pop(key)[0].close()
+        await _transports.pop(key)[0].aclose()

@@ -13,6 +13,7 @@ from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.threads import not_counted
 from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.tools.hosted import HostedTool
 from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import to_body, to_input
 from greenroom.protocol.data import JsonObject, new_id, to_plain
@@ -112,11 +113,16 @@ def _to_prompt(given: object) -> JsonObject:
     bodies = [to_body({"role": "system", "content": given.get("system") or ""}), *map(to_body, given["messages"])]
     if not isinstance(tools := given.get("tools") or [], list | tuple):
         raise UsageError(f"a prompt's tools are a list; got {tools!r:.80}")
+    hosted = [tool.spec for tool in tools if isinstance(tool, HostedTool)]
+    hosted += [HostedTool(spec).spec for spec in given.get("hosted_tools") or ()]
+    tools = [tool for tool in tools if not isinstance(tool, HostedTool)]
     prompt = {
         "system": "\n\n".join(text_of(body["content"]) for body in bodies if body["role"] == "system").strip(),
         "messages": [body for body in bodies if body["role"] != "system"],
         "tools": [_to_tool(tool) for tool in to_plain(tools, "tools")] if tools else [],
     }
+    if hosted:
+        prompt["hosted_tools"] = hosted
     if (schema := given.get("output")) is not None:
         if not isinstance(schema, Mapping):
             raise UsageError(f"a prompt's output is a JSON Schema; got {schema!r:.80}")

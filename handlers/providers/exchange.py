@@ -9,18 +9,23 @@ from collections.abc import AsyncIterable
 from itertools import count
 from time import monotonic
 
+import httpx
+
 from greenroom.handlers.models.backend import prepare_to_serialise
 from greenroom.handlers.models.draft import PACE_EVERY, Draft
-from greenroom.handlers.providers.connections import Response
+from greenroom.handlers.providers.connections import NETWORK_ERRORS
 from greenroom.handlers.providers.endpoint import Endpoint
 from greenroom.handlers.providers.failures import Transient, http_failure
+from greenroom.handlers.providers.fitting import fit, renamed
 from greenroom.handlers.providers.provider import Reader, follows_results
-from greenroom.handlers.providers.settings import overlaid
+from greenroom.handlers.providers.settings import with_extra
 from greenroom.protocol.data import JsonObject, clean_text, encode
 from greenroom.protocol.errors import ModelError, NetworkError, describe
 
 _LONGEST_DELAY = 120
 _SECONDS_TO_CLOSE = 1  # After the last event, reading on to the end only saves the connection for reuse.
+_MOST_CONTINUATIONS = 50
+_ENCODINGS = ("identity", "gzip", "deflate")  # With any other, one read could unpack to any size.
 _ERROR_BYTES = 64 * 1024
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -29,22 +34,24 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
     """Fill the draft. Returns the words of a refusal, if the provider gave them apart from the text."""
     provider = endpoint.provider
     settings = provider.settings
-    fields = provider.body({"system": "", "tools": [], **prompt}, stream)
-    body = encode(overlaid(fields, settings.extra_body) if settings.extra_body else fields)
+    fitted, aliases = fit(provider, prompt)
+    body = provider.body(fitted, stream)
+    if settings.extra_body:
+        body = with_extra(body, settings.extra_body)
+    keys: list[str] = []
     for attempt in count():
-        draft.model, draft.host = name, provider.host
         reader = provider.reader(draft)
         try:
-            await _attempt(endpoint, body, reader, stream)
+            await _attempt(name, endpoint, body, reader, stream, keys)
             if draft.empty and not (provider.may_end_silently and follows_results(prompt)):
                 raise Transient(ModelError("the model's reply was empty"))
             break
         except ModelError as error:
-            endpoint.censor(error)
+            endpoint.censor(error, keys)
             raise
         except Transient as transient:
             failure, delay = transient.error, transient.delay
-        endpoint.censor(failure)
+        endpoint.censor(failure, keys)
         if attempt == settings.max_retries or (delay or 0) > _LONGEST_DELAY:
             raise failure
         draft.restart(str(failure))
@@ -53,19 +60,42 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
         await asyncio.sleep(delay)
     if draft.calls:  # A model may call a tool that was never offered.
         await prepare_to_serialise()
+        draft.calls = [renamed(call, aliases) for call in draft.calls]
     return clean_text(reader.refusal)
 
 
-async def _attempt(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool) -> None:
+async def _attempt(
+    name: str, endpoint: Endpoint, first: JsonObject, reader: Reader, stream: bool, keys: list[str]
+) -> None:
+    """One request, and as many more as the provider needs to go on with a reply that it has paused."""
+    draft, body = reader.draft, first
+    draft.begin_text()
+    for continuations in count():
+        draft.model, draft.host = name, endpoint.provider.host
+        await _request(endpoint, encode(body), reader, stream, keys)
+        try:
+            if not reader.paused or continuations == _MOST_CONTINUATIONS:
+                draft.stop = "length" if reader.paused else draft.stop
+                reader.finish()
+                draft.end_text()
+                return
+            body = reader.continuation(first)
+        except _MALFORMED as error:
+            raise _malformed(reader, error) from None
+        draft.bill()
+        reader.paused = reader.complete = reader.ended = False
+
+
+async def _request(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool, keys: list[str]) -> None:
     provider = endpoint.provider
     try:
         async with asyncio.timeout(None) as timeout:
             watch = _Watch(timeout, provider.settings.timeout)
             try:
-                await _read(await endpoint.send(body, stream), reader, stream, watch)
+                await _read(await endpoint.send(body, stream, keys), reader, stream, watch)
             finally:
                 watch.stop()
-    except endpoint.sender.errors as error:
+    except NETWORK_ERRORS as error:
         if not reader.ended:
             cause = f"nothing came for {provider.settings.timeout:g} s" if timeout.expired() else describe(error)
             failure = NetworkError(f"the request to {provider.host} failed: {cause}")
@@ -73,18 +103,16 @@ async def _attempt(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool
             raise Transient(failure) from None
     if not reader.complete:
         raise Transient(NetworkError(f"the reply from {provider.host} was cut short"))
-    try:
-        reader.finish()
-    except _MALFORMED as error:
-        raise _malformed(reader, error) from None
 
 
-async def _read(response: Response, reader: Reader, stream: bool, watch: _Watch) -> None:
-    pieces = response.pieces
+async def _read(response: httpx.Response, reader: Reader, stream: bool, watch: _Watch) -> None:
+    pieces, headers = response.aiter_bytes(), dict(response.headers.items())
     try:
-        if response.status != 200:
-            raise http_failure(response.status, response.headers, await _start_of(pieces))
-        if response.headers.get("content-type", "").startswith("text/html"):
+        if (encoding := headers.get("content-encoding") or "identity").lower() not in _ENCODINGS:
+            raise ModelError(f"{reader.provider.host} answered in the encoding {encoding!r:.40}, which was not offered")
+        if response.status_code != 200:
+            raise http_failure(response.status_code, headers, await _start_of(pieces))
+        if headers.get("content-type", "").startswith("text/html"):
             raise ModelError(f"{reader.provider.host} answered with a web page, not a model's reply; check base_url")
         if stream:
             await _read_events(pieces, reader, watch)
@@ -93,7 +121,7 @@ async def _read(response: Response, reader: Reader, stream: bool, watch: _Watch)
     except _MALFORMED as error:
         raise _malformed(reader, error) from None
     finally:
-        await response.close()
+        await response.aclose()
 
 
 def _malformed(reader: Reader, error: Exception) -> Transient:
@@ -114,7 +142,7 @@ async def _read_body(pieces: AsyncIterable[bytes], reader: Reader) -> None:
     body = bytearray()
     async for received in pieces:
         body += received
-        reader.draft.check_size(len(body))
+        reader.draft.check_size(len(body) + reader.held)
     reader.read_body(bytes(body))
 
 

@@ -34,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def to_settings(given: Mapping[str, Any]) -> Settings:
     if unknown := given.keys() - Settings.__struct_fields__:
         raise UsageError(
-            f"a model has no setting {min(unknown)!r}; its settings are base_url, api_key, headers, client, "
+            f"a model has no setting {min(unknown)!r}; its settings are base_url, api_key, auth, headers, client, "
             f"{', '.join(Settings.__struct_fields__)}. Any other field of the request goes in extra_body"
         )
     checked = dict(given)
@@ -43,9 +43,20 @@ def to_settings(given: Mapping[str, Any]) -> Settings:
     if "extra_body" in given:
         checked["extra_body"] = to_plain(given["extra_body"] or {}, "extra_body")
     try:
-        return msgspec.convert(checked, Settings)
+        settings = msgspec.convert(checked, Settings)
     except msgspec.ValidationError as error:
         raise UsageError(f"a model's setting is wrong: {str(error).replace('$.', '')}") from None
+    if not isinstance(settings.extra_body.get("tools", []), list):
+        raise UsageError("the tools in extra_body are a list, which is added to the agent's own")
+    return settings
+
+
+def with_extra(body: JsonObject, extra: JsonObject) -> JsonObject:
+    """The request with `extra_body`, whose tools join the agent's."""
+    merged = overlaid(body, extra)
+    if "tools" in extra:
+        merged["tools"] = [*body.get("tools", ()), *extra["tools"]]
+    return merged
 
 
 def overlaid(body: JsonObject, extra: JsonObject) -> JsonObject:

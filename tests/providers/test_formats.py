@@ -121,7 +121,7 @@ def test_a_signature_survives_a_pause_and_a_restart_and_goes_only_to_its_own_hos
 
 SENT = {
     "openai": {
-        "temperature": 0.5,
+        "temperature": None,
         "max_completion_tokens": 4000,
         "reasoning_effort": "low",
         "tool_choice": {"type": "function", "function": {"name": "look"}},

@@ -21,8 +21,8 @@ def answer_ok(handler):
 @pytest.mark.parametrize(
     ("form", "name", "variable", "url", "header"),
     [
-        ("openai", "gpt-5", "OPENAI_API_KEY", "https://api.openai.com/v1/chat/completions", "authorization"),
-        ("openai-responses", None, "OPENAI_API_KEY", "https://api.openai.com/v1/responses", "authorization"),
+        ("openai", None, "OPENAI_API_KEY", "https://api.openai.com/v1/chat/completions", "authorization"),
+        ("openai-responses", "gpt-6.1-sol", "OPENAI_API_KEY", "https://api.openai.com/v1/responses", "authorization"),
         ("anthropic", "claude-x", "ANTHROPIC_API_KEY", "https://api.anthropic.com/v1/messages", "x-api-key"),
         ("anthropic", None, "ANTHROPIC_AUTH_TOKEN", "https://api.anthropic.com/v1/messages", "authorization"),
         (
@@ -68,13 +68,13 @@ def test_a_base_url_comes_from_the_vendors_variable(monkeypatch, form, variable,
     [
         ("llama", {}, "provider:model"),
         ("openai:", {}, "provider:model"),
-        ("gpt-5", {"top_p": 1}, "extra_body"),
-        ("gpt-5", {"thinking": "lots"}, "thinking"),
-        ("gpt-5", {"max_retries": -1}, "max_retries"),
-        ("gpt-5", {"base_url": "a.test"}, "http://"),
-        ("gpt-5", {"base_url": "http://me:word@a.test"}, "password"),
-        ("gpt-5", {"api_key": "a\r\nx: y"}, "api_key"),
-        ("gpt-5", {"client": object()}, "AsyncClient"),
+        ("gpt-5.4", {"top_p": 1}, "extra_body"),
+        ("gpt-5.4", {"thinking": "lots"}, "thinking"),
+        ("gpt-5.4", {"max_retries": -1}, "max_retries"),
+        ("gpt-5.4", {"base_url": "a.test"}, "http://"),
+        ("gpt-5.4", {"base_url": "http://me:word@a.test"}, "password"),
+        ("gpt-5.4", {"api_key": "a\r\nx: y"}, "api_key"),
+        ("gpt-5.4", {"client": object()}, "AsyncClient"),
         ("claude-haiku-4-5", {"thinking": True, "max_tokens": 100}, "max_tokens"),
         ("ollama:x", {"tool_choice": "required"}, "cannot force"),
     ],
@@ -138,20 +138,20 @@ def test_a_wrapped_model_keeps_its_calls_signatures_and_cost(rt, style):
     got = rt.spawn("a", llm=llm, tools={"note": lambda: "noted"}).chat("hi")
     assert got.content == "ok"
     assert mock.bodies[1]["messages"][1]["content"][0]["signature"]
-    assert got.usage.cost == pytest.approx(2 * SONNET)
+    assert got.usage.cost == pytest.approx(2 * HAIKU)
 
 
-SONNET = (60 * 3 + 40 * 0.3 + 20 * 15) / 1e6
+HAIKU = (60 * 1 + 40 * 0.1 + 20 * 5) / 1e6
 
 
 def test_cost_counts_cached_tokens_and_lasts_across_a_restart(tmp_path):
     with greenroom.Runtime(tmp_path / "db") as rt:
         agent = rt.spawn("a", llm=Mock("anthropic").model)
-        assert agent.chat("hi").usage.cost == pytest.approx(SONNET)
+        assert agent.chat("hi").usage.cost == pytest.approx(HAIKU)
         agent.chat("again")
     with greenroom.Runtime(tmp_path / "db") as rt:
         usage = rt.spawn("a").usage()
-    assert (usage.cache_read_tokens, usage.cost) == (80, pytest.approx(2 * SONNET))
+    assert (usage.cache_read_tokens, usage.cost) == (80, pytest.approx(2 * HAIKU))
 
 
 def test_an_unknown_price_is_none_and_makes_the_sum_none(rt):
@@ -179,7 +179,7 @@ def test_a_short_program_loads_no_price_table_and_exits_quietly():
     program = """
         import sys, greenroom
         sys.stderr = sys.stdout
-        model = greenroom.model("gpt-5", base_url=sys.argv[1])
+        model = greenroom.model("gpt-5.4", base_url=sys.argv[1])
         print(model.complete("hi")["content"], greenroom.spawn("a", llm=model).chat("hi").content)
         print("genai_prices" in sys.modules)
     """
@@ -253,14 +253,14 @@ def test_requests_share_a_connection(stream):
 def test_a_large_request_arrives_whole_and_without_a_warning(recwarn):
     text = " ".join(map(str, range(300_000)))
     with serving(lambda handler: reply("openai", False, [handler.body["messages"][0]["content"]])) as url:
-        assert greenroom.model("gpt-5", base_url=url).complete(text)["content"] == text
+        assert greenroom.model("gpt-5.4", base_url=url).complete(text)["content"] == text
     assert not [warning for warning in recwarn if "large body" in str(warning.message)]
 
 
 def test_a_proxy_variable_that_is_no_url_is_named(monkeypatch):
     monkeypatch.setenv("http_proxy", "http://me:word@127.0.0.1:port")
     with serving(answer_ok) as url, pytest.raises(greenroom.UsageError, match="proxy variable"):
-        greenroom.model("gpt-5", base_url=url).complete("hi")
+        greenroom.model("gpt-5.4", base_url=url).complete("hi")
 
 
 def test_proxy_variables_are_honoured(monkeypatch):
@@ -272,9 +272,9 @@ def test_proxy_variables_are_honoured(monkeypatch):
 
     with serving(proxy) as proxy_url, serving(answer_ok) as url:
         monkeypatch.setenv("http_proxy", proxy_url)
-        greenroom.model("gpt-5", base_url=url).complete("hi")
+        greenroom.model("gpt-5.4", base_url=url).complete("hi")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        greenroom.model("gpt-5", base_url=url).complete("hi")
+        greenroom.model("gpt-5.4", base_url=url).complete("hi")
     assert asked == [f"{url}/chat/completions"]
 
 
@@ -288,7 +288,7 @@ def test_a_certificate_is_refused_until_it_is_trusted(tmp_path, monkeypatch):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     with serving(answer_ok, tls) as url:
-        model = greenroom.model("gpt-5", base_url=url, max_retries=0)
+        model = greenroom.model("gpt-5.4", base_url=url, max_retries=0)
         with pytest.raises(greenroom.NetworkError, match="CERTIFICATE_VERIFY_FAILED"):
             asyncio.run(model.aio.complete("hi"))
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))

@@ -37,7 +37,7 @@ def test_small_and_large_events_keep_their_order_however_they_are_cut():
 
     got = []
     with serving(answer) as url:
-        for piece in greenroom.model("gpt-5", base_url=url, max_retries=0).stream("hi"):
+        for piece in greenroom.model("gpt-5.4", base_url=url, max_retries=0).stream("hi"):
             got.append(piece)
             read.release()
     assert got[:-1] == texts
@@ -54,7 +54,7 @@ def test_a_failure_in_the_middle_ends_the_stream_there(ending, kind):
     _, first, second, *_ = reply("openai", True, ["a", "b"])
     read, got = threading.Semaphore(0), []
     with in_step([first, ending + second], read) as url, pytest.raises(kind):
-        for piece in greenroom.model("gpt-5", base_url=url, max_retries=0).stream("hi"):
+        for piece in greenroom.model("gpt-5.4", base_url=url, max_retries=0).stream("hi"):
             got.append(piece)
             read.release(2)
     assert got == ["a"]
@@ -94,7 +94,7 @@ def test_events_are_read_in_their_own_requests_context():
 
 def test_a_reader_that_falls_behind_loses_nothing():
     async def main(url):
-        pieces = aiter(greenroom.model("gpt-5", base_url=url).stream("hi"))
+        pieces = aiter(greenroom.model("gpt-5.4", base_url=url).stream("hi"))
         first = await anext(pieces)
         go.set()
         assert await asyncio.to_thread(sent.wait, PATIENCE)

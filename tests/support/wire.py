@@ -10,10 +10,10 @@ import httpx
 import greenroom
 
 MODELS = {
-    "openai": "openai:gpt-5",
-    "openai-responses": "openai-responses:gpt-5",
-    "anthropic": "anthropic:claude-sonnet-4-5",
-    "gemini": "gemini:gemini-3-flash-preview",
+    "openai": "openai-chat:gpt-5.4",
+    "openai-responses": "openai-responses:gpt-5.4",
+    "anthropic": "anthropic:claude-haiku-4-5",
+    "gemini": "gemini:gemini-3.8-flash",
     "ollama": "ollama:qwen3",
 }
 FORMATS = list(MODELS)
@@ -175,7 +175,8 @@ class Mock:
         if isinstance(answer, httpx.Response):
             return answer
         if isinstance(answer, dict):
-            answer = reply(self.form, is_streamed(request.url, json.loads(request.content)), **answer)
+            form = "openai-responses" if request.url.path.endswith("/responses") else self.form
+            answer = reply(form, is_streamed(request.url, json.loads(request.content)), **answer)
         return httpx.Response(200, content=one_by_one(answer))
 
 

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
-
-from msgspec import Struct
-
 from greenroom.handlers.models.draft import Draft
-from greenroom.handlers.providers.failures import reported_failure
-from greenroom.handlers.providers.formats.parts import BUDGETS, OPENING, in_order, present
+from greenroom.handlers.providers.formats.anthropic_reader import AnthropicReader
+from greenroom.handlers.providers.formats.parts import BUDGETS, OPENING, in_order, is_newest, present, shown, taken
 from greenroom.handlers.providers.formats.schemas import narrowed
-from greenroom.handlers.providers.framing import decoder
 from greenroom.handlers.providers.provider import Provider, Reader, follows_results
 from greenroom.handlers.providers.settings import Settings
-from greenroom.protocol.conversation.content import Content
+from greenroom.protocol.conversation.content import PDF, Content
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
 
 _VERSION = "2023-06-01"
 _CACHED = {"type": "ephemeral"}
 _MOST_UNSTREAMED_TOKENS = 21_333  # Anthropic's SDK refuses to wait for more without a stream.
-_STOPS = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
@@ -30,25 +23,24 @@ class Anthropic(Provider):
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     may_end_silently = True
+    takes_hosted_tools = True
+    server = "anthropic"
 
     def __init__(self, model: str, settings: Settings, host: str) -> None:
         super().__init__(model, settings, host)
-        self._version = version = _version_of(model)
-        level = settings.thinking
-        most = (
-            4096 if version == (3, 0) else 8192 if version == (3, 5) else 16_384 if level in (None, "off") else 32_000
-        )
-        most = settings.max_tokens or most
+        profile, level = self.profile, self.level
+        usual = 16_384 if settings.thinking in (None, "off") else 32_000
+        most = self.max_tokens or min(usual, profile.max_tokens or usual)
         self.needs_stream = most > _MOST_UNSTREAMED_TOKENS
-        self._fixed = present(model=model, max_tokens=most, temperature=settings.temperature)
+        self._fixed = present(model=model, max_tokens=most, temperature=self.temperature)
         self._has_budget = False
         if settings.cache:
             self._fixed["cache_control"] = _CACHED
         if level == "off":
-            self._fixed["thinking"] = {"type": "disabled"}
-        elif level and version and version >= (4, 6):
+            self._fixed["thinking"] = {"type": profile.thinking_off}
+        elif level and profile.family == "claude" and not profile.thinking_budget:
             self._fixed["thinking"] = {"type": "adaptive", "display": "summarized"}
-            self._fixed["output_config"] = {"effort": "low" if level == "minimal" else level}
+            self._fixed["output_config"] = {"effort": level}
         elif level:
             if most <= BUDGETS["minimal"]:
                 raise UsageError(f"{model} needs max_tokens above {BUDGETS['minimal']} to think; got {most}")
@@ -64,7 +56,7 @@ class Anthropic(Provider):
         return {"anthropic-version": _VERSION} | ({"x-api-key": key} if key and as_key else super().headers(key, None))
 
     def body(self, prompt: JsonObject, stream: bool) -> JsonObject:
-        body = {**self._fixed, "messages": self._messages(prompt["messages"])}
+        body = {**self._fixed, "messages": self._messages(prompt)}
         if system := prompt["system"]:
             # A breakpoint of its own lets conversations share the cached tools and system prompt.
             cached = [{"type": "text", "text": system, "cache_control": _CACHED}]
@@ -73,10 +65,12 @@ class Anthropic(Provider):
             body["tools"] = [_tool(tool) for tool in tools]
             if choice := self._choice(prompt):
                 body["tool_choice"] = choice
+        if hosted := prompt.get("hosted_tools"):
+            body["tools"] = body.get("tools", []) + hosted
         if self._has_budget and not self._can_think(prompt, body.get("tool_choice")):
             del body["thinking"]
-        has_mode = self._version >= (4, 5) if self._version else not tools
-        if "output" in prompt and has_mode and (schema := narrowed(prompt["output"], "anthropic")):
+        has_mode = self.has_output_mode(prompt) and not hosted  # It cannot go with a search's citations.
+        if has_mode and (schema := narrowed(prompt["output"], "anthropic", self.profile.schema_limits)):
             output = {"format": {"type": "json_schema", "schema": schema}}
             body["output_config"] = body.get("output_config", {}) | output
         if stream:
@@ -84,7 +78,11 @@ class Anthropic(Provider):
         return body
 
     def reader(self, draft: Draft) -> Reader:
-        return _Reader(self, draft)
+        return AnthropicReader(self, draft, self._reply)
+
+    def web_search(self, options: JsonObject) -> JsonObject:
+        given = taken(options, "allowed_domains", "blocked_domains", "max_uses", location="user_location")
+        return {"type": "web_search_20250305", "name": "web_search", **given}
 
     def _choice(self, prompt: JsonObject) -> JsonObject | None:
         name = self.tool_choice(prompt)
@@ -106,13 +104,15 @@ class Anthropic(Provider):
             if message["role"] == "user":
                 break
             first = message
-        return bool(first and self.unseal(first))
+        layout = (first and self.unseal(first)) or ()
+        return any(slot["opaque"]["type"].endswith("thinking") for slot in layout if "opaque" in slot)
 
-    def _messages(self, messages: list[JsonObject]) -> list[JsonObject]:
+    def _messages(self, prompt: JsonObject) -> list[JsonObject]:
         """Roles alternate, so results and whatever the user said next share a message."""
         sent: list[JsonObject] = []
         last_role = None
-        for message in messages:
+        cites = "output" not in prompt  # Citations would break up the JSON, so the two together are refused.
+        for message in prompt["messages"]:
             role, content = message["role"], message["content"]
             if role == "system":  # Middleware can put one among the messages, where Anthropic takes none.
                 role = "user"
@@ -121,9 +121,10 @@ class Anthropic(Provider):
                 last_role = role
                 continue
             if role == "tool":
-                role, blocks = "user", [_result(message)]
+                role, blocks = "user", [_result(message, cites)]
             else:
-                blocks = self._reply(message) if role == "assistant" else _blocks(content)
+                is_new = is_newest(message, prompt)
+                blocks = self._reply(message) if role == "assistant" else _blocks(content, cites, is_new)
             if not blocks:
                 continue
             if role != last_role:
@@ -139,162 +140,51 @@ class Anthropic(Provider):
 
     def _reply(self, message: JsonObject) -> list[JsonObject]:
         blocks = []
-        for kind, value, _ in in_order(message, self.unseal(message)):
+        for kind, value, fields in in_order(message, self.unseal(message)):
             if kind == "call":
                 blocks.append(
                     {"type": "tool_use", "id": value["id"], "name": value["name"], "input": value["arguments"]}
                 )
             else:
-                blocks += [value] if kind == "opaque" else _blocks(value["text"])
+                blocks += [value] if kind == "opaque" else [block | fields for block in _blocks(value["text"])]
         return blocks
 
 
-def _version_of(model: str) -> tuple[int, int] | None:
-    """(4, 5) for `claude-sonnet-4-5-20250929`, and `None` for another maker's model."""
-    found = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?", model)
-    return (int(found[1]), int(found[2] or 0)) if found else None
-
-
 def _tool(tool: JsonObject) -> JsonObject:
-    schema = {"type": "object"} | tool["parameters"]
-    return present(name=tool["name"], description=tool["description"] or None, input_schema=schema)
+    return present(name=tool["name"], description=tool["description"] or None, input_schema=tool["parameters"])
 
 
-def _result(message: JsonObject) -> JsonObject:
+def _result(message: JsonObject, cites: bool) -> JsonObject:
     content = message["content"]
     result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
-    result["content"] = content if isinstance(content, str) else _blocks(content)
+    result["content"] = content if isinstance(content, str) else _blocks(content, cites)
     if message.get("is_error"):
         result.update(is_error=True, content=result["content"] or "The tool failed.")  # An empty error is refused.
     return result
 
 
-def _blocks(content: Content) -> list[JsonObject]:
+def _blocks(content: Content, cites: bool = False, is_new: bool = False) -> list[JsonObject]:
     """Blank text is refused, so it is left out."""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return [_image(part) if "text" not in part else part for part in parts if part.get("text", "image").strip()]
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else shown(content, _obstacle, is_new)
+    return [
+        part if part["type"] == "text" else _media(part, cites)
+        for part in parts
+        if "text" not in part or part["text"].strip()
+    ]
 
 
-def _image(part: JsonObject) -> JsonObject:
+def _obstacle(part: JsonObject) -> str | None:
+    if part["type"] == "document" and "url" in part and part["media_type"] != PDF:
+        return "Anthropic fetches a document by its URL only if it is a PDF; give the document's bytes or its Path"
+    return None
+
+
+def _media(part: JsonObject, cites: bool) -> JsonObject:
     if "url" in part:
-        return {"type": "image", "source": {"type": "url", "url": part["url"]}}
-    return {"type": "image", "source": {"type": "base64", "media_type": part["media_type"], "data": part["data"]}}
-
-
-class _Delta(Struct, gc=False):
-    text: str | None = None
-    thinking: str | None = None
-    partial_json: str | None = None
-    signature: str | None = None
-    stop_reason: str | None = None
-
-
-class _Message(Struct):
-    content: list[JsonObject] | None = None
-    stop_reason: str | None = None
-    usage: JsonObject | None = None
-    error: Any = None
-
-
-class _Event(Struct, gc=False):
-    type: str = ""
-    index: int = 0
-    delta: _Delta | None = None
-    content_block: JsonObject | None = None
-    message: _Message | None = None
-    usage: JsonObject | None = None
-    error: Any = None
-
-
-_decode_event = decoder(_Event)
-_decode_message = decoder(_Message)
-
-
-class _Reader(Reader):
-    def __init__(self, provider: Provider, draft: Draft) -> None:
-        super().__init__(provider, draft)
-        self._blocks: dict[int, tuple[JsonObject, list[str]]] = {}
-        self._counts: dict[str, int] = {}
-
-    def read_event(self, data: bytes) -> bool:
-        event = _decode_event(data)
-        kind, delta = event.type, event.delta
-        if kind == "content_block_delta" and delta:
-            block, pieces = self._blocks[event.index]
-            if piece := delta.text:
-                self.draft.add_text(piece)
-            elif piece := delta.thinking:
-                self.draft.add_thinking(piece)
-            elif piece := delta.partial_json:
-                self.held += len(piece)
-            else:
-                block["signature"] = (block.get("signature") or "") + (delta.signature or "")
-                self.held += len(delta.signature or "")
-                return bool(delta.signature)
-            pieces.append(piece)
-        elif kind == "content_block_start" and event.content_block:
-            self._start(event.index, event.content_block)
-            self.held += len(data)
-        elif kind == "message_start" and event.message:
-            self._count(event.message.usage)
-        elif kind == "message_delta" and delta:
-            self._count(event.usage)
-            self._stop(delta.stop_reason)
-        elif kind == "message_stop":
-            self.complete = self.ended = True
-        elif event.error:
-            raise reported_failure(event.error)
-        else:
-            return False
-        return True
-
-    def read_body(self, body: bytes) -> None:
-        message = _decode_message(body)
-        if message.error:
-            raise reported_failure(message.error)
-        self._count(message.usage)
-        for index, block in enumerate(message.content or ()):
-            self._start(index, block)
-        self._stop(message.stop_reason)
-        self.complete = message.content is not None or message.stop_reason is not None
-
-    def finish(self) -> None:
-        layout: list[JsonObject] = []
-        for block, pieces in self._blocks.values():
-            kind, joined = block["type"], "".join(pieces)
-            if kind == "text":
-                layout.append({"text": len(joined)})
-            elif kind == "tool_use":
-                arguments = joined or block.get("input")
-                self.draft.calls.append({"id": block.get("id"), "name": block.get("name"), "arguments": arguments})
-                layout.append({"call": True})
-            elif kind == "thinking" and block.get("signature"):
-                layout.append({"opaque": {"type": kind, "thinking": joined, "signature": block["signature"]}})
-            elif kind == "redacted_thinking":
-                layout.append({"opaque": {"type": kind, "data": block["data"]}})
-        if any("opaque" in slot for slot in layout):
-            self.draft.native = self.provider.seal(layout)
-
-    def _start(self, index: int, block: JsonObject) -> None:
-        text, thinking = block.get("text") or "", block.get("thinking") or ""
-        self._blocks[index] = block, [text or thinking]
-        if thinking:
-            self.draft.add_thinking(thinking)
-        self.draft.add_text(text)
-
-    def _stop(self, reason: str | None) -> None:
-        if reason == "schema_enforcement_failed":
-            raise reported_failure(f"the reply stopped with {reason!r}")
-        self.draft.stop = _STOPS.get(reason or "")
-
-    def _count(self, usage: JsonObject | None) -> None:
-        """Later counts replace earlier ones. Anthropic's input leaves out the cache, and ours includes it."""
-        if not usage:
-            return
-        counts = self._counts
-        counts.update((name, tokens) for name, tokens in usage.items() if type(tokens) is int)
-        reads, writes = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-        inputs = counts.get("input_tokens", 0) + reads + writes
-        self.draft.usage = {"input_tokens": inputs, "output_tokens": counts.get("output_tokens", 0)} | present(
-            cache_read_tokens=reads or None, cache_write_tokens=writes or None
-        )
+        source = {"type": "url", "url": part["url"]}
+    elif "text" in part:
+        source = {"type": "text", "media_type": "text/plain", "data": part["text"]}
+    else:
+        source = {"type": "base64", "media_type": part["media_type"], "data": part["data"]}
+    citations = {"enabled": True} if cites and part["type"] == "document" else None
+    return present(type=part["type"], source=source, title=part.get("name"), citations=citations)

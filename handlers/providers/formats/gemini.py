@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 
-from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.draft import ITEM_SIZE, Draft
 from greenroom.handlers.providers.failures import reported_failure
 from greenroom.handlers.providers.formats.parts import (
     BUDGETS,
     OPENING,
     in_order,
+    part_text,
     present,
     result_text,
-    with_images_after_results,
+    with_media_after_results,
 )
 from greenroom.handlers.providers.formats.schemas import narrowed
 from greenroom.handlers.providers.framing import decoder
@@ -26,9 +27,8 @@ from greenroom.protocol.data import JsonObject
 
 _UNSIGNED = "skip_thought_signature_validator"
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_LEVELS = {"off": "MINIMAL", "xhigh": "HIGH", "max": "HIGH"}
 _IMAGE_TYPES = {"png": "image/png", "gif": "image/gif", "webp": "image/webp", "heic": "image/heic"}
-_is_refusal = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE").search
+_is_refusal = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|MODEL_ARMOR").search
 
 
 class _Text(Struct, gc=False):
@@ -67,23 +67,26 @@ class Gemini(Provider):
     base_url = "https://generativelanguage.googleapis.com"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"
     key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+    takes_hosted_tools = True
+    server = "gemini"
+    models_path: ClassVar[str] = "/v1beta/models"
+    shows_hosted_calls: ClassVar[bool] = True
+    """Whether hosted tools can go beside functions only if their calls are in the conversation."""
 
     def __init__(self, model: str, settings: Settings, host: str) -> None:
         super().__init__(model.removeprefix("models/"), settings, host)
-        self._before_3 = re.match(r"gemini-[12]\b", self.model) is not None
-        self._config = present(temperature=settings.temperature, maxOutputTokens=settings.max_tokens)
-        if level := settings.thinking:
-            amount: JsonObject = {"thinkingLevel": _LEVELS.get(level, level.upper())}
-            if self._before_3:
-                amount = {"thinkingBudget": BUDGETS[level]}
-            self._config["thinkingConfig"] = {"includeThoughts": level != "off", **amount}
+        self._before_3 = self.profile.thinking_budget
+        self._config = present(temperature=self.temperature, maxOutputTokens=self.max_tokens)
+        if level := self.level:
+            amount = {"thinkingBudget": BUDGETS[level]} if self._before_3 else {"thinkingLevel": level.upper()}
+            self._config["thinkingConfig"] = {"includeThoughts": settings.thinking != "off", **amount}
         self._safety = settings.safety_settings
         if isinstance(self._safety, dict):
             self._safety = [{"category": name, "threshold": value} for name, value in self._safety.items()]
 
     def path(self, stream: bool) -> str:
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
-        return f"/v1beta/models/{quote(self.model, safe='')}:{method}"
+        return f"{self.models_path}/{quote(self.model, safe='')}:{method}"
 
     def headers(self, key: str | None, variable: str | None) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
@@ -97,8 +100,12 @@ class Gemini(Provider):
             if choice := self.tool_choice(prompt):
                 named = {"mode": "ANY", "allowedFunctionNames": [choice]}
                 body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]} if choice in _MODES else named}
+        if hosted := prompt.get("hosted_tools"):
+            body["tools"] = body.get("tools", []) + hosted
+        if tools and (hosted or "tools" in self.settings.extra_body) and self.shows_hosted_calls and not self._before_3:
+            body["toolConfig"] = body.get("toolConfig", {}) | {"includeServerSideToolInvocations": True}
         config = self._config
-        if "output" in prompt and not (tools and self._before_3):  # Older models refuse JSON mode beside tools.
+        if self.has_output_mode(prompt):
             schema = narrowed(prompt["output"], "gemini")
             config = config | present(responseMimeType="application/json", responseJsonSchema=schema)
         return body | present(generationConfig=config or None, safetySettings=self._safety)
@@ -106,12 +113,15 @@ class Gemini(Provider):
     def reader(self, draft: Draft) -> Reader:
         return _Reader(self, draft)
 
+    def web_search(self, options: JsonObject) -> JsonObject:
+        return {"googleSearch": {}}
+
     def _contents(self, messages: list[JsonObject]) -> list[_Turn]:
         """Messages of one role share a turn, but results keep a turn to themselves."""
         contents: list[_Turn] = []
         calls: dict[str, JsonObject] = {}
         last_role = None
-        for message in with_images_after_results(messages):
+        for message in with_media_after_results(messages):
             role, content = message["role"], message["content"]
             parts: list[Any]
             if len(message) == 2 and type(content) is str:
@@ -156,8 +166,8 @@ def _declaration(tool: JsonObject) -> JsonObject:
 
 
 def _part(part: JsonObject) -> JsonObject:
-    if part["type"] == "text":
-        return {"text": part["text"]}
+    if "text" in part:
+        return {"text": part_text(part)}
     if "data" in part:
         return {"inlineData": {"mimeType": part["media_type"], "data": part["data"]}}
     suffix = urlsplit(part["url"]).path.rpartition(".")[2].lower()
@@ -170,6 +180,18 @@ class _Part(Struct, rename="camel", gc=False):
     thought: bool = False
     thought_signature: str | None = None
     function_call: JsonObject | None = None
+    tool_call: JsonObject | None = None
+    tool_response: JsonObject | None = None
+    executable_code: JsonObject | None = None
+    code_execution_result: JsonObject | None = None
+
+    def hosted_work(self) -> JsonObject:
+        return present(
+            toolCall=self.tool_call,
+            toolResponse=self.tool_response,
+            executableCode=self.executable_code,
+            codeExecutionResult=self.code_execution_result,
+        )
 
 
 class _Content(Struct, gc=False):
@@ -181,6 +203,8 @@ class _Candidate(Struct, rename="camel", gc=False):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str = ""
+    continuation_token: str | None = None
+    grounding_metadata: JsonObject | None = None
 
 
 class _Usage(Struct, rename="camel", gc=False):
@@ -206,6 +230,7 @@ class _Reader(Reader):
         self._layout: list[JsonObject] = []
         self._unsigned_text = 0
         """The length of the text since the last slot of the layout."""
+        self._token: str | None = None
 
     def read_event(self, data: bytes) -> bool:
         response = _decode(data)
@@ -223,30 +248,41 @@ class _Reader(Reader):
             return False
         progress, slots = False, len(self._layout)
         for part in candidate.content.parts if candidate.content else ():
-            if part.thought or part.thought_signature or part.function_call:
-                self._read_part(part)
-                progress = True
-            elif part.text:
+            if part.thought or part.thought_signature or not part.text:
+                progress |= self._read_part(part)
+            else:
                 draft.add_text(part.text)
                 self._unsigned_text += len(part.text)
                 progress = True
-        if len(self._layout) > slots:  # It held a call or a signature.
-            self.held += len(data)
+        if added := len(self._layout) - slots:  # It held a call or a signature.
+            self.held += len(data) + ITEM_SIZE * added
+        if grounding := candidate.grounding_metadata:
+            for chunk in grounding.get("groundingChunks", ()):
+                source = chunk.get("web") or chunk.get("retrievedContext") or chunk.get("maps") or {}
+                draft.cite(source.get("uri"), source.get("title"))
+        if candidate.continuation_token:
+            self._token = candidate.continuation_token
         if reason := candidate.finish_reason:
+            self.paused = reason == "CONTINUATION" and self._token is not None
             if reason == "MAX_TOKENS" or _is_refusal(reason):
                 draft.stop = "length" if reason == "MAX_TOKENS" else "refusal"
-            elif reason != "STOP":
+            elif reason != "STOP" and not self.paused:
                 raise reported_failure(f"the reply stopped with {reason} {candidate.finish_message}".strip())
             self.complete = True
         return progress
+
+    def continuation(self, body: JsonObject) -> JsonObject:
+        token, self._token = self._token, None
+        return body | {"continuationToken": token}
 
     def finish(self) -> None:
         if any("fields" in slot for slot in self._layout):
             self._end_text()
             self.draft.native = self.provider.seal(self._layout)
 
-    def _read_part(self, part: _Part) -> None:
-        signed = {"fields": {"thoughtSignature": part.thought_signature}}
+    def _read_part(self, part: _Part) -> bool:
+        """Read any part but plain text. False if it had nothing."""
+        signed = {"fields": present(thoughtSignature=part.thought_signature)}
         if call := part.function_call:
             own = self.provider.seal(present(id=call.get("id"), signature=part.thought_signature))
             read = {"id": call.get("id"), "name": call.get("name"), "arguments": call.get("args") or "{}"}
@@ -255,13 +291,18 @@ class _Reader(Reader):
         elif part.thought:
             self.draft.add_thinking(part.text)
             if not part.thought_signature:
-                return
+                return True
             slot = {"opaque": {"text": part.text, "thought": True}, **signed}
+        elif work := part.hosted_work():
+            slot = {"opaque": work, **signed}
+        elif not part.thought_signature:
+            return False
         else:
             self.draft.add_text(part.text)
             slot = {"text": len(part.text), **signed}
         self._end_text()
         self._layout.append(slot)
+        return True
 
     def _end_text(self) -> None:
         if self._unsigned_text:

@@ -7,18 +7,24 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.draft import ITEM_SIZE, Draft
 from greenroom.handlers.providers.failures import reported_failure
-from greenroom.handlers.providers.formats.parts import present, result_text, with_images_after_results
+from greenroom.handlers.providers.formats.parts import (
+    is_newest,
+    part_text,
+    present,
+    result_text,
+    shown,
+    with_media_after_results,
+)
 from greenroom.handlers.providers.framing import Framing, decoder
 from greenroom.handlers.providers.provider import Provider, Reader
 from greenroom.handlers.providers.settings import Settings
 from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import ContextOverflow, InvalidRequest, UsageError
+from greenroom.protocol.errors import ContextOverflow, UsageError
 
 _PORT = 11434
-_LEVELS = {"minimal": "low", "xhigh": "high", "max": "high"}
 
 
 class Ollama(Provider):
@@ -32,14 +38,11 @@ class Ollama(Provider):
         super().__init__(model, settings, host)
         if settings.tool_choice not in (None, "auto", "none"):
             raise UsageError("Ollama cannot force a tool call, so tool_choice is 'auto' or 'none'")
-        options = present(
-            temperature=settings.temperature, num_predict=settings.max_tokens, num_ctx=settings.context_window
-        )
+        options = present(temperature=self.temperature, num_predict=self.max_tokens, num_ctx=settings.context_window)
         # Left to itself, Ollama drops what does not fit its window, and answers as if it had read it.
         self._fixed = present(model=model, options=options or None, truncate=False, shift=False)
-        if level := settings.thinking:
-            has_levels = "gpt-oss" in model and level != "off"
-            self._fixed["think"] = _LEVELS.get(level, level) if has_levels else level != "off"
+        if self.level:
+            self._fixed["think"] = self.level if self.profile.family == "gpt-oss" else self.level != "off"
 
     @classmethod
     def expand_url(cls, base_url: str) -> str:
@@ -55,7 +58,7 @@ class Ollama(Provider):
     def body(self, prompt: JsonObject, stream: bool) -> JsonObject:
         messages = [{"role": "system", "content": prompt["system"]}] if prompt["system"] else []
         names: dict[str, str] = {}
-        for message in with_images_after_results(prompt["messages"]):
+        for message in with_media_after_results(prompt["messages"]):
             if len(message) == 2 and type(message["content"]) is str:
                 messages.append(message)
             elif message["role"] == "assistant":
@@ -65,7 +68,7 @@ class Ollama(Provider):
                 name = names.get(message["tool_call_id"], "unknown")
                 messages.append({"role": "tool", "tool_name": name, "content": result_text(message)})
             else:
-                messages.append(_with_images(message, is_new=message is prompt["messages"][-1]))
+                messages.append(_with_images(message, is_newest(message, prompt)))
         body = {**self._fixed, "messages": messages, "stream": stream}
         if prompt["tools"] and self.settings.tool_choice != "none":
             body["tools"] = [{"type": "function", "function": tool} for tool in prompt["tools"]]
@@ -89,14 +92,19 @@ def _reply(message: JsonObject) -> JsonObject:
 
 
 def _with_images(message: JsonObject, is_new: bool) -> JsonObject:
-    parts = [] if isinstance(message["content"], str) else message["content"]
-    links = [f"[an image that cannot be shown: {part['url']}]" for part in parts if "url" in part]
-    if links and is_new:
-        raise InvalidRequest("Ollama cannot fetch an image by its URL; give the image's bytes or its Path")
-    text = "\n".join([text_of(message["content"]), *links])
+    if isinstance(message["content"], str):
+        return {"role": message["role"], "content": message["content"]}
+    parts = shown(message["content"], _obstacle, is_new)
+    text = "\n".join(part_text(part) for part in parts if "text" in part)
     return present(
         role=message["role"], content=text, images=[part["data"] for part in parts if "data" in part] or None
     )
+
+
+def _obstacle(part: JsonObject) -> str | None:
+    if "url" in part:
+        return f"Ollama cannot fetch the {part['type']} by its URL; give its bytes or its Path"
+    return "Ollama cannot read a PDF document; give its text" if part["type"] == "document" else None
 
 
 class _Function(Struct):
@@ -138,7 +146,7 @@ class _Reader(Reader):
         if message.content:
             draft.add_text(message.content)
         if message.tool_calls:
-            self.held += len(data)
+            self.held += len(data) + ITEM_SIZE * len(message.tool_calls)
             for call in message.tool_calls:
                 arguments = call.function.arguments or "{}"
                 draft.calls.append({"id": call.id, "name": call.function.name, "arguments": arguments})

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from typing import Any
 
 from msgspec import Struct
 
-from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.draft import ITEM_SIZE, Draft
 from greenroom.handlers.providers.failures import reported_failure
-from greenroom.handlers.providers.formats.openai_chat import OpenAI, openai_usage
-from greenroom.handlers.providers.formats.parts import image_url, in_order, present
+from greenroom.handlers.providers.formats.openai import OpenAI, cite, openai_usage
+from greenroom.handlers.providers.formats.parts import file_name, in_order, media_url, part_text, present, taken
 from greenroom.handlers.providers.framing import decoder
 from greenroom.handlers.providers.provider import Provider, Reader
 from greenroom.handlers.providers.settings import Settings
 from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import JsonObject, encode
+from greenroom.protocol.errors import ModelError
 
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class OpenAIResponses(OpenAI):
+    format_name = "OpenAIResponses"
+
     def __init__(self, model: str, settings: Settings, host: str) -> None:
         super().__init__(model, settings, host)
-        self._fixed = present(
-            model=model, store=False, temperature=settings.temperature, max_output_tokens=settings.max_tokens
-        )
-        if not re.match(r"gpt-[34]", model):  # These do not reason.
+        self._fixed = present(model=model, store=False, temperature=self.temperature, max_output_tokens=self.max_tokens)
+        if self.profile.levels:
             self._fixed["include"] = ["reasoning.encrypted_content"]
         if self.effort:
             self._fixed["reasoning"] = present(effort=self.effort, summary=None if self.effort == "none" else "auto")
@@ -57,6 +58,9 @@ class OpenAIResponses(OpenAI):
             if choice not in (None, "auto", "none", "required"):
                 choice = {"type": "function", "name": choice}
             body.update(present(tool_choice=choice, parallel_tool_calls=self.settings.parallel_tool_calls))
+        for tool in prompt.get("hosted_tools", ()):
+            body["tools"] = [*body.get("tools", ()), tool := dict(tool)]
+            body |= taken(tool, "max_tool_calls")
         if output := self.output_format(prompt):
             body["text"] = {"format": {"type": "json_schema", **output}}
         if stream:
@@ -65,6 +69,11 @@ class OpenAIResponses(OpenAI):
 
     def reader(self, draft: Draft) -> Reader:
         return _Reader(self, draft)
+
+    def web_search(self, options: JsonObject) -> JsonObject:
+        """`body` moves `max_tool_calls` up, since it is a field of the request."""
+        tool = present(type="web_search", filters=taken(options, "allowed_domains") or None)
+        return tool | taken(options, location="user_location", max_uses="max_tool_calls")
 
     def _items(self, message: JsonObject) -> list[JsonObject]:
         items = []
@@ -89,12 +98,21 @@ class OpenAIResponses(OpenAI):
 def _content(content: Content) -> Content:
     if isinstance(content, str):
         return content
-    return [
-        {"type": "input_text", "text": part["text"]}
-        if part["type"] == "text"
-        else {"type": "input_image", "image_url": image_url(part), "detail": "auto"}
-        for part in content
-    ]
+    return [_part(part) for part in content]
+
+
+def _part(part: JsonObject) -> JsonObject:
+    if "text" in part:
+        return {"type": "input_text", "text": part_text(part)}
+    if part["type"] == "image":
+        return {"type": "input_image", "image_url": media_url(part), "detail": "auto"}
+    if "url" in part:
+        return {"type": "input_file", "file_url": part["url"]}
+    return {"type": "input_file", "filename": file_name(part), "file_data": media_url(part)}
+
+
+def _without_nulls(item: JsonObject) -> JsonObject:
+    return {name: value for name, value in item.items() if value is not None}
 
 
 class _Usage(Struct):
@@ -130,20 +148,28 @@ class _Reader(Reader):
         super().__init__(provider, draft)
         self._items: list[JsonObject] = []
         self._streamed_text = self._streamed_thinking = False
+        self._counted = 0
+        """How much of the item that is arriving has been counted towards the reply's size."""
 
     def read_event(self, data: bytes) -> bool:
         event = _decode_event(data)
         kind = event.type
         if kind == "response.output_text.delta":
             self._streamed_text = True
-            self.draft.add_text(event.delta or "")
-            return bool(event.delta)
+            if delta := event.delta:
+                self.draft.add_text(delta)
+                self._counted += len(delta)
+            return bool(delta)
         if kind in _THINKING:
             self._streamed_thinking = True
             self.draft.add_thinking(event.delta or "")
         elif kind == "response.output_item.done" and event.item:
             self._items.append(event.item)
-            self.held += len(data) if event.item.get("type") != "message" else 0
+            self.held += max(len(data) - self._counted, ITEM_SIZE)
+            self._counted = 0
+        elif isinstance(event.delta, str):  # Its item will repeat it, if the item ever ends.
+            self.held += len(event.delta)
+            self._counted += len(event.delta)
         elif kind in _ENDS and event.response:
             self._read_response(event.response)
         elif kind == "error" or event.error:
@@ -169,6 +195,7 @@ class _Reader(Reader):
         draft = self.draft
         layout: list[JsonObject] = []
         reasoned = False
+        call_ids = Counter(item.get("call_id") for item in self._items)
         for item in self._items:
             kind = item.get("type")
             # An item that follows reasoning is matched to it by its id.
@@ -179,7 +206,7 @@ class _Reader(Reader):
                     draft.add_thinking("".join(part["text"] for part in item.get("summary") or parts))
                 if item.get("encrypted_content") or parts:  # Otherwise it could only be found in the server's store.
                     reasoned = True
-                    layout.append({"opaque": {name: value for name, value in item.items() if value is not None}})
+                    layout.append({"opaque": _without_nulls(item)})
             elif kind == "function_call":
                 draft.calls.append({"id": item.get("call_id"), "name": item["name"], "arguments": item["arguments"]})
                 layout.append({"call": True, "fields": fields})
@@ -188,8 +215,13 @@ class _Reader(Reader):
                 self.refusal += "".join(part.get("refusal") or "" for part in parts)
                 if not self._streamed_text:
                     draft.add_text(text)
+                cite(draft, [annotation for part in parts for annotation in part.get("annotations") or ()])
                 layout.append({"text": len(text), "fields": fields})
+            elif kind == "mcp_approval_request" or (item.get("call_id") and call_ids[item["call_id"]] == 1):
+                raise ModelError(f"the model made a {kind}, which its provider leaves to the application to answer")
+            else:  # A hosted tool's work.
+                layout.append({"opaque": _without_nulls(item)})
         if self.refusal:
             draft.stop = "refusal"
-        if reasoned or any(slot["fields"] for slot in layout):
+        if any("opaque" in slot or slot["fields"] for slot in layout):
             draft.native = self.provider.seal(layout)

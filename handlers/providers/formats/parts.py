@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import base64
+import hashlib
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from greenroom.protocol.conversation.content import Content, text_of
-from greenroom.protocol.data import JsonObject
+from greenroom.protocol.data import JsonObject, encode
+from greenroom.protocol.errors import InvalidRequest
 
 BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
 """Thinking tokens for each level, for models that take a number."""
@@ -20,30 +23,75 @@ def present(**fields: object) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def image_url(image: JsonObject) -> str:
-    return image.get("url") or f"data:{image['media_type']};base64,{image['data']}"
+def taken(options: JsonObject, *names: str, **renamed: str) -> JsonObject:
+    """Take these options out, each under the provider's name for it."""
+    ours_and_theirs = {name: name for name in names} | renamed
+    return {theirs: options.pop(ours) for ours, theirs in ours_and_theirs.items() if ours in options}
+
+
+def digest(text: str) -> str:
+    """Nine letters and digits that stand for the text."""
+    return base64.b32encode(hashlib.sha256(text.encode()).digest())[:9].decode()
+
+
+def media_url(part: JsonObject) -> str:
+    return part.get("url") or f"data:{part['media_type']};base64,{part['data']}"
+
+
+def file_name(document: JsonObject) -> str:
+    return document.get("name") or "document.pdf"
+
+
+def shown(parts: list[JsonObject], obstacle: Callable[[JsonObject], str | None], is_new: bool) -> list[JsonObject]:
+    """The parts, with a note in place of each that `obstacle` gives a reason against.
+
+    One in the user's newest message is an error. Any other must not end the conversation.
+    """
+    kept = []
+    for part in parts:
+        reason = None if "text" in part else obstacle(part)
+        if reason and is_new:
+            raise InvalidRequest(reason)
+        label = part.get("url") or part.get("name") or part.get("media_type")
+        kept.append({"type": "text", "text": f"[The {part['type']} {label} cannot be shown.]"} if reason else part)
+    return kept
+
+
+def is_newest(message: JsonObject, prompt: JsonObject) -> bool:
+    return message is prompt["messages"][-1] and message["role"] == "user"
+
+
+def part_text(part: JsonObject) -> str:
+    """A text part, or a text document for a format that has no such thing."""
+    if part["type"] == "text":
+        return str(part["text"])
+    name = f" name={encode(part['name']).decode()}" if "name" in part else ""
+    return f"<document{name}>\n{part['text']}\n</document>"
 
 
 def result_text(message: JsonObject) -> str:
     """A tool's result, for a format that has only text for it."""
     content = message["content"]
-    return content if type(content) is str else text_of(content) or "The result is the image that follows."
+    if type(content) is str:
+        return content
+    text = "\n".join(part_text(part) for part in content if "text" in part)
+    return text or f"The result is the {content[0]['type']} that follows."
 
 
-def with_images_after_results(messages: list[JsonObject]) -> list[JsonObject]:
-    """For formats whose results hold only text: the images follow the last result, in a user's message."""
+def with_media_after_results(messages: list[JsonObject]) -> list[JsonObject]:
+    """For formats whose results hold only text: images and PDFs follow the last result, in a user's message."""
     if not [message for message in messages if message["role"] == "tool" and type(message["content"]) is not str]:
         return messages
     sent: list[JsonObject] = []
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
         sent += (run := list(group))
-        if are_results and (images := [part for result in run for part in _images(result["content"])]):
-            sent.append({"role": "user", "content": images})
+        if are_results and (media := [part for result in run for part in _media(result["content"])]):
+            sent.append({"role": "user", "content": media})
     return sent
 
 
-def _images(content: Content) -> list[JsonObject]:
-    return [] if isinstance(content, str) else [part for part in content if part["type"] == "image"]
+def _media(content: Content) -> list[JsonObject]:
+    return [] if isinstance(content, str) else [part for part in content if "text" not in part]
 
 
 def in_order(message: JsonObject, layout: list[JsonObject] | None) -> Iterator[tuple[str, JsonObject, JsonObject]]:

@@ -5,11 +5,13 @@ Nothing is lost by it: the model reads the whole schema in its instructions, and
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, Literal
 
 from greenroom.protocol.data import JsonObject
 
 Dialect = Literal["openai", "anthropic", "gemini"]
+Limits = tuple[tuple[str, int], ...]
 
 _KEPT = ("type", "enum", "title", "description", "required")
 _UNSUPPORTED = frozenset(("allOf", "not", "if", "patternProperties", "prefixItems", "definitions", "$dynamicRef"))
@@ -19,22 +21,23 @@ class _Unsupported(Exception):
     pass
 
 
-def narrowed(schema: JsonObject, dialect: Dialect) -> JsonObject | None:
-    """The schema in a dialect, or `None` if that would shut out answers which the user's schema is meant to allow."""
+def narrowed(schema: JsonObject, dialect: Dialect, limits: Limits = ()) -> JsonObject | None:
+    """The schema in a dialect, or `None` if that is over the limits, or shuts out answers that it should allow."""
     try:
         narrow = _narrow(schema, dialect)
         if dialect != "openai":
             _refuse_cycles(narrow)
     except _Unsupported:
         return None
-    return narrow
+    sizes = _sizes(narrow, narrow.get("$defs", {}), {}) if limits else Counter()
+    return None if any(sizes[name] > most for name, most in limits) else narrow
 
 
-def openai_format(schema: JsonObject) -> JsonObject | None:
+def openai_format(schema: JsonObject, limits: Limits) -> JsonObject | None:
     """The fields of OpenAI's `json_schema` format, which takes only objects."""
     if schema.get("type") != "object":
         return None
-    strict = narrowed(schema, "openai")
+    strict = narrowed(schema, "openai", limits)
     return {"name": "output", "schema": strict or schema, "strict": strict is not None}
 
 
@@ -77,6 +80,29 @@ def _would_be_invented(optional: JsonObject) -> bool:
     return "default" not in optional and not any("null" in kind or "array" in kind for kind in kinds)
 
 
+def _sizes(schema: JsonObject, definitions: JsonObject, known: dict[str, Counter[str]]) -> Counter[str]:
+    """What providers limit. A definition counts each time that it is used, except inside itself."""
+    if "$ref" in schema:
+        name = schema["$ref"].removeprefix("#/$defs/")
+        if name not in known:
+            known[name] = Counter()
+            known[name] = _sizes(definitions.get(name, {}), definitions, known)
+        return known[name]
+    properties = schema.get("properties", {})
+    inner = [_sizes(each, definitions, known) for each in _inner(schema)]
+    sizes = sum(inner, Counter[str]())
+    sizes["depth"] = max((each["depth"] for each in inner), default=0) + bool(properties or "items" in schema)
+    sizes["properties"] += len(properties)
+    sizes["optional properties"] += len(properties.keys() - schema.get("required", ()))
+    sizes["unions"] += "anyOf" in schema or isinstance(schema.get("type"), list)
+    sizes["enum values"] += len(schema.get("enum", ()))
+    return sizes
+
+
+def _inner(schema: JsonObject) -> list[JsonObject]:
+    return [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+
+
 def _refuse_cycles(schema: JsonObject) -> None:
     uses = {f"#/$defs/{name}": _references(item) for name, item in schema.get("$defs", {}).items()}
     while uses:
@@ -88,5 +114,4 @@ def _refuse_cycles(schema: JsonObject) -> None:
 
 
 def _references(schema: JsonObject) -> set[str]:
-    inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
-    return {schema["$ref"]} if "$ref" in schema else set().union(*map(_references, inner))
+    return {schema["$ref"]} if "$ref" in schema else set().union(*map(_references, _inner(schema)))
