@@ -61,7 +61,7 @@ def _history(rt: Runtime, arguments: argparse.Namespace) -> _Result:
 def _message_lines(message: JsonObject) -> Iterator[str]:
     role, content = message["role"], message["content"]
     if not isinstance(content, str):
-        content = " ".join(part.get("text", f"[{part['type']}]") for part in content)
+        content = " ".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in content)
     if content or not message.get("tool_calls"):
         # Indented, a line of the text cannot pass for another message.
         text = as_text(content).replace("\n", "\n  ")

@@ -1,4 +1,4 @@
-"""What clients send as messages. An image comes inline or not at all, so nothing is fetched on a client's word."""
+"""What clients send as messages. A file comes inline or not at all, so nothing is fetched on a client's word."""
 
 from __future__ import annotations
 
@@ -71,20 +71,34 @@ def _content(given: Given | None) -> Json:
 
 
 def _part(part: JsonObject) -> JsonObject:
+    name = part.get("name")
     match part:
         case {"type": "text", "text": str(text)}:
             return {"type": "text", "text": text}
+        case {"type": "document", "text": str(text)}:  # As a history gives a text file.
+            return {"type": "document", "text": text, "media_type": part.get("media_type"), "name": name}
         case {"type": "image_url", "image_url": {"url": str(url)}} if url.startswith("data:"):
-            media_type, _, data = url.removeprefix("data:").partition(";base64,")
-        case {"type": "image", "media_type": str(media_type), "data": str(data)} | {
-            "type": "image",
+            kind, (media_type, data) = "image", _split(url)
+        case {"type": "file", "file": {"file_data": str(url)}} if url.startswith("data:"):
+            kind, (media_type, data), name = "document", _split(url), part["file"].get("filename")
+        case {"type": "image" | "document" as kind, "media_type": str(media_type), "data": str(data)} | {
+            "type": "image" | "document" as kind,
             "source": {"type": "data", "mimeType": str(media_type), "value": str(data)},
         }:
             pass
         case _:
             raise UsageError(
-                "a message's part is text, or an image with media_type and base64 data; addresses are refused"
+                "a message's part is text, or an image or a document with media_type and base64 data; "
+                "addresses are refused"
             )
+    if kind == "document":
+        return {"type": "document", "media_type": media_type, "data": data, "name": name}
     if not (data and media_type.startswith("image/")):
         raise UsageError("an image needs a media type such as image/png, and its data in base64")
     return {"type": "image", "media_type": media_type, "data": data}
+
+
+def _split(url: str) -> tuple[str, str]:
+    """The media type and the base64 of a `data:` URL."""
+    media_type, _, data = url.removeprefix("data:").partition(";base64,")
+    return media_type.partition(";")[0], data

@@ -27,7 +27,9 @@ export const textOrJson = (value) => (typeof value === "string" ? value : json(v
 
 /** @param {Message["content"]} content */
 export const contentText = (content) =>
-  typeof content === "string" ? content : content.map((part) => part.text ?? `[${part.type}]`).join("\n");
+  typeof content === "string"
+    ? content
+    : content.map((part) => (part.type === "text" ? part.text : `[${part.type}]`)).join("\n");
 
 /** @param {unknown} error */
 export const errorText = (error) => (error instanceof Error ? error.message : String(error));
