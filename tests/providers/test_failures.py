@@ -48,6 +48,8 @@ def refused(status, message="no", headers=None, **details):
         (refused(400, "prompt is too long: 9 tokens > 8"), greenroom.ContextOverflow, 1),
         (refused(400, "the input length exceeds the context length"), greenroom.ContextOverflow, 1),
         (refused(400, "messages.0.content.1: could not read the image"), greenroom.InvalidRequest, 1),
+        (refused(429, "Request too large for gpt-5 on tokens per min"), greenroom.ContextOverflow, 1),
+        (refused(403, "Your input was flagged for violence"), greenroom.InvalidRequest, 1),
         (refused(400, "Unsupported value", param="temperature"), greenroom.ModelError, 1),
         (refused(400, "tools.0.input_schema: invalid"), greenroom.ModelError, 1),
         (refused(400, code="tool_use_failed"), greenroom.ModelError, 2),

@@ -1,20 +1,28 @@
 """A real Ollama server, in the four formats that it speaks. These check the protocol, not the model's wits.
 
 Set GREENROOM_LIVE_URL to the server's URL, and GREENROOM_LIVE_MODEL to a model of its that can call tools.
+GREENROOM_LIVE_SMALL_MODEL names one whose `num_ctx` is 512, and GREENROOM_LIVE_LLAMA_URL a llama-server with a window
+of 2,048 tokens.
 """
 
 import os
+import re
 from typing import Literal
 
 import pydantic
 import pytest
 
 import greenroom
+from support import ROOT
 
 URL = os.environ.get("GREENROOM_LIVE_URL")
 NAME = os.environ.get("GREENROOM_LIVE_MODEL", "smol")
 PATHS = {"openai": "/v1", "openai-responses": "/v1", "anthropic": "", "ollama": ""}
-pytestmark = pytest.mark.skipif(not URL, reason="GREENROOM_LIVE_URL is not set")
+SMALL = os.environ.get("GREENROOM_LIVE_SMALL_MODEL")
+LLAMA_URL = os.environ.get("GREENROOM_LIVE_LLAMA_URL")
+pytestmark = [pytest.mark.skipif(not URL, reason="GREENROOM_LIVE_URL is not set"), pytest.mark.timeout(900)]
+needs_small = pytest.mark.skipif(not SMALL, reason="GREENROOM_LIVE_SMALL_MODEL is not set")
+needs_llama = pytest.mark.skipif(not LLAMA_URL, reason="GREENROOM_LIVE_LLAMA_URL is not set")
 each_format = pytest.mark.parametrize("form", PATHS)
 
 
@@ -59,3 +67,63 @@ def test_typed_output(rt, form):
 def test_a_prompt_over_the_window_is_refused_and_not_cut():
     with pytest.raises(greenroom.ContextOverflow):
         live("ollama", context_window=256).complete("word " * 600)
+
+
+def notes(count):
+    return [
+        {"role": role, "content": text}
+        for number in range(count)
+        for role, text in [
+            ("user", f"Note {number}: it was mild, and the shop was open all day."),
+            ("assistant", "OK."),
+        ]
+    ]
+
+
+@needs_small
+def test_a_history_that_ollama_cuts_is_compacted(rt):
+    model = greenroom.model(f"openai:{SMALL}", base_url=f"{URL}/v1", temperature=0, max_tokens=120)
+    agent = rt.spawn("a", llm=model, history=notes(70))
+    first, second = (list(agent.chat_stream("Was the shop open? Say yes or no.")) for _ in range(2))
+    assert [event.action for event in first if event.type == "repaired"] == ["compact"]
+    assert not [event for event in second if event.type in ("repaired", "retry")]
+    assert 0 < second[-2].reply.usage.calls[-1].input_tokens < 450
+    assert len(agent.history()) == 144
+
+
+@needs_small
+def test_a_message_that_ollama_cuts_is_an_overflow(rt):
+    agent = rt.spawn("a", llm=greenroom.model(f"openai:{SMALL}", base_url=f"{URL}/v1", max_tokens=4))
+    with pytest.raises(greenroom.ContextOverflow, match="cut the prompt"):
+        agent.chat("The shop was open. " * 400)
+    assert agent.chat("Hello").status == "done"
+
+
+@needs_llama
+def test_a_history_that_llama_server_refuses_is_compacted(rt):
+    model = greenroom.model(f"openai:{NAME}", base_url=f"{LLAMA_URL}/v1", temperature=0, max_tokens=120)
+    events = list(rt.spawn("a", llm=model, history=notes(75)).chat_stream("Was the shop open? Say yes or no."))
+    assert [event.action for event in events if event.type == "repaired"] == ["compact"]
+
+
+@pytest.mark.parametrize(
+    ("form", "url"), [*((form, URL) for form in PATHS), pytest.param("openai", LLAMA_URL, marks=needs_llama)]
+)
+def test_the_readmes_example(rt, monkeypatch, form, url):
+    model = greenroom.model(f"{form}:{NAME}", base_url=url + PATHS[form], temperature=0, max_tokens=80)
+    monkeypatch.setattr(greenroom, "spawn", lambda name, **options: rt.spawn(name, **options | {"llm": model}))
+    example = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], example)
+    assert example["alice"].history()[-1]["content"]
+    # A very small model calls the tool only once it has been shown how.
+    call = {"id": "c1", "name": "get_weather", "arguments": {"city": "Oslo"}}
+    shown = [
+        {"role": "user", "content": "What is the weather in Oslo?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": '{"celsius": 3}'},
+        {"role": "assistant", "content": "It is 3 degrees."},
+    ]
+    agent = rt.spawn("shown", llm=model, tools=[example["get_weather"]], history=shown)
+    agent.chat("What is the weather in London?")
+    assert [message["role"] for message in agent.history()[4:8]] == ["user", "assistant", "tool", "assistant"]
+    assert agent.history()[6]["content"] == '{"city":"London","celsius":18}'

@@ -26,7 +26,7 @@ class Compaction:
     llm: Any = None
     """The model that summarises, if not the agent's own."""
     at: float = 0.8
-    """The share that messages may fill of what the system prompt and the tools leave of the context window."""
+    """Compact when the messages use this fraction of the context window that the system prompt and tools leave free."""
     max_tokens: int | None = None
     """Summarise once the messages pass this size, however large the window is."""
     keep: float = 0.3

@@ -16,6 +16,8 @@ from greenroom.protocol.errors import ContextOverflow
 WINDOWS = "windows"
 """Where the private state keeps the window, in tokens, of each model whose server has cut a prompt."""
 _SMALLEST_WINDOW = 256
+_FRAME = 2
+"""The fewest tokens that a chat template puts around a message."""
 _MARGIN = 200
 """Tokens that must be missing before it means anything. Templates and tokenisers differ by less."""
 _words = re.compile(r"[^\W_]+").findall
@@ -31,7 +33,8 @@ class _Tally:
     messages: list[JsonObject]
     least: int
     """The fewest tokens that the last prompt can have taken."""
-    counted: int = 0
+    counted: int
+    """The last count, which may be from before this run."""
     peak: int = 0
     """The highest count so far."""
     least_at_peak: int = 0
@@ -86,7 +89,9 @@ def _extend(turn: TurnView, llm: Backend, prompt: JsonObject) -> _Tally:
         or (tally.llm, tally.system, tally.tools) != (llm, system, tools)
         or tally.messages != messages[: len(tally.messages)]
     ):
-        tally = turn.history.counted = _Tally(llm, system, tools, [], _least_tokens(system))
+        tally = turn.history.counted = _Tally(
+            llm, system, tools, [], _least_tokens(system), tally.counted if tally else 0
+        )
     added = messages[len(tally.messages) :]
     tally.messages += added
     tally.least += sum(map(_least_of, added))
@@ -95,7 +100,7 @@ def _extend(turn: TurnView, llm: Backend, prompt: JsonObject) -> _Tally:
 
 
 def _least_of(message: JsonObject) -> int:
-    return _least_tokens(text_of(message["content"]))
+    return _FRAME + _least_tokens(text_of(message["content"]))
 
 
 def _least_tokens(text: str) -> int:

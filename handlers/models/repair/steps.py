@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.models.fitting import Fitter, fitter_for
 from greenroom.handlers.models.repair.causes import cause_of, is_refusal
@@ -21,6 +22,7 @@ from greenroom.protocol.log import INFO, log
 
 _MOST_COMPACTIONS = 4
 _MOST_PROBES = 24
+_DECLINED = "the model declined to answer, because of an earlier message"
 _LONG = 500 * BYTES_PER_TOKEN
 """A prompt shorter than this is not taken for an overflow, unless the provider says that it is one."""
 
@@ -70,22 +72,29 @@ class Repair:
             causes.add(cause_of(refusal))
 
     async def after_declined(self, reply: JsonObject) -> JsonObject:
-        """A safety filter that stopped an earlier reply stops every later one, while it sees what it objected to."""
+        """A safety filter stops every reply while the prompt holds what it objects to, which may be long past."""
+        async with aclosing(self._plans_after_declined(reply)) as plans:
+            async for plan in plans:
+                if answer := await self._probe(self._prompt(plan)):
+                    self._draft.restart(_DECLINED)
+                    self._draft.add({"thinking": answer["thinking"], "content": answer["content"]})
+                    self._keep(plan, _DECLINED)
+                    return answer
+        return reply
+
+    async def _plans_after_declined(self, reply: JsonObject) -> _Plans:
         plan = self._refused
-        suspects: set[int] = set()
+        earlier: set[int] = set()
         for position in range(plan.fitter.first, self._stop):
             if self._history.messages[position].mark("stop") == "refusal":
-                suspects.update(self._since_reply(plan, position), [position])
-        if not (suspects := suspects.intersection(self._editable(plan))):
-            return reply
-        plan, draft = self._without_reasoning(self._leaving_out(plan, suspects)), self._draft
-        answer = await self._probe(self._prompt(plan))
-        if answer is None:
-            return reply
-        draft.restart("the model declined")
-        draft.add({"thinking": answer["thinking"], "content": answer["content"]})
-        self._keep(plan, "the model declined to answer while an exchange that it had declined was in the prompt")
-        return answer
+                earlier.update(self._since_reply(plan, position), [position])
+        if earlier := earlier.intersection(self._editable(plan)):
+            yield self._without_reasoning(self._leaving_out(plan, earlier))
+        # One refusal in the model's own words is an answer. A second, or one with no words, may be a filter's.
+        may_be_filter = (earlier or not reply["content"]) and not isinstance(self._effect.options.llm, CallableBackend)
+        if may_be_filter and await self._takes_question_alone(plan):
+            async for changed in self._without_messages(plan):
+                yield changed
 
     async def _plans(self, plan: _Plan, refusal: ModelError) -> _Plans:
         """What to try, in order. What loses least comes first."""
