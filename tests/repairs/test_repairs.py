@@ -225,7 +225,7 @@ class Cutting:
 
     def _answer(self, request):
         messages = json.loads(request.content)["messages"]
-        texts = [message["content"] for message in messages]
+        texts = [str(message["content"]) for message in messages]
         self.cuts += len("".join(texts)) > 4 * self.window
         while len(texts) > 1 and len("".join(texts)) > 4 * self.window:
             del texts[0]
@@ -267,10 +267,11 @@ def test_one_large_old_message_that_the_server_drops_is_noticed(rt):
     assert facts_in(server.read[-1]) == facts(1)
 
 
-def test_a_new_message_that_the_server_cuts_is_an_overflow(rt):
+@pytest.mark.parametrize("message", ["word " * 2000, greenroom.Document(b"word " * 2000)], ids=["text", "document"])
+def test_a_new_message_that_the_server_cuts_is_an_overflow(rt, message):
     agent = rt.spawn("a", llm=Cutting(500).model)
     with pytest.raises(greenroom.ContextOverflow, match="only 500 tokens"):
-        agent.chat("word " * 2000)
+        agent.chat(message)
     assert agent.chat("hi").content == "ok"
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.repair.edits import name_of
-from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.history import text_size
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ContextOverflow
@@ -100,7 +99,9 @@ def _extend(turn: TurnView, llm: Backend, prompt: JsonObject) -> _Tally:
 
 
 def _least_of(message: JsonObject) -> int:
-    return _FRAME + _least_tokens(text_of(message["content"]))
+    content = message["content"]
+    texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    return _FRAME + sum(map(_least_tokens, texts))
 
 
 def _least_tokens(text: str) -> int:
