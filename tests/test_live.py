@@ -42,7 +42,7 @@ def test_the_chat_shows_a_tool_round_and_stores_it(tmp_path):
     (tmp_path / "weather.py").write_text(TOOLS)
     chat = ("-m", "greenroom", "chat", "--model", MODEL, "--tools", "weather:get_weather")
     # Give a small model a temperature of 0 in its Modelfile, or it may not call the tool.
-    question = "What is the weather in Paris? Use the tool.\n"
+    question = "Use the tool to get the weather in Paris.\n"
     assert "<- get_weather: Sunny" in run(tmp_path, *chat, typed=question)
     history = json.loads(run(tmp_path, "-m", "greenroom", "history", "--json"))
     assert [message["role"] for message in history[:3]] == ["user", "assistant", "tool"]

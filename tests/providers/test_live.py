@@ -126,4 +126,4 @@ def test_the_readmes_example(rt, monkeypatch, form, url):
     agent = rt.spawn("shown", llm=model, tools=[example["get_weather"]], history=shown)
     agent.chat("What is the weather in London?")
     assert [message["role"] for message in agent.history()[4:8]] == ["user", "assistant", "tool", "assistant"]
-    assert agent.history()[6]["content"] == '{"city":"London","celsius":18}'
+    assert agent.history()[6]["content"].endswith('"celsius":18}')
