@@ -7,6 +7,7 @@
     explain: (message) => ({ message: printed.length ? `${message}\nPrinted:\n${printed.join("\n")}` : message }),
     log: (_, text) => printed.push(text),
     column,
+    lines: () => given.code.split("\n"),
   });
   const global = /** @type {Record<string, any>} */ (globalThis);
   const AsyncFunction = /** @type {FunctionConstructor} */ ((async () => {}).constructor);
@@ -45,7 +46,7 @@
 
   /** @param {CodeStart} start */
   async function run(start) {
-    given = { ...start, code: start.code.replace(/^#!/, "//") };
+    given = { ...start, code: sandbox.traced(start.code.replace(/^#!/, "//")) };
     global.tools = new Proxy(Object.create(null), { get: findTool });
     for (const [alias, name] of Object.entries(given.tools)) {
       global.tools[alias] = (/** @type {object} */ args) => sandbox.useTool(name, args);
@@ -95,7 +96,7 @@
 
   /** Among the code's own names, so that it sees a variable which the code declares again. @param {string} source */
   function makeFunction(source) {
-    return /** @type {Function} */ (scope(`(${source}\n)`));
+    return /** @type {Function} */ (scope(sandbox.traced(`(${source}\n)`)));
   }
 
   // The last expression. The binding cannot evaluate top-level `await`, so the code becomes a function's body,

@@ -21,6 +21,8 @@ interface NewMessage {
   tool_calls?: ToolCall[];
   tool_call_id?: string;
   is_error?: boolean;
+  /** On a model's reply that did not end by itself. */
+  stop?: "length" | "refusal";
 }
 
 /** A message from the host. A user's script gets all of it; the built-in loops alone get no role or content. */
@@ -29,8 +31,6 @@ interface Message extends NewMessage {
   /** Seconds since 1970. */
   timestamp?: number;
   thinking?: string;
-  /** On a model's reply that did not end by itself. */
-  stop?: "length" | "refusal";
   /** On a tool's result: the tool asked for the turn to end with it. */
   ends_turn?: boolean;
   /** On a model's reply that does not match `output`: what to tell the model. */

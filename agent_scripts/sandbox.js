@@ -101,7 +101,11 @@ host.sandbox = (guest) => {
   /** @type {Sandbox["watch"]} */
   function watch(promise) {
     if (promise instanceof NativePromise && !handled.has(promise)) {
-      then.call(promise, undefined, (reason) => handled.has(promise) || unhandled.set(promise, reason));
+      then.call(promise, undefined, (reason) => {
+        hasFailed ||= driver.origins.has(Object(reason));
+        global.$errors.thrown = reason;
+        if (!handled.has(promise)) unhandled.set(promise, reason);
+      });
       handled.delete(promise);
     }
     return promise;
@@ -116,7 +120,10 @@ host.sandbox = (guest) => {
     },
   });
   global.Promise.prototype.then = function (/** @type {any} */ onValue, /** @type {any} */ onError) {
-    return watch(then.call(this, onValue, onError));
+    frameCount = 0;
+    if (onError?.name === "") new Error(); // This counts the frames. With no caller, the engine is passing the error on.
+    if (typeof onError !== "function" || frameCount === 1) return watch(then.call(this, onValue, onError));
+    return watch(then.call(this, onValue, (error) => onError((global.$errors.caught = error))));
   };
   global.Promise = new Proxy(NativePromise, { construct: (...given) => watch(Reflect.construct(...given)) });
 
@@ -134,6 +141,38 @@ host.sandbox = (guest) => {
     forEach.call(this, watching(visit), self);
   };
 
+  // The promise of an async arrow function or a method cannot be reached. So once a request has failed, each error
+  // is followed instead, until a rejection handler or a `catch` clause meets it.
+
+  const uncaught = new Set();
+  let [hasFailed, isTraced, frameCount] = [false, true, 0];
+  const CLAUSE = /(?<![.\w$#])(?:catch\s*(?:\(([^()]*)\)\s*)?\{|throw (?=new [A-Z]|[\w$]+\s*[;}\n]))(?!\$errors)/g;
+  const UNTRACEABLE = /(?<![.\w$#])(?:catch\s*(?:\([^()]*\(|(?:\([^()]*\)\s*)?\/[/*])|finally\s*\{[^}]*\b(?:return|break|continue)\b)/;
+  const ADDED = /\$errors\.(?:caught=[\w$]+;|thrown=)|\(\$error\)/g;
+  /** @type {PropertyDescriptorMap} */
+  const reports = {
+    caught: { set: (error) => (error === global.$errors ? uncaught.clear() : uncaught.delete(error)) },
+    thrown: { set: (error) => hasFailed && uncaught.add(error) },
+  };
+  Object.defineProperty(global, "$errors", { value: Object.create(null, reports) });
+
+  /** @type {Sandbox["traced"]} */
+  function traced(source) {
+    try {
+      // The added text is a syntax error in a string or a regular expression, which must not be changed.
+      const probe = source.replace(CLAUSE, (clause) => `${clause}'"@'+"'@\`@/@"${clause.endsWith("{") ? ";" : ","}`);
+      if (probe !== source) new AsyncFunction(probe.replace(/^#!/, "//"));
+    } catch {
+      isTraced = false;
+    }
+    isTraced &&= !UNTRACEABLE.test(source);
+    return !isTraced ? source : source.replace(CLAUSE, (clause, name) => {
+      if (clause.startsWith("throw")) return `${clause}$errors.thrown=`;
+      if (name === undefined) return `${clause.slice(0, -1)}($error){$errors.caught=$error;`;
+      return `${clause}$errors.caught=${/^\s*[\w$]+\s*$/.test(name) ? name.trim() : "$errors"};`;
+    });
+  }
+
   // Errors
 
   class ToolError extends Error {
@@ -144,11 +183,14 @@ host.sandbox = (guest) => {
   global.Error.stackTraceLimit = 32;
   global.Error.prepareStackTrace = (/** @type {Error} */ _, /** @type {CallSite[]} */ frames) => {
     let stack = "";
+    frameCount = frames.length;
     for (const frame of frames) {
       const line = (frame.getLineNumber() ?? 0) - FIRST_LINE;
       if (line < 1) continue;
       const column = frame.getColumnNumber() ?? 0;
-      const place = `${filename}:${line}:${guest.column?.(line, column) ?? column}`;
+      const shown = guest.column?.(line, column) ?? column;
+      const added = guest.lines()[line - 1]?.slice(0, shown).match(ADDED) ?? [];
+      const place = `${filename}:${line}:${shown - added.join("").length}`;
       stack += `    at ${frame.getFunctionName() || "<anonymous>"} (${place})\n`;
     }
     return stack;
@@ -192,7 +234,7 @@ host.sandbox = (guest) => {
   /** @type {Sandbox["call"]} */
   function call(kind, payload, convert) {
     const site = new Error();
-    return request(kind, payload).then(convert, (error) => {
+    return request(kind, payload).then(convert, function rethrow(error) {
       if (error.name === "ToolError") Object.setPrototypeOf(error, ToolError.prototype);
       Object.defineProperty(error, "stack", { value: site.stack, writable: true, configurable: true });
       throw error;
@@ -320,6 +362,7 @@ host.sandbox = (guest) => {
       if (!ending?.failed) {
         const idle = ending ? driver.waiting.keys().every((number) => dispensable.has(number)) : !driver.waiting.size;
         if (idle && unhandled.size) throw unhandled.values().next().value;
+        if (idle && isTraced && uncaught.size) throw uncaught.values().next().value;
         if (idle && ending) return void driver.notify("done", guest.finish(ending.value));
         return guest.pause?.();
       }
@@ -332,7 +375,7 @@ host.sandbox = (guest) => {
 
   return {
     ...driver,
-    ...{ parse, stringify, watch, describe, request, call, put, compile, evaluate, declared, fail, originals },
+    ...{ parse, stringify, watch, describe, request, call, put, compile, evaluate, declared, fail, originals, traced },
     useTool: (name, args = {}) => call("use", [name, args], ([isJson, result]) => (isJson ? parse(result) : result)),
     lazy(target, key, make) {
       Object.defineProperty(target, key, {

@@ -5,6 +5,7 @@
     run,
     feed,
     finish,
+    lines: () => (lines ??= turn.source.split("\n")),
     interrupts: askForHistory,
     pause: () => mayBeRead && sendState(),
     explain: (message, effect) => ({ message, effect }),
@@ -16,6 +17,8 @@
 
   /** @type {ScriptStart} */
   let turn;
+  /** @type {string[] | undefined} */
+  let lines;
   /** @type {Scope} */
   let scope = () => undefined;
 
@@ -116,8 +119,8 @@
   let wantsHistory = false;
 
   /** @param {NewMessage} message */
-  function bodyOf({ role, content, tool_calls, tool_call_id, is_error }) {
-    return /** @type {string} */ (stringify({ role, content, tool_calls, tool_call_id, is_error }));
+  function bodyOf({ role, content, tool_calls, tool_call_id, is_error, stop }) {
+    return /** @type {string} */ (stringify({ role, content, tool_calls, tool_call_id, is_error, stop }));
   }
 
   /** @param {Message} message */
@@ -305,6 +308,7 @@
     if (turn.onlyParse) return void sandbox.compile(turn.source);
     const isChat = turn.function === "chat";
     if (isChat) inputBody = bodyOf(hold(turn.args[0]));
+    turn.source = sandbox.traced(turn.source);
     await sandbox.evaluate(turn.source, (found) => (scope = found));
     checkStateIsNotHidden();
 

@@ -37,6 +37,8 @@ interface Guest {
   /** The payload of `fail`. */
   explain(message: string, effect: number | undefined): object;
   log(level: string, text: string): void;
+  /** The lines of the source that runs. */
+  lines(): string[];
   /** A column as its author wrote it, if the source was rewritten. */
   column?(line: number, column: number): number;
 }
@@ -53,6 +55,8 @@ interface Sandbox extends Driver, Pick<Extension, "parse"> {
   useTool(name: string, args?: object): Promise<unknown>;
   /** Fail the run if the promise is rejected and nothing handles it. */
   watch<T>(promise: T): T;
+  /** The source, with each `catch` and `throw` reporting its error, so that a lost one fails the run. */
+  traced(source: string): string;
   originals: WeakMap<Function, Function>;
   fail(error: unknown): void;
   /** A value as text for a reader. */

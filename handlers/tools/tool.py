@@ -115,6 +115,7 @@ class FunctionTool(Tool):
         signature = _signature(function, name, settings)
         super().__init__(name, settings.description or signature.description, signature.schema, settings.policy)
         self._function = function
+        self._bind = signature.bind
         self._context_parameter = signature.context_parameter
         self._is_async = is_async(function)
         self._fixed = function.keywords.keys() if isinstance(function, partial) else ()
@@ -129,7 +130,7 @@ class FunctionTool(Tool):
         try:
             return await invoke(
                 effect,
-                reading_result(effect, partial(self._function, **arguments), on_loop=self._is_async),
+                reading_result(effect, self._bind(self._function, arguments), on_loop=self._is_async),
                 on_loop=self._is_async,
                 timeout=policy.seconds(effect),
                 idempotent=policy.idempotent,

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from greenroom.protocol.conversation.content import Content, to_content
+from greenroom.protocol.conversation.dialects import translate
 from greenroom.protocol.data import JsonObject, clean_text, copy, new_id, parse, to_plain
 from greenroom.protocol.errors import UsageError
 
 _ROLES = ("user", "assistant", "tool", "system")
 _PUBLIC_MARKS = ("cancelled", "excluded")
+_RECORD_KEYS = {"id", "timestamp", "member", "stop", "citations", "usage", "ends_turn", "correction", *_PUBLIC_MARKS}
+"""What Greenroom itself writes beside a message's body, so that a message which it gave out can be given back."""
+_CALL_KEYS = {"id", "name", "arguments", "native", "type", "index"}
 is_identifier = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 """Whether every provider takes this as a tool's name or a call's id."""
 
@@ -46,7 +51,7 @@ def to_input(message: object) -> Content:
     if not isinstance(message, str) and isinstance(message, Mapping) and "content" in message:
         if message.get("role", "user") != "user":
             raise UsageError(f"only a user's message starts a turn; this one has the role {message['role']!r}")
-        message = message["content"]
+        message = to_body({**message, "role": "user"})["content"]
     content = to_content(message)
     if isinstance(content, str) and (not content or content.isspace()):
         raise UsageError("the message is empty")
@@ -54,9 +59,29 @@ def to_input(message: object) -> Content:
 
 
 def to_body(message: object) -> JsonObject:
-    """Check and copy a plain message dict."""
-    if not isinstance(message, Mapping):
-        raise UsageError(f"a message is a dict with a role and content; got {type(message).__name__}")
+    """Check and copy a plain message dict, in Greenroom's form or OpenAI's."""
+    return _read_body(translate(message))
+
+
+def to_marks(message: Mapping[str, Any]) -> JsonObject:
+    """The marks that a plain message dict carries."""
+    marks: JsonObject = {name: True for name in _PUBLIC_MARKS if message.get(name)}
+    if isinstance(message.get("member"), str):
+        marks["member"] = clean_text(message["member"])
+    if message.get("stop") in ("length", "refusal"):
+        marks["stop"] = message["stop"]
+    if message.get("citations"):
+        try:
+            marks["citations"] = [
+                {"url": each["url"], "title": each.get("title") or ""}
+                for each in to_plain(message["citations"], "citations")
+            ]
+        except (KeyError, TypeError):
+            raise UsageError("citations is a list, each with a url and a title") from None
+    return marks
+
+
+def _read_body(message: JsonObject) -> JsonObject:
     role = message.get("role")
     if role not in _ROLES:
         raise UsageError(f"a message's role is one of {', '.join(_ROLES)}; got {role!r:.40}")
@@ -78,7 +103,16 @@ def to_body(message: object) -> JsonObject:
         for name, kind in (("thinking", str), ("native", dict)):
             if isinstance(message.get(name), kind) and message[name]:
                 body[name] = to_plain(message[name], name)
+    _refuse_unread(f"a message with the role {role}", message, _RECORD_KEYS | body.keys())
     return body
+
+
+def _refuse_unread(what: str, given: Mapping[str, Any], read: set[str]) -> None:
+    for name, value in given.items():
+        if name not in read and not (
+            value is None or (isinstance(value, bool | str | list | tuple | dict) and not value)
+        ):
+            raise UsageError(f"{what} has no place for {name!r:.60}")
 
 
 def to_arguments(arguments: object) -> JsonObject:
@@ -103,17 +137,26 @@ def to_messages(dicts: Iterable[object], now: float) -> list[Message]:
     unanswered: dict[str, str] = {}
     for index, given in enumerate(dicts):
         try:
-            body = to_body(given)
+            message = translate(given)
+            body, marks = _read_body(message), to_marks(message)
+            timestamp = _to_seconds(message.get("timestamp"))
             _pair_calls(body, unanswered, used)
         except UsageError as error:
             raise UsageError(f"history[{index}]: {error}") from None
-        assert isinstance(given, Mapping)
-        timestamp = given.get("timestamp")
-        marks = {name: True for name in _PUBLIC_MARKS if given.get(name)} or None
-        messages.append(Message(new_id(), timestamp if isinstance(timestamp, int | float) else now, body, marks))
+        messages.append(Message(new_id(), now if timestamp is None else timestamp, body, marks or None))
     if unanswered:
         raise UsageError(f"history ends before the tool call {next(iter(unanswered))!r} has its result")
     return messages
+
+
+def _to_seconds(timestamp: object) -> float | None:
+    if timestamp is None or isinstance(timestamp, int | float):
+        return timestamp
+    try:
+        moment = msgspec.convert(timestamp, datetime)
+    except msgspec.ValidationError:
+        raise UsageError(f"a timestamp is seconds since 1970, or a date and time; got {timestamp!r:.60}") from None
+    return moment.timestamp()
 
 
 def _pair_calls(body: JsonObject, unanswered: dict[str, str], used: set[str]) -> None:
@@ -137,6 +180,7 @@ def _to_call(call: object) -> JsonObject:
     match call:
         case {"id": str(call_id), "name": str(name)} if is_identifier(name):
             assert isinstance(call, Mapping)
+            _refuse_unread("a tool call", call, _CALL_KEYS)
             try:
                 plain = {"id": clean_text(call_id), "name": name, "arguments": to_arguments(call.get("arguments"))}
             except ValueError as error:

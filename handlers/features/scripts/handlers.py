@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.options import expect
+from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.signature import Positional
 from greenroom.handlers.tools.tool import policy_of
 from greenroom.handlers.user_function import plain_result, run_function
 from greenroom.protocol.data import Json, copy
@@ -26,16 +26,7 @@ class Handlers(dict[str, Callable[..., Any]]):
         for name, function in self.items():
             if not isinstance(name, str) or not callable(function):
                 raise UsageError(f"handlers is a dict of name to function; got {name!r:.40}: {function!r:.40}")
-        self._parameters: dict[str, str] = {}
-
-    def parameters(self, name: str) -> str:
-        """Their names, read once, since `inspect` is slow."""
-        if name not in self._parameters:
-            try:
-                self._parameters[name] = ",".join(inspect.signature(self[name]).parameters)
-            except ValueError:  # Some functions that are written in C have no signature.
-                self._parameters[name] = ""
-        return self._parameters[name]
+        self.signatures = {name: Positional(function, f"the handler {name!r}") for name, function in self.items()}
 
 
 async def call_handler(effect: Effect, payload: Json) -> Json:
@@ -45,7 +36,7 @@ async def call_handler(effect: Effect, payload: Json) -> Json:
             handlers = effect.options.given.get("handlers", {})
         case _:
             raise ScriptError(f"host.call takes the name of a handler, then its arguments; got {payload!r:.80}")
-    parameters = handlers.parameters(name) if name in handlers else None
+    parameters = handlers.signatures[name].names if name in handlers else None
     if effect.notes.get(_PARAMETERS, parameters) != parameters:
         change = "is gone" if parameters is None else "has changed its parameters"
         raise RecoveryError(f"the handler {name!r} {change} since this turn called it, so the call cannot go on")
@@ -55,7 +46,14 @@ async def call_handler(effect: Effect, payload: Json) -> Json:
         raise ScriptError(f"the handler {name!r} needs approval, which only a tool gets; give it in tools=")
     if _PARAMETERS not in effect.notes:
         effect.note(_PARAMETERS, parameters)
-    value = await run_function(effect, handlers[name], partial(copy, arguments))
+
+    def validated() -> Any:
+        try:
+            return handlers.signatures[name].validate(copy(arguments))
+        except Invalid as error:
+            raise ToolError(f"The arguments are not valid, so the handler {name!r} did not run. {error}") from None
+
+    value = await run_function(effect, handlers[name], validated)
     try:
         return await plain_result(effect, handlers[name], value, "its result")
     except UsageError as error:

@@ -49,4 +49,7 @@ def read_message(turn: TurnView, given: Json) -> tuple[JsonObject, JsonObject | 
             call.update((name, original[name]) for name in ("arguments", "native") if name in original)
             if "fault" in original:
                 faults[call["id"]] = original["fault"]
-    return body, {"faults": faults} if faults else None
+    marks: JsonObject = {"faults": faults} if faults else {}
+    if given.get("stop") in ("length", "refusal"):  # A reply that the script has reworded is still not whole.
+        marks["stop"] = given["stop"]
+    return body, marks or None

@@ -13,6 +13,7 @@ from greenroom.handlers.features.triggers.naming import check_name
 from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid, Schema
 from greenroom.handlers.tools.context import ToolContext
+from greenroom.handlers.tools.signature import first_hint
 from greenroom.handlers.tools.tool import policy_of
 from greenroom.handlers.user_function import plain_result, run_function
 from greenroom.protocol.data import Json, copy, to_plain
@@ -29,12 +30,15 @@ class Signal:
         name: What senders call it.
         handler: A function of the data, or the name of a top-level function of the agent's script. A Python
             function with a second required parameter also gets a `ToolContext`.
-        schema: A JSON Schema, or any type that Pydantic can validate. With none, any JSON is accepted.
+        schema: A JSON Schema, or any type that Pydantic can validate. The default is the type hint of the
+            handler's first parameter. With neither, any JSON is accepted.
     """
 
     def __init__(self, name: str, handler: Callable[..., Any] | str, *, schema: Any = None) -> None:
         self.name = check_name(name, "a signal's name")
         self.handler = handler
+        if schema is None and callable(handler):
+            schema = first_hint(handler, f"the handler of the signal {name!r}")
         self._schema = None if schema is None else Schema(schema, f"the schema of the signal {name!r}")
         self._wants_context = callable(handler) and _wants_context(handler, name)
         if not callable(handler) and not (isinstance(handler, str) and handler.replace("$", "_").isidentifier()):

@@ -13,6 +13,24 @@ from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ModelError
 
+_SENT = (
+    "role",
+    "content",
+    "name",
+    "tool_calls",
+    "tool_call_id",
+    "is_error",
+    "thinking",
+    "native",
+    "excluded",
+    "cancelled",
+)
+
+
+def _for_model(message: JsonObject) -> JsonObject:
+    """A graph may keep notes of its own on a message. They stay in its state."""
+    return {key: message[key] for key in _SENT if key in message}
+
 
 class ModelNode(Node):
     """It streams, is counted and passes through middleware like any other model call. It offers no tools."""
@@ -33,7 +51,7 @@ class ModelNode(Node):
 
         async def attempt() -> JsonObject:
             draft.restart("the node is running again")
-            history = History(to_messages(messages, 0))
+            history = History(to_messages(map(_for_model, messages), 0))
             system = options.system if self._system is None else self._system
             prompt = {
                 "system": "\n\n".join(filter(None, (system, *history.system))),
