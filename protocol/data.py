@@ -60,11 +60,12 @@ def to_json(value: object, name: str) -> bytes:
     try:
         return _serialise(value)
     except Exception as error:
+        repairs: list[str] = []
         try:
-            mended = _mend(value, name, ())
+            mended = _mend(value, name, (), repairs)
         except UsageError as refusal:
             raise refusal from error
-        if "surrogates not allowed" not in str(error):  # Another try could find an iterator used up, and succeed.
+        if not repairs:  # Another try could find an iterator used up, and succeed.
             raise UsageError(f"{name} cannot be stored as JSON: serialising it failed") from error
     return _serialise(mended)
 
@@ -110,7 +111,7 @@ def _unbox(value: Any) -> object:
             return value.astype(str).astype(float).tolist()
         return value.tolist()
     if pandas:
-        if value is pandas.NA or value is pandas.NaT:
+        if value is pandas.NA:
             return None
         if isinstance(value, pandas.Period | pandas.Interval):
             return str(value)
@@ -142,19 +143,27 @@ def _cells(series: Any) -> list[object]:
     return [None if missing else cell for cell, missing in zip(series.array, series.isna(), strict=True)]
 
 
-def _mend(value: object, path: str, ancestors: tuple[int, ...]) -> object:
-    """The slow way through a value that would not encode: clean its text, or name what is wrong."""
+def _mend(value: object, path: str, ancestors: tuple[int, ...], repairs: list[str]) -> object:
+    """The slow way through a value that would not encode: repair it and list where, or name what is wrong."""
     if isinstance(value, str):
-        return clean_text(value)
+        if (cleaned := clean_text(value)) is not value:
+            repairs.append(path)
+        return cleaned
+    if value is not None and value is getattr(sys.modules.get("pandas"), "NaT", None):  # It passes for a `datetime`.
+        repairs.append(path)
+        return None
     if id(value) in ancestors:
         raise UsageError(f"{path} cannot be stored as JSON: it contains itself")
     if len(ancestors) >= MAX_DEPTH:
         raise UsageError(f"{path[:60]}… is nested more than {MAX_DEPTH} deep")
     inside = (*ancestors, id(value))
     if isinstance(value, dict):
-        return {_mend(key, path, inside): _mend(item, f"{path}[{key!r}]", inside) for key, item in value.items()}
+        return {
+            _mend(key, path, inside, repairs): _mend(item, f"{path}[{key!r}]", inside, repairs)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_mend(item, f"{path}[{index}]", inside) for index, item in enumerate(value)]
+        return [_mend(item, f"{path}[{index}]", inside, repairs) for index, item in enumerate(value)]
     if isinstance(value, Iterator):
         raise UsageError(f"{path} cannot be stored as JSON: it is an iterator; give a list")
     try:

@@ -38,7 +38,7 @@ class Validator:
     def __init__(self, schema: JsonObject, name: str, is_untrusted: bool) -> None:
         if not isinstance(schema.get("$schema", ""), str):
             raise UsageError(f"{name} is not valid JSON Schema: $schema must be text")
-        draft = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+        draft: Any = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
         # Wherever it meets `$schema`, jsonschema goes back to its own validator.
         own = _without_dialects(schema)
         try:

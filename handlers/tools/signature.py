@@ -219,7 +219,7 @@ def _arguments_type(arguments: _Arguments) -> Any:
     from typing_extensions import TypedDict
 
     fields: dict[str, Any] = {}
-    extras = _EMPTY
+    extras: Any = _EMPTY
     for parameter, note in zip(arguments.parameters, arguments.notes, strict=True):
         hint, default = parameter.annotation, parameter.default
         if parameter.kind is parameter.VAR_KEYWORD:

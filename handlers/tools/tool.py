@@ -55,6 +55,11 @@ class Policy:
             raise UsageError(f"show_errors is a class of exception, or a list of them; got {given!r:.80}")
         object.__setattr__(self, "show_errors", classes)
 
+    @property
+    def own_timeout(self) -> float | None:
+        """The timeout, where `Limits.tool_seconds` does not apply."""
+        return None if self.timeout == _AGENT_DEFAULT else self.timeout
+
     def seconds(self, effect: Effect) -> float | None:
         return effect.options.limits.tool_seconds if self.timeout == _AGENT_DEFAULT else self.timeout
 

@@ -55,10 +55,12 @@ def test_it_runs_on_the_projects_python_after_its_start_up_without_the_hosts_key
     assert run(agent, "mode, sys.prefix, os.getenv('OPENAI_API_KEY')") == repr(("test", str(tmp_path / ".venv"), None))
 
 
-def test_no_code_runs_after_a_failed_start_up(rt, tmp_path):
+def test_no_code_runs_after_a_failed_start_up(rt, tmp_path, caplog):
     agent = coder(rt, tmp_path, startup="import absent")
     for _ in range(2):
-        assert "No module named 'absent'" in run(agent, "open('made', 'w')")
+        told = run(agent, "open('made', 'w')")
+        assert "start-up failed" in told and "absent" not in told
+    assert "No module named" in caplog.text
     assert not (tmp_path / "made").exists()
 
 

@@ -15,6 +15,7 @@ from greenroom.handlers.features.subprocesses import tethered
 from greenroom.handlers.invocation import unknown_outcome
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.protocol.errors import ToolError
+from greenroom.protocol.log import WARNING, log
 
 MAX_OUTPUT = 1_000_000
 _INTERRUPT_SECONDS = 5
@@ -86,7 +87,8 @@ class Interpreter:
             raise
         if failed:
             await self.close()
-            raise ToolError(f"The interpreter's start-up failed, so the code did not run.\n{output[-3000:]}")
+            log(WARNING, "interpreter start-up failed", output=output[-3000:])  # The code is the application's.
+            raise ToolError("The interpreter's start-up failed, so the code did not run. The log has the cause.")
 
     async def _exchange(self, code: str) -> tuple[str, bool]:
         process = self._process

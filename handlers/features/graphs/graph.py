@@ -145,10 +145,12 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
         policy = Policy(**{"idempotent": True} | take(_POLICY))  # Asking a model twice harms nothing.
         return partial(ModelNode, None if llm is None else to_backend(llm), system, keys(), policy)
     if callable(action):
-        if policy_of(action).approval:
+        marked = policy_of(action)
+        if marked.approval:
             raise UsageError("its function needs approval, which only a tool gets; use interrupt in it")
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
-        return partial(FunctionNode, action, Policy(**take(_POLICY)), goto)
+        defaults = {"idempotent": marked.idempotent, "timeout": marked.own_timeout}
+        return partial(FunctionNode, action, Policy(**defaults | take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
 
 
