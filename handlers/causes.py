@@ -17,7 +17,7 @@ from greenroom.protocol.errors import (
     describe,
     rebuild,
 )
-from greenroom.protocol.log import WARNING, log
+from greenroom.protocol.log import INFO, WARNING, log
 
 Classes = tuple[type[Exception], ...]
 
@@ -32,7 +32,14 @@ def summarise(error: BaseException, shown: Classes = ()) -> str:
 
 def cause_for(turn: TurnView, error: Exception, shown: Classes = (), **where: str) -> str:
     """`summarise` an exception of the application's code, and give the developer its traceback in the log."""
-    log(WARNING, "function raised", agent=turn.agent, turn=turn.id, **where, exc_info=error)
+    log(
+        INFO if isinstance(error, shown) else WARNING,
+        "function raised",
+        agent=turn.agent,
+        turn=turn.id,
+        **where,
+        exc_info=error,
+    )
     return summarise(error, shown)
 
 

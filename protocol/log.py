@@ -14,6 +14,8 @@ from functools import cache
 from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
+from greenroom.protocol.errors import Error
+
 __all__ = ["DEBUG", "ERROR", "INFO", "WARNING", "log"]
 
 _standard = logging.getLogger("greenroom")
@@ -43,7 +45,11 @@ def log(level: int, event: str, **fields: object) -> None:
         # As text, because structlog's renderers would print each frame's variables, keys among them.
         import traceback
 
-        fields["exception"] = "".join(traceback.format_exception(error)).translate(_CONTROLS)
+        # Frames that are all Greenroom's own, as under a limit that was reached, tell the application nothing.
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        is_own = isinstance(error, Error) and not error.__cause__ and all(m.startswith("greenroom.") for m in modules)
+        lines = traceback.format_exception_only(error) if is_own else traceback.format_exception(error)
+        fields["exception"] = "".join(lines).translate(_CONTROLS)
     for name, value in fields.items():
         if isinstance(value, str) and name not in ("agent", "turn"):
             fields[name] = _without_keys(value)

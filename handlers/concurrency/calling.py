@@ -72,7 +72,7 @@ async def on_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
 
 def contained(error: BaseException) -> BaseException:
     """What a user's function raised, in a form that cannot stop the loop or pass for our own cancelling."""
-    if isinstance(error, SystemExit | KeyboardInterrupt | asyncio.CancelledError | GeneratorExit | StopIteration):
+    if isinstance(error, StopIteration) or not isinstance(error, Exception):
         wrapped = RuntimeError(f"the function raised {error!r}")
         wrapped.__cause__ = error
         return wrapped

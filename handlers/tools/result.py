@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from greenroom.protocol.conversation.content import Content, Image, to_content
+from greenroom.protocol.conversation.content import Content, Media, to_content
 from greenroom.protocol.data import decode, to_json
 
 
@@ -14,7 +14,7 @@ class ToolResult:
     """Return this from a tool to say more than its value."""
 
     value: Any
-    """Text, an `Image`, a list of both, or anything that Pydantic can serialise."""
+    """Text, an `Image`, a `Document`, a list of these, or anything that Pydantic can serialise."""
     _: KW_ONLY
     details: Any = None
     """For subscribers, in the `tool_end` event. The model never sees it."""
@@ -25,10 +25,10 @@ class ToolResult:
 
 def render(value: object) -> tuple[Content, bool]:
     """The value as the model sees it, and whether that is JSON text."""
-    if isinstance(value, (str, Image)):
+    if isinstance(value, (str, Media)):
         return to_content(value), False
-    if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
-        return to_content([item if isinstance(item, Image) else render(item)[0] for item in value]), False
+    if isinstance(value, list | tuple) and any(isinstance(item, Media) for item in value):
+        return to_content([item if isinstance(item, Media) else render(item)[0] for item in value]), False
     text = to_json(value, "the result")
     # A date or an id is text to the model, not a quoted string.
     return (decode(text), False) if text.startswith(b'"') else (text.decode(), True)

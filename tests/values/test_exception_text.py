@@ -42,6 +42,14 @@ def test_a_function_names_the_classes_to_pass_on(rt, shown, told):
     assert run(rt, 'return host.call("f").catch((error) => error.message)', handlers={"f": function}) == told
 
 
+@pytest.mark.parametrize("error", [BaseException(), BaseExceptionGroup("", [KeyboardInterrupt()])])
+def test_no_exception_leaves_a_turn_stuck(rt, error):
+    def stop():
+        raise error
+
+    assert result_of(rt, stop) == ("RuntimeError", True)
+
+
 def test_show_errors_takes_only_classes_of_exception():
     with pytest.raises(greenroom.UsageError, match="show_errors"):
         greenroom.tool(show_errors="ValueError")

@@ -3,6 +3,7 @@
 import pytest
 
 import greenroom
+from support.values import result_of
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
 
@@ -61,3 +62,14 @@ def test_what_cannot_be_read_is_refused(rt, message, words):
 def test_a_new_message_is_held_to_the_same_rule(rt):
     with pytest.raises(greenroom.UsageError, match="no place for 'images'"):
         rt.spawn("a").chat({"content": "x", "images": ["a.png"]})
+
+
+def test_a_document_may_be_in_a_message_a_result_or_a_history(rt):
+    document = greenroom.Document(b"%PDF-1")
+    part = {"type": "document", "media_type": "application/pdf", "data": "JVBERi0x"}
+    for function in (lambda: document, lambda: (each for each in [document])):
+        assert result_of(rt, function) == ([part], False)
+    file = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0x"}}
+    agent = rt.spawn("a", history=[{"role": "user", "content": [file]}])
+    agent.chat([document])
+    assert [message["content"] for message in agent.history()[:2]] == [[part | {"name": "a.pdf"}], [part]]

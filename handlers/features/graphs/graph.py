@@ -149,7 +149,7 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
         if marked.approval:
             raise UsageError("its function needs approval, which only a tool gets; use interrupt in it")
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
-        defaults = {"idempotent": marked.idempotent, "timeout": marked.own_timeout}
+        defaults: dict[str, Any] = {"idempotent": marked.idempotent, "timeout": marked.own_timeout}
         return partial(FunctionNode, action, Policy(**defaults | take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
 
