@@ -91,7 +91,7 @@ def test_a_path_is_read(rt, tmp_path):
         ('{"role": "assistant", "tool_calls": [{"id": "c", "name": "f"}]}', "before the tool call 'c' has its result"),
         ('{"role": "user", "content": "x", "marks": {"rest": 1}}', "line 1: .*rest"),
         (PLAIN + '{"role": "user", "content": "x", "attachments": ["a.pdf"]}', "line 3: .*attachments"),
-        ('{"role": "user", "content": "x", "timestamp": "2026-01-01"}', "line 1: .*timestamp"),
+        ('{"role": "user", "content": "x", "timestamp": "yesterday"}', "line 1: .*timestamp"),
         ('{"state": {}, "cart": 1}', "line 1: .*cart"),
         ('{"state": []}', "line 1: .*state"),
         ("[" * 100_000, "line 1"),

@@ -37,11 +37,9 @@ class _Marks(msgspec.Struct):
 
 
 class _Extras(msgspec.Struct):
-    """What a message's line may hold beside the message itself."""
+    """What a message's line may hold beyond what `set_history` takes."""
 
     id: str | int | None = None
-    timestamp: float | None = None
-    member: str | None = None
     marks: JsonObject | None = None
 
 
@@ -76,7 +74,7 @@ def read(source: str | bytes | Path, now: float, limits: Limits) -> list[Message
                 if isinstance(item, _Extras):
                     given.pop("marks", None)
                     yield given
-                    _check_message(given, item, limits)
+                    _check_message_size(given, item, limits)
                 else:
                     state.add(item)
 
@@ -90,13 +88,8 @@ def read(source: str | bytes | Path, now: float, limits: Limits) -> list[Message
     return [_restore(next(messages), item) if isinstance(item, _Extras) else item for item in items]
 
 
-def _check_message(given: JsonObject, extras: _Extras, limits: Limits) -> None:
+def _check_message_size(given: JsonObject, extras: _Extras, limits: Limits) -> None:
     body = to_body(given)
-    known = {*body, *_Extras.__struct_fields__, "cancelled", "excluded"}
-    if unread := [
-        name for name, value in given.items() if name not in known and value not in (None, False, "", [], {})
-    ]:
-        raise UsageError(f"a message with the role {body['role']} has no place for {unread[0]!r:.60}")
     marks = dict(extras.marks or {})
     text_size = size_of(body.pop("content")) + len(marks.pop("rest", ""))
     if over(max(text_size, len(encode([body, marks]))), limits.message_mb, MB):
@@ -172,8 +165,6 @@ def _from_line(given: JsonObject) -> _Extras | Record:
 def _restore(message: Message, extras: _Extras) -> Message:
     if extras.id not in (None, ""):
         message.id = str(extras.id)
-    if extras.member:
-        message.marks = (message.marks or {}) | {"member": extras.member}
     if extras.marks:
         message.marks = (message.marks or {}) | extras.marks
     return message
