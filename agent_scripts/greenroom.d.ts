@@ -2,9 +2,12 @@
 
 type Json = null | boolean | number | bigint | string | Json[] | { [key: string]: Json };
 
-type Part = { type: "text"; text: string } | { type: "image"; media_type?: string; data?: string; url?: string };
+type Part =
+  | { type: "text"; text: string }
+  | { type: "image"; media_type?: string; data?: string; url?: string }
+  | { type: "document"; media_type?: string; name?: string; text?: string; data?: string; url?: string };
 
-/** Text, or a list of parts if there are images. */
+/** Text, or a list of parts if there are images or documents. */
 type Content = string | Part[];
 
 interface ToolCall {
