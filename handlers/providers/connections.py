@@ -63,9 +63,17 @@ class SharedTransport:
         raise UsageError(f"the proxy variable for {scheme} does not hold a valid http(s) URL")
 
     def build(self, url: httpx.URL, headers: httpx.Headers, body: bytes) -> httpx.Request:
-        if len(body) <= _WRITE_BYTES:
-            return httpx.Request("POST", url, headers=headers, content=body)
-        return httpx.Request("POST", url, headers={**headers, "content-length": str(len(body))}, content=_Slices(body))
+        """Given `content`, httpx would work out the same headers for every request."""
+        is_large = len(body) > _WRITE_BYTES
+        request = httpx.Request(
+            "POST", url, headers=headers, stream=_Slices(body) if is_large else httpx.ByteStream(body)
+        )
+        request.headers.encoding = "ascii"
+        if is_large:
+            request.headers["content-length"] = str(len(body))
+        else:
+            request.read()
+        return request
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         key = asyncio.get_running_loop(), self._base.scheme, self.proxy
@@ -73,7 +81,7 @@ class SharedTransport:
         return await transport.handle_async_request(request)
 
 
-class _Slices:
+class _Slices(httpx.AsyncByteStream):
     """A large body that is written whole is copied three times, and encrypted in one step of the loop."""
 
     def __init__(self, body: bytes) -> None:

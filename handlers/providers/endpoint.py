@@ -59,7 +59,8 @@ class Endpoint:
                 auth = vendor.sign_in(host)
         self._auth = auth
         self._urls = [_joined(base, provider.path(stream)) for stream in (False, True)]
-        self._headers = httpx.Headers(_USUAL_HEADERS | provider.headers(key or None, variable) | added)
+        usual = {"host": self._urls[0].netloc.decode(), **_USUAL_HEADERS}
+        self._headers = httpx.Headers(usual | provider.headers(key or None, variable) | added)
         self._keys = [key, *keys_in_headers(added), *keys_by_name(base.query)]
         self._sender = SharedTransport(self._urls[0]) if client is None else OwnClient(client)
         self._key_advice = "" if key or auth else _key_advice(vendor, is_trusted)

@@ -106,10 +106,9 @@ async def _request(endpoint: Endpoint, body: bytes, reader: Reader, stream: bool
 
 
 async def _read(response: httpx.Response, reader: Reader, stream: bool, watch: _Watch) -> None:
-    pieces, headers = response.aiter_bytes(), dict(response.headers.items())
+    headers = dict(response.headers.items())
     try:
-        if (encoding := headers.get("content-encoding") or "identity").lower() not in _ENCODINGS:
-            raise ModelError(f"{reader.provider.host} answered in the encoding {encoding!r:.40}, which was not offered")
+        pieces = _pieces(response, headers.get("content-encoding", "").lower() or "identity")
         if response.status_code != 200:
             raise http_failure(response.status_code, headers, await _start_of(pieces))
         if headers.get("content-type", "").startswith("text/html"):
@@ -122,6 +121,18 @@ async def _read(response: httpx.Response, reader: Reader, stream: bool, watch: _
         raise _malformed(reader, error) from None
     finally:
         await response.aclose()
+
+
+def _pieces(response: httpx.Response, encoding: str) -> AsyncIterable[bytes]:
+    if encoding not in _ENCODINGS:
+        raise ModelError(f"the server answered in the encoding {encoding!r:.40}, which was not offered")
+    if (
+        encoding == "identity"
+        and not response.is_stream_consumed
+        and isinstance(response.stream, httpx.AsyncByteStream)
+    ):
+        return response.stream  # With nothing to decode, each piece is spared two generators.
+    return response.aiter_bytes()
 
 
 def _malformed(reader: Reader, error: Exception) -> Transient:

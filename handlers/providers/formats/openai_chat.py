@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -150,8 +149,8 @@ class OpenAIChat(OpenAI):
 
 def _alternating(messages: list[JsonObject]) -> list[JsonObject]:
     """Fill in the missing turns. Joining messages would change ones that the server has cached."""
-    roles = [message["role"] for message in messages]
-    if "system" not in roles and _BETWEEN.keys().isdisjoint(pairwise(["system", *roles])):
+    roles = "".join([message["role"] for message in messages])
+    if not (roles.startswith("assistant") or any(gap in roles for gap in ("system", *map("".join, _BETWEEN)))):
         return messages
     sent: list[JsonObject] = []
     last = "system"
