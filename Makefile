@@ -10,7 +10,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --con
 # Many tests start a Python of their own, which would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test bench lint format install
+.PHONY: run test bench profiles lint format install
 
 run: $(VENV)/run-$(FILES)
 	@$(BIN)/python examples/demo.py $(MODEL)
@@ -21,6 +21,11 @@ test: install
 bench: $(VENV)/run-$(FILES)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/python benchmarks/peers/compare.py $(ARGS)
+
+# pydantic-ai goes in a folder of its own, so that its dependencies do not change ours.
+profiles: $(VENV)/run-$(FILES)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(VENV)/pydantic-ai pydantic-ai-slim
+	PYTHONPATH=$(VENV)/pydantic-ai $(BIN)/python tests/providers/compare_profiles.py
 
 lint: install node_modules
 	$(BIN)/ruff check .

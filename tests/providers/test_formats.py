@@ -1,7 +1,6 @@
 """What each format sends and reads."""
 
 import json
-from collections.abc import Iterator
 
 import httpx
 import pydantic
@@ -10,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import greenroom
-from support.wire import FORMATS, PNG, Mock, frame, reply, signature
+from support.wire import FORMATS, PNG, Mock, check_types, frame, reply, signature
 
 each_format = pytest.mark.parametrize("form", FORMATS)
 TOOL = {"name": "look", "description": "Look.", "parameters": {"type": "object", "properties": {}}}
@@ -42,43 +41,6 @@ def test_a_stream_may_be_split_at_any_bytes(form, texts, data):
     *chunks, last = Mock(form, pieces).model.stream("hi")
     assert chunks == texts
     assert [call["arguments"] for call in last["tool_calls"]] == [arguments for _, arguments in CALLS]
-
-
-def check_types(form, body):
-    if form == "gemini":
-        from google.genai import types
-
-        for content in [*body["contents"], body["systemInstruction"]]:
-            types.Content.model_validate_json(json.dumps(content))
-        rest = {name: body[name] for name in body.keys() - {"contents", "systemInstruction", "generationConfig"}}
-        types.GenerateContentConfig.model_validate(rest | body["generationConfig"])
-        return
-    if form == "ollama":
-        from ollama._types import ChatRequest
-
-        images = [{"images": [{"value": data} for data in m.get("images", ())]} for m in body["messages"]]
-        ChatRequest.model_validate(body | {"messages": [m | i for m, i in zip(body["messages"], images, strict=True)]})
-        return
-    if form == "anthropic":
-        from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
-    elif form == "openai":
-        from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Params
-    else:
-        from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
-    if form not in _adapters:
-        _adapters[form] = pydantic.TypeAdapter(Params)
-    kept = drained(_adapters[form].validate_python(body))
-    assert kept.keys() == body.keys()
-
-
-_adapters = {}
-
-
-def drained(value):
-    """Pydantic checks an `Iterable` only as it is read."""
-    if isinstance(value, dict):
-        return {name: drained(item) for name, item in value.items()}
-    return [drained(item) for item in value] if isinstance(value, list | Iterator) else value
 
 
 def test_one_conversation_moves_through_every_format_and_each_request_fits_the_vendors_types(rt):

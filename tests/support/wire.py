@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -151,6 +152,63 @@ def _ollama(texts, thinking, calls, signed):
 
 
 _BUILDERS = dict(zip(FORMATS, (_chat, _responses, _anthropic, _gemini, _ollama), strict=True))
+
+
+def claude_says(stream, blocks, reason="end_turn"):
+    """A reply of these content blocks, which used 10 input tokens."""
+    usage = {"input_tokens": 10, "output_tokens": 1}
+    if not stream:
+        return [json.dumps({"content": blocks, "stop_reason": reason, "usage": usage}).encode()]
+    events = [{"type": "message_start", "message": {"usage": usage}}]
+    for index, block in enumerate(blocks):
+        start = {name: value for name, value in block.items() if name not in ("text", "input", "citations")}
+        deltas = [{"citation": citation} for citation in block.get("citations", ())]
+        deltas += [{"text": block["text"]}] if "text" in block else []
+        deltas += [{"partial_json": json.dumps(block["input"])}] if "input" in block else []
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+    events += [{"type": "message_delta", "delta": {"stop_reason": reason}}, {"type": "message_stop"}]
+    return [frame("anthropic", event) for event in events]
+
+
+def check_types(form, body):
+    """Check a streamed request against the types of the vendor's SDK."""
+    import pydantic
+
+    if form == "gemini":
+        from google.genai import types
+
+        for content in [*body["contents"], body["systemInstruction"]]:
+            types.Content.model_validate_json(json.dumps(content))
+        rest = {name: body[name] for name in body.keys() - {"contents", "systemInstruction", "generationConfig"}}
+        types.GenerateContentConfig.model_validate(rest | body.get("generationConfig", {}))
+        return
+    if form == "ollama":
+        from ollama._types import ChatRequest
+
+        images = [{"images": [{"value": data} for data in m.get("images", ())]} for m in body["messages"]]
+        ChatRequest.model_validate(body | {"messages": [m | i for m, i in zip(body["messages"], images, strict=True)]})
+        return
+    if form == "anthropic":
+        from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
+    elif form == "openai":
+        from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Params
+    else:
+        from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
+    if form not in _adapters:
+        _adapters[form] = pydantic.TypeAdapter(Params)
+    kept = drained(_adapters[form].validate_python(body))
+    assert kept.keys() == body.keys()
+
+
+_adapters = {}
+
+
+def drained(value):
+    """Pydantic checks an `Iterable` only as it is read."""
+    if isinstance(value, dict):
+        return {name: drained(item) for name, item in value.items()}
+    return [drained(item) for item in value] if isinstance(value, list | Iterator) else value
 
 
 def is_streamed(url, body):

@@ -17,6 +17,7 @@ _SCHEMA_OR_FLAG = ("additionalProperties", "unevaluatedProperties", "unevaluated
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _MAPS = ("properties", "patternProperties", "dependentSchemas")
 _DROPPED = ("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$dynamicRef", "$comment", "$defs", "definitions")
+_OUTLINE = ("type", "$ref", "const", "enum", "title")
 _NOT_AT_ROOT = ("anyOf", "oneOf", "not", "enum", "const", "if", "then", "else")
 
 
@@ -24,7 +25,7 @@ def portable(schema: JsonObject) -> JsonObject:
     rewriter = _Rewriter(schema)
     root = rewriter.rewrite(schema)
     definitions = rewriter.definitions()
-    root = _flattened(root, definitions, ())
+    root = _flattened(root, definitions, {})
     root = {"type": "object"} | root | {"type": "object", "properties": root.get("properties", {})}
     return root | {"$defs": definitions} if definitions else root
 
@@ -54,12 +55,13 @@ class _Rewriter:
                 schema[name] = [self.rewrite(item) for item in value]
             elif name in _MAPS and isinstance(value, dict):
                 schema[name] = {key: self.rewrite(item) for key, item in value.items()}
-        if isinstance(reference := schema.pop("$ref", None), str) and (name := self._name(reference) or ""):
-            schema = {"$ref": f"#/$defs/{name}"} | schema
+        if isinstance(reference := schema.pop("$ref", None), str) and (target := self._name(reference)):
+            schema = {"$ref": f"#/$defs/{target}"} | schema
         if members := schema.pop("prefixItems", None):
             is_closed = is_closed or schema.get("maxItems", len(members) + 1) <= len(members)
             schema["items"] = _any_of(members if is_closed else [*members, schema.get("items", {})])
-            _describe(schema, {"prefixItems": members})
+            order = [{key: member[key] for key in _OUTLINE if key in member} for member in members]
+            _describe(schema, {"prefixItems": order})
         kinds = schema.get("type", ())
         if "array" in kinds:
             schema.setdefault("items", {})
@@ -99,22 +101,25 @@ def _modernise(schema: JsonObject) -> None:
             schema[flag] = schema.pop(bound)
 
 
-def _flattened(schema: JsonObject, definitions: JsonObject, inside: tuple[str, ...]) -> JsonObject:
+def _flattened(schema: JsonObject, definitions: JsonObject, known: dict[str, JsonObject]) -> JsonObject:
     """One object with the properties of all the branches, since OpenAI and Anthropic take no union at the root."""
     flat = {name: value for name, value in schema.items() if name not in (*_NOT_AT_ROOT, "allOf", "$ref")}
     if len(flat) == len(schema):
         return flat
-    every = [_flattened(part, definitions, inside) for part in schema.get("allOf", ())]
-    if (name := schema.get("$ref", "").removeprefix("#/$defs/")) and name not in inside:
-        every.append(_flattened(definitions[name], definitions, (*inside, name)))
+    every = [_flattened(part, definitions, known) for part in schema.get("allOf", ())]
+    if name := schema.get("$ref", "").removeprefix("#/$defs/"):
+        if name not in known:
+            known[name] = {}  # Inside itself, it adds nothing.
+            known[name] = _flattened(definitions[name], definitions, known)
+        every.append(known[name])
     for keyword in ("anyOf", "oneOf"):
         if keyword in schema:
-            every.append(_either([_flattened(branch, definitions, inside) for branch in schema[keyword]]))
+            every.append(_either([_flattened(branch, definitions, known) for branch in schema[keyword]]))
     properties, required = dict(flat.get("properties", {})), list(flat.get("required", ()))
     for part in every:
         properties |= {key: value for key, value in part.get("properties", {}).items() if not properties.get(key)}
         required += part.get("required", ())
-        if part.get("description"):
+        if part.get("description", "") not in flat.get("description", ""):
             flat["description"] = f"{flat.get('description', '')} {part['description']}".lstrip()
     flat["properties"] = properties
     if required:
