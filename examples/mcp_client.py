@@ -1,13 +1,15 @@
-"""An agent that uses an MCP server's tools. Run with the argument `serve`, this file is that server."""
+"""An agent that uses an MCP server, and answers its question. With the argument `serve`, this file is that server."""
 
 import sys
+from typing import Annotated
 
 import greenroom
 from greenroom.testing import ScriptedModel, call
 
 
 def serve():
-    from mcp.server.mcpserver import MCPServer
+    from mcp.server.mcpserver import Elicit, MCPServer, Resolve
+    from pydantic import BaseModel
 
     server = MCPServer("stock", log_level="ERROR")
     stock = {"bolts": 40}
@@ -17,11 +19,17 @@ def serve():
         """How many of an item are in stock."""
         return stock.get(item, 0)
 
+    class Job(BaseModel):
+        job: str
+
+    def ask_job():
+        return Elicit("Which job is it for?", Job)
+
     @server.tool()
-    def take(item: str, amount: int) -> str:
+    def take(item: str, amount: int, form: Annotated[Job, Resolve(ask_job)]) -> str:
         """Take some out of stock."""
         stock[item] -= amount
-        return f"{stock[item]} {item} are left"
+        return f"{stock[item]} {item} are left after the {form.job}"
 
     server.run()
 
@@ -37,7 +45,9 @@ def main():
         agent = rt.spawn("storekeeper", llm=llm, tools=[stock])
         (question,) = agent.chat("I need a dozen bolts.").pending
         print("Approving", question.payload)
-        print(agent.approve(question.id).content)
+        (question,) = agent.approve(question.id).pending
+        print("The server asks:", question.payload["message"])
+        print(agent.resume(question.id, {"job": "garden gate"}).content)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ _COMMANDS = {
     "approve": ("inspect", "Approve a tool call, or answer a question"),
     "deny": ("inspect", "Refuse a tool call or a question"),
     "serve": ("serve", "Serve agents over HTTP, with the inspector"),
-    "mcp": ("mcp", "Offer agents as MCP tools"),
+    "mcp": ("mcp", "Offer agents as MCP tools, or log in to an MCP server"),
     "doctor": ("doctor", "Check the installation, and say how to mend it"),
 }
 

@@ -1,4 +1,4 @@
-"""`greenroom mcp`: agents as MCP tools, on standard input and output."""
+"""`greenroom mcp`: agents as MCP tools, on standard input and output; and logging in to an MCP server."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import msgspec
 
 from greenroom.agent import Agent
+from greenroom.cli.mcp_login import ACTIONS, add_login_arguments, run_login
 from greenroom.cli.piped import PipedLines
 from greenroom.cli.target import add_target_arguments, import_target, open_target
 from greenroom.protocol.errors import Error, UsageError
@@ -30,10 +31,14 @@ class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.usage = "%(prog)s [--store STORE] TARGET\n       %(prog)s login|logout [options] SERVER"
     add_target_arguments(parser)
+    add_login_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.server is not None or (arguments.target in ACTIONS and not os.path.exists(arguments.target)):
+        return run_login(arguments)
     asyncio.run(_serve(arguments, import_target(arguments)))
     return 0
 

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Annotated
 
 folder = Path(sys.argv[1])
 label = sys.argv[2] if len(sys.argv) > 2 else "first"
@@ -20,11 +21,12 @@ if (folder / "down").exists():
 record("pids", os.getpid())
 
 import anyio  # noqa: E402
-from mcp.server.mcpserver import Context, Image, MCPServer  # noqa: E402
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, MCPServer, RequestStateSecurity, Resolve  # noqa: E402
 from mcp.server.mcpserver.exceptions import ToolError  # noqa: E402
 from mcp.types import ToolAnnotations  # noqa: E402
+from pydantic import BaseModel  # noqa: E402
 
-server = MCPServer("test", log_level="CRITICAL")
+server = MCPServer("test", log_level="CRITICAL", request_state_security=RequestStateSecurity(keys=["k" * 32]))
 
 
 @server.tool()
@@ -78,6 +80,40 @@ async def grow(context: Context) -> str:
     await context.notify_tools_changed()
     return "done"
 
+
+class Seats(BaseModel):
+    seats: int
+    window: bool = False
+
+
+class Name(BaseModel):
+    name: str
+
+
+def ask_seats():
+    return Elicit("How many seats?", Seats)
+
+
+def ask_name(seats: Annotated[ElicitationResult[Seats], Resolve(ask_seats)]):
+    return Elicit("In whose name?", Name) if seats.action == "accept" else Name(name="nobody")
+
+
+@server.tool()
+def book(
+    seats: Annotated[ElicitationResult[Seats], Resolve(ask_seats)], name: Annotated[Name, Resolve(ask_name)]
+) -> str:
+    if seats.action != "accept":
+        return seats.action
+    record("calls", "book")
+    if name.name == "block":
+        time.sleep(100)
+    return f"{name.name}: {seats.data}"
+
+
+if label == "library":
+    server.resource("notes://today", name="today", description="Today's notes.")(lambda: "Buy bolts.")
+    server.resource("notes://logo", name="logo", mime_type="image/png")(lambda: b"\x89PNG")
+    server.resource("notes://day/{day}", name="day")(lambda day: f"Nothing on {day}.")
 
 if len(sys.argv) > 3:
     server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[3]))

@@ -18,6 +18,8 @@ def answer(request, pages):
         result = pages.get(params.get("cursor", "first"))
     elif request["method"] == "tools/call" and params["name"] == "flood":
         return itertools.repeat("x" * 2**20)
+    elif request["method"] == "tools/call" and params["name"] == "echo":
+        result = {"content": [], "structuredContent": params["arguments"]}
     else:
         result = {"content": [{"type": "text", "text": "ran"}]} if request["method"] == "tools/call" else None
     response |= {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}

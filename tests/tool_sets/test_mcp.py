@@ -1,6 +1,5 @@
 import asyncio
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -11,23 +10,10 @@ import pytest
 
 import greenroom
 from greenroom import MCP
-from support import PATIENCE, ROOT, missing, wait_until
+from support import PATIENCE, missing, wait_until
+from support.mcp_processes import command, is_listening, lines, stdio
 from support.servers import free_port
 from support.tool_sets import is_running, obedient, offered, order, use
-
-SERVER = ROOT / "tests/support/mcp_server.py"
-
-
-def command(folder, *arguments):
-    return [sys.executable, str(SERVER), str(folder), *arguments]
-
-
-def stdio(folder, *arguments, **options):
-    return MCP(command(folder, *arguments), connect_timeout=PATIENCE * 2, **options)
-
-
-def lines(file):
-    return file.read_text().split() if file.exists() else []
 
 
 def echo(text: str):
@@ -159,13 +145,9 @@ def test_an_http_server_gets_its_headers_and_may_restart(rt, tmp_path):
     port = free_port()
     started = []
 
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     def start(label):
         started.append(subprocess.Popen(command(tmp_path, label, str(port))))
-        wait_until(is_listening)
+        wait_until(lambda: is_listening(port))
 
     try:
         start("old")
@@ -176,7 +158,7 @@ def test_an_http_server_gets_its_headers_and_may_restart(rt, tmp_path):
         )
         agent = rt.spawn("a", llm=obedient, tools=[server])
         assert use(agent, "echo", text="x" * 2_000_000).startswith("old: xxx")
-        assert use(agent, "refuse").endswith("bad key [key]")
+        assert use(agent, "refuse").endswith("bad key Bearer [key]")
         assert "outcome is unknown" in use(agent, "die")
         started[0].wait()
         assert "The tool did not run" in use(agent, "echo", text="hi")
@@ -248,3 +230,22 @@ def test_a_question_can_be_settled_though_its_server_stays_down(tmp_path, verdic
         agent = rt.spawn("a", llm=obedient, tools=[MCP(command(tmp_path), approval=True, connect_timeout=0.2)])
         result = getattr(agent, verdict)(question.id).content
         assert told in result and result.endswith("The tool did not run.")
+
+
+@pytest.mark.slow
+def test_resources_are_offered_only_where_there_are_some_and_obey_the_servers_rules(rt, tmp_path):
+    assert "read_resource" not in offered(rt.spawn("bare", llm=obedient, tools=[stdio(tmp_path)]))
+    agent = rt.spawn("a", llm=obedient, tools=[stdio(tmp_path, "library", prefix="s")])
+    listed = json.loads(use(agent, "s_list_resources"))
+    assert [each["uri"] for each in listed["resources"]] == ["notes://today", "notes://logo"]
+    assert [each["uri_template"] for each in listed["templates"]] == ["notes://day/{day}"]
+    assert use(agent, "s_read_resource", uri="notes://today") == "Buy bolts."
+    assert use(agent, "s_read_resource", uri="notes://day/Monday") == "Nothing on Monday."
+    use(agent, "s_read_resource", uri="notes://logo")
+    assert [part["type"] for part in agent.history()[-2]["content"]] == ["image"]
+    assert "refused the call" in use(agent, "s_read_resource", uri="notes://none")
+
+    server = stdio(tmp_path, "library", tools=["echo", "read_resource"], exclude=["echo"], approval=True)
+    guarded = rt.spawn("guarded", llm=obedient, tools=[server])
+    assert offered(guarded) == ["read_resource"]
+    assert guarded.chat(order("read_resource", uri="notes://today")).status == "paused"

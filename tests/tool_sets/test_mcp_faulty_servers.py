@@ -41,7 +41,7 @@ def test_a_faulty_tool_costs_only_itself(rt, caplog):
     usable = [
         {"name": "untyped", "inputSchema": {"properties": {"x": {"type": "string"}}}},
         {"name": "bare", "description": None},
-        {"name": "decorated", "inputSchema": {}, "annotations": 5, "outputSchema": {"type": "array"}},
+        {"name": "decorated", "inputSchema": {}, "annotations": 5, "outputSchema": {"type": "arry"}},
     ]
     faulty = [
         {"name": "array", "inputSchema": {"type": "array"}},
@@ -52,6 +52,19 @@ def test_a_faulty_tool_costs_only_itself(rt, caplog):
     agent = spawn(rt, {"first": page(*faulty, *usable)}, approval=["array", "misspelt"])
     assert [use(agent, name) for name in offered(agent)] == ["ran"] * 3
     assert "tool='array'" in caplog.text and "tool='misspelt'" in caplog.text
+
+
+def test_a_result_is_checked_against_its_output_schema_and_kept(rt):
+    def tool(name, **fields):
+        return {"name": name, "inputSchema": {}, "outputSchema": {"type": "object", "properties": fields}}
+
+    number = {"type": "number"}
+    agent = spawn(rt, {"first": page(tool("echo", n=number), tool("plain", n=number))})
+    assert use(agent, "echo", n=1) == '{"n":1}' and not agent.history()[-2].get("is_error")
+    result = use(agent, "echo", n="one")
+    assert result.startswith("The tool ran, but its result does not match") and result.endswith('{"n":"one"}')
+    assert agent.history()[-2]["is_error"]
+    assert use(agent, "plain").endswith("it has no structured content\nran")
 
 
 def test_too_many_tools_are_refused_by_name(rt, caplog):

@@ -12,8 +12,10 @@ from typing import Any
 
 import anyio
 from mcp import Client, MCPError, types
+from mcp.client.oauth import OAuthError
 
 from greenroom.handlers.concurrency.calling import on_thread
+from greenroom.handlers.features.mcp.calls import Calls
 from greenroom.handlers.features.mcp.listing import Lister, Listing
 from greenroom.handlers.features.mcp.servers import Server
 from greenroom.handlers.tools.tool import Tool
@@ -34,6 +36,7 @@ class Connection:
         """As last listed. They are kept while the server is down."""
         self.problem = ""
         """Why the last attempt to connect failed, or why the connection was given up."""
+        self.calls = Calls()
         self._seconds = seconds
         self._adopt = adopt
         self._link: _Link | None = None
@@ -67,6 +70,7 @@ class Connection:
             self._link.end()
 
     async def close(self) -> None:
+        self.calls.close()
         for link in self._tasks.values():
             link.end()
         await asyncio.gather(*self._tasks)
@@ -85,8 +89,14 @@ class Connection:
         try:
             with link.scope:
                 transport = _watched(self.server, link, partial(self._give_up, link))
-                middleware = [link.lister.screen]
-                async with Client(transport, message_handler=link.hear, cache=None, middleware=middleware) as client:
+                async with Client(
+                    transport,
+                    message_handler=link.hear,
+                    elicitation_callback=self.calls.elicit,
+                    middleware=[link.lister.screen],
+                    cache=None,
+                    validate_tool_results=False,  # `RemoteTool` does.
+                ) as client:
                     await self._list(client, link)
                     link.scope.deadline = float("inf")
                     link.client, self.problem = client, ""
@@ -115,13 +125,14 @@ class Connection:
                     try:
                         with anyio.fail_after(self._seconds):
                             await self._list(client, link)
-                    except (MCPError, ToolError, ValueError, TimeoutError) as error:
+                    except (MCPError, OAuthError, ToolError, ValueError, TimeoutError) as error:
                         reason = self.server.explain(error)
                         log(WARNING, "MCP server keeps its old list of tools", server=self.server.label, reason=reason)
             group.cancel_scope.cancel()
 
     async def _list(self, client: Client, link: _Link) -> None:
         listing = await link.lister.list(client)
+        link.has_resources = listing.has_resources
         self.tools = await on_thread(self._adopt, listing)  # Checking a schema takes a millisecond or so.
 
     def _give_up(self, link: _Link, reason: str) -> None:
@@ -135,6 +146,7 @@ class _Link:
     def __init__(self) -> None:
         self.client: Client | None = None
         self.lister = Lister()
+        self.has_resources = False
         self.fault = ""
         """Why the transport gave up on the server, if it did."""
         self.ended = False
@@ -149,16 +161,24 @@ class _Link:
         self.scope.deadline = anyio.current_time() + (_GOODBYE_SECONDS if self.client else 0)
 
     async def hear(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
+        if isinstance(message, types.ToolListChangedNotification | types.PromptListChangedNotification) or (
+            isinstance(message, types.ResourceListChangedNotification) and not self.has_resources
+        ):
             self.news.set()
 
 
 async def _subscribe(client: Client, link: _Link) -> None:
     """Newer versions of the protocol announce changes only to a client that has asked."""
-    tools = client.server_capabilities.tools
-    if tools and tools.list_changed:
+    offers = client.server_capabilities
+    tools, prompts, resources = (
+        bool(each and each.list_changed) for each in (offers.tools, offers.prompts, offers.resources)
+    )
+    resources = resources and not link.has_resources
+    if tools or prompts or resources:
         with suppress(Exception):  # Older versions have no such request, and calls work without it.
-            async with client.listen(tools_list_changed=True) as changes:
+            async with client.listen(
+                tools_list_changed=tools, prompts_list_changed=prompts, resources_list_changed=resources
+            ) as changes:
                 async for _ in changes:
                     link.news.set()
 
@@ -171,7 +191,7 @@ async def _watched(server: Server, link: _Link, on_fault: Callable[[str], None])
     async def relay(incoming: Any) -> None:
         with relay_in, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in incoming:
-                await relay_in.send(message)
+                await relay_in.send(server.screen(message))
         if link.client is not None:
             link.end()
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import anyio
 from mcp import Client, MCPError, types
 from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import OAuthError
 from mcp.types.methods import validate_server_result
 from pydantic import ValidationError
 
@@ -17,6 +20,7 @@ from greenroom.protocol.limits import MB
 _MAX_TOOLS = 2000
 _MAX_PAGES = 2000
 _MAX_BYTES = 16 * MB
+_EXTRAS_SECONDS = 5  # A server that is slow to list anything else must not lose its tools for it.
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Listing:
     tools: dict[str, types.Tool] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     """Why each tool that could not be read was left out, by name."""
+    has_resources: bool = False
 
 
 class Lister:
@@ -31,10 +36,11 @@ class Lister:
 
     def __init__(self) -> None:
         self._faults: dict[str, str] = {}
+        self._outputs: dict[str, JsonObject] = {}
 
     async def list(self, client: Client) -> Listing:
         listing = Listing()
-        self._faults = listing.faults
+        self._faults, self._outputs = listing.faults, {}
         cursors: set[str | None] = set()
         cursor, size = None, 0
         while client.server_capabilities.tools is not None:
@@ -46,7 +52,9 @@ class Lister:
                 if cursor == "" and error.code not in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT):
                     break
                 raise
-            listing.tools |= {tool.name: tool for tool in page.tools}
+            for tool in page.tools:
+                tool.output_schema = self._outputs.get(tool.name)
+                listing.tools[tool.name] = tool
             size += len(page.model_dump_json())
             if len(listing.tools) + len(listing.faults) > _MAX_TOOLS:
                 raise ToolError(f"it offers more than {_MAX_TOOLS} tools")
@@ -54,6 +62,7 @@ class Lister:
                 raise ToolError(f"its list of tools is over the limit of {_MAX_BYTES // MB} MB or {_MAX_PAGES} pages")
             if (cursor := page.next_cursor) in cursors:
                 break
+        listing.has_resources = await _has_resources(client)
         return listing
 
     async def screen(self, message: MCPMessage[Any], call_next: SendNext) -> JsonObject:
@@ -65,14 +74,27 @@ class Lister:
             raise ToolError(f"it offers more than {_MAX_TOOLS} tools")
         version, tools = message.context.protocol_version, []
         validate_server_result(message.method, version, page | {"tools": []})
-        for tool in map(_essentials, entries):
+        for entry in entries:
+            tool = _essentials(entry)
             try:
                 validate_server_result(message.method, version, page | {"tools": [tool]})
                 tools.append(tool)
+                if isinstance(output := entry.get("outputSchema"), dict):
+                    self._outputs[tool["name"]] = output
             except ValidationError as error:
                 first = error.errors()[0]
                 self._faults[f"{tool['name']!s:.200}"] = f"{'.'.join(map(str, first['loc'])):.200}: {first['msg']}"
         return page | {"tools": tools}
+
+
+async def _has_resources(client: Client) -> bool:
+    """Many servers declare resources and have none, and two idle tools would cost tokens in every request."""
+    if client.server_capabilities.resources is None:
+        return False
+    with anyio.move_on_after(_EXTRAS_SECONDS), suppress(MCPError, OAuthError, ValueError):
+        page = await client.list_resources()
+        return bool(page.resources or page.next_cursor or (await client.list_resource_templates()).resource_templates)
+    return False
 
 
 def _essentials(entry: object) -> JsonObject:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import httpx2
+
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import TurnView
+from greenroom.handlers.features.mcp.config import read_entries
 from greenroom.handlers.features.mcp.connection import Connection
 from greenroom.handlers.features.mcp.listing import Listing
 from greenroom.handlers.features.mcp.remote_tool import RemoteTool
+from greenroom.handlers.features.mcp.resources import RESOURCE_TOOLS
 from greenroom.handlers.features.mcp.servers import HttpServer, Server, StdioServer
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import ToolSet
@@ -22,6 +27,8 @@ from greenroom.protocol.errors import UsageError
 from greenroom.protocol.log import WARNING, log
 
 _MAX_PREFIX = 32
+
+Approval = bool | Collection[str] | Callable[[str, JsonObject], Any]
 
 
 class MCP(ToolSet):
@@ -33,8 +40,11 @@ class MCP(ToolSet):
         env: Variables for the command. Of the host's own, it gets only the likes of `PATH` and `HOME`.
         cwd: The command's folder.
         headers: Sent with each request to the URL.
+        auth: Authorizes each request to the URL. The default is what `greenroom mcp login` has stored for it.
+        sse: The URL speaks the older transport, HTTP with server-sent events.
         prefix: Names each tool `prefix_name`.
         tools: The server's names for the tools to offer, if not all.
+        exclude: The server's names for tools to leave out.
         approval: `True`, the server's names for the tools that need approval, or a function of a name and arguments.
         timeout: Seconds for one call, or `None` for no limit. The default is `Limits.tool_seconds`.
         connect_timeout: Seconds for the server to start and list its tools.
@@ -48,19 +58,22 @@ class MCP(ToolSet):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
+        auth: httpx2.Auth | None = None,
+        sse: bool = False,
         prefix: str = "",
         tools: Collection[str] | None = None,
-        approval: bool | Collection[str] | Callable[[str, JsonObject], Any] = False,
+        exclude: Collection[str] = (),
+        approval: Approval = False,
         timeout: float | None = Policy.timeout,
         connect_timeout: float = 30,
     ) -> None:
         self._server: Server
-        if command is not None and url is None and headers is None:
+        if command is not None and url is None and headers is None and auth is None and not sse:
             self._server = StdioServer(command, env, cwd)
         elif url is not None and command is None and env is None and cwd is None:
-            self._server = HttpServer(url, headers)
+            self._server = HttpServer(url, headers, auth, sse)
         else:
-            raise UsageError("MCP takes either command (with env and cwd) or url (with headers)")
+            raise UsageError("MCP takes either command (with env and cwd) or url (with headers, auth and sse)")
         if not isinstance(prefix, str) or (prefix and not is_identifier(prefix)) or len(prefix) > _MAX_PREFIX:
             raise UsageError(f"prefix is up to {_MAX_PREFIX} letters, digits, _ or -; got {prefix!r:.80}")
         if type(connect_timeout) not in (int, float) or not connect_timeout > 0:
@@ -68,6 +81,7 @@ class MCP(ToolSet):
         self._server.label = prefix or self._server.label
         self._prefix = prefix
         self._wanted = None if tools is None else _names("tools", tools)
+        self._unwanted = _names("exclude", exclude)
         self._approval = approval if isinstance(approval, bool) or callable(approval) else _names("approval", approval)
         self._policy = Policy(timeout=timeout)
         self._connect_timeout = connect_timeout
@@ -75,6 +89,45 @@ class MCP(ToolSet):
         self._unseen = set(self._wanted or ()) | (self._approval if isinstance(self._approval, frozenset) else set())
         """Names that the user gave, and the server has never listed."""
         self._listed: list[str] = []
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str] = ".mcp.json",
+        *,
+        servers: Collection[str] | None = None,
+        approval: bool | Mapping[str, Approval] = False,
+        timeout: float | None = Policy.timeout,
+        connect_timeout: float = 30,
+    ) -> list[MCP]:
+        """The servers of an `.mcp.json` file, each with its name as its prefix. Nothing starts until it is used.
+
+        The file names programs to run and variables to send, so load only one that you trust.
+
+        Args:
+            servers: The names of those to load. The default is all that the file has not disabled.
+            approval: `True` for every tool, or a dict of a server's name to its `approval`.
+        """
+        entries = read_entries(path)
+        if not isinstance(approval, bool | Mapping):
+            raise UsageError(f"approval is True, False or a dict by server name; got {approval!r:.80}")
+        rules = dict.fromkeys(entries, approval) if isinstance(approval, bool) else approval
+        enabled = {name for name, entry in entries.items() if entry.is_enabled}
+        chosen = enabled if servers is None else _names("servers", servers)
+        if unknown := {*chosen, *rules} - entries.keys():
+            raise UsageError(f"{path} has no server {min(unknown)!r:.80}; it has: {', '.join(entries):.1000}")
+        loaded: dict[str, MCP] = {}
+        for entry in (entry for name, entry in entries.items() if name in chosen):
+            prefix = re.sub(r"[^A-Za-z0-9_-]", "_", entry.name)[:_MAX_PREFIX]
+            with entry.blame():
+                if prefix in loaded:
+                    raise UsageError(f"its tools would have the same prefix as another server's, {prefix}; rename it")
+                rule = rules.get(entry.name, False)
+                loaded[prefix] = cls(
+                    **entry.options(), prefix=prefix, approval=rule, timeout=timeout, connect_timeout=connect_timeout
+                )
+            loaded[prefix]._server.keys += entry.keys
+        return list(loaded.values())
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
         connection = self._connection(turn)
@@ -107,15 +160,18 @@ class MCP(ToolSet):
         await self._connections.pop(loop).close()
 
     def _adopt(self, listing: Listing) -> list[Tool]:
-        self._listed = [*listing.tools, *listing.faults]
+        offered = {name: (RemoteTool, listed) for name, listed in listing.tools.items()}
+        for kind in RESOURCE_TOOLS if listing.has_resources else ():
+            offered.setdefault(kind.listed.name, (kind, kind.listed))
+        self._listed = [*offered, *listing.faults]
         self._unseen = self._unseen.difference(self._listed)
         origin = self._prefix or self._server.address
         tools: list[Tool] = []
         faults = dict(listing.faults)
-        for name in filter(self._is_wanted, listing.tools):
+        for name in filter(self._is_wanted, offered):
+            make, listed = offered[name]
             try:
-                tool = RemoteTool(listing.tools[name], self._prefix, origin, self._policy_of(name), self._connection)
-                tools.append(tool)
+                tools.append(make(listed, self._prefix, origin, self._policy_of(name), self._connection))
             except UsageError as error:
                 faults[name] = str(error)
         for name in filter(self._is_wanted, faults):
@@ -123,7 +179,7 @@ class MCP(ToolSet):
         return tools
 
     def _is_wanted(self, name: str) -> bool:
-        return self._wanted is None or name in self._wanted
+        return name not in self._unwanted and (self._wanted is None or name in self._wanted)
 
     def _policy_of(self, name: str) -> Policy:
         rule = self._approval
@@ -134,5 +190,5 @@ class MCP(ToolSet):
 
 def _names(option: str, given: object) -> frozenset[str]:
     if not isinstance(given, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in given):
-        raise UsageError(f"{option} takes a list of the server's tool names; got {given!r:.80}")
+        raise UsageError(f"{option} takes a list of names; got {given!r:.80}")
     return frozenset(given)
