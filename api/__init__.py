@@ -17,7 +17,7 @@ from greenroom.actors.stores import Store
 from greenroom.agent import Agent, AsyncAgent
 from greenroom.handlers.hooks import MiddlewareError
 from greenroom.handlers.invocation import interrupt, once
-from greenroom.handlers.models.call import ModelRequest
+from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.hosted import HostedTool, WebSearch

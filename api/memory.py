@@ -10,11 +10,12 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from greenroom.actors.features.memory.namespaces import StoredNamespace
-from greenroom.actors.registry import Registry
+from greenroom.actors.runtime.registry import Registry
 from greenroom.faces import blocking
 from greenroom.handlers.features.memory import Memory
 from greenroom.handlers.features.memory.entries import Embed, Entry
 from greenroom.handlers.options import expect
+from greenroom.handlers.services import Memories
 from greenroom.protocol.names import check_name
 
 __all__ = ["AsyncMemorySpace", "Memory", "MemorySpace"]
@@ -62,13 +63,13 @@ class AsyncMemorySpace:
         return await self._do(lambda namespace: namespace.search(query, limit, self._embed))
 
     async def _do(self, work: Callable[[StoredNamespace], Awaitable[T]]) -> T:
-        services = self._registry.services
+        ports = self._registry.ports
 
         async def on_loop() -> T:
-            return await work(services.memory.open(self._namespace))
+            return await work(ports.service(Memories).open(self._namespace))
 
-        self._registry._check_open()
-        return await services.loop.start(on_loop())
+        self._registry.check_open()
+        return await ports.loop.start(on_loop())
 
 
 class MemorySpace:

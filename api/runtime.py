@@ -12,10 +12,10 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
-from greenroom.actors.guests.syntax import check_syntax
-from greenroom.actors.journal import questions
-from greenroom.actors.registry import Registry
+from greenroom.actors.features.scripts.syntax import check_syntax
+from greenroom.actors.features.wiring import with_features
 from greenroom.actors.runtime import listing
+from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.runtime.stats import Stats, measure
 from greenroom.actors.stores import Store, to_store
 from greenroom.agent import Agent
@@ -24,8 +24,9 @@ from greenroom.handlers.checks import check_count
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.waiting import run_blocking
+from greenroom.handlers.configuring import changed, fold, read_ahead
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
-from greenroom.handlers.options import Options, expect, read_ahead
+from greenroom.handlers.options import Options, expect
 from greenroom.protocol.errors import AgentStopped, Error
 from greenroom.protocol.names import check_name, name_in_kind
 from greenroom.protocol.replies import Question
@@ -63,13 +64,13 @@ class AsyncRuntime:
     async def spawn(self, name: str, **options: Any) -> Agent:
         """The same as `Runtime.spawn`."""
         options = await read_ahead(options)
-        await check_syntax(self._runtime._registry.services, options)
+        await check_syntax(self._runtime._registry.ports, options)
         return self._runtime.spawn(name, **options)
 
     async def define(self, kind: str, **options: Any) -> Kind:
         """The same as `Runtime.define`."""
         options = await read_ahead(options)
-        await check_syntax(self._runtime._registry.services, options)
+        await check_syntax(self._runtime._registry.ports, options)
         return self._runtime.define(kind, **options)
 
     async def load(self, source: object, **options: Any) -> list[Agent]:
@@ -86,14 +87,14 @@ class AsyncRuntime:
         actor = registry.running(check_name(name))
         if actor is None:
             loading = registry.load(name)
-            actor = await (registry.services.loop.start(loading) if registry.services.store.durable else loading)
+            actor = await (registry.ports.loop.start(loading) if registry.ports.store.durable else loading)
         return Agent(actor)
 
     async def agents(self, prefix: str = "", after: str | None = None, limit: int | None = None) -> list[Agent]:
         """Every agent that is running, and every conversation in a durable store, by name. It pages as `summaries`."""
         registry = self._runtime._registry
         names = await listing.names(registry, prefix, after, limit)
-        if registry.services.store.durable:
+        if registry.ports.store.durable:
             return [Agent(registry.find(name) or registry.without_code(name)) for name in names]
         return [Agent(actor) for name in names if (actor := registry.running(name))]
 
@@ -109,7 +110,7 @@ class AsyncRuntime:
         """
         registry = self._runtime._registry
         names = await listing.names(registry, prefix, after, limit)
-        return await registry.services.loop.start(listing.summarise(registry, names))
+        return await registry.ports.loop.start(listing.summarise(registry, names))
 
     async def kinds(self) -> dict[str, Kind]:
         """The same as `Runtime.kinds`, which never waits."""
@@ -118,22 +119,22 @@ class AsyncRuntime:
     async def stats(self) -> Stats:
         """Live agents, running turns, mailbox depth, restarts and the event loop's lag, as they are now."""
         registry = self._runtime._registry
-        return await registry.services.loop.start(measure(registry, time.perf_counter()))
+        return await registry.ports.loop.start(measure(registry, time.perf_counter()))
 
     async def subscribe(self, target: Subscriber) -> None:
         """Send every event of every agent from now on to a `pykka.ActorRef` or a callable."""
-        services = self._runtime._registry.services
-        await services.loop.start(services.subscribe(to_outlet(target)))
+        registry = self._runtime._registry
+        await registry.ports.loop.start(registry.subscribe(to_outlet(target)))
 
     async def unsubscribe(self, target: Subscriber) -> None:
         """Undo `subscribe`."""
-        services = self._runtime._registry.services
-        await services.loop.start(services.unsubscribe(to_outlet(target).target))
+        registry = self._runtime._registry
+        await registry.ports.loop.start(registry.unsubscribe(to_outlet(target).target))
 
     async def pending(self) -> list[Question]:
         """Every open question in the store, oldest first. Give each answer to `get(question.agent)`."""
-        services = self._runtime._registry.services
-        return await services.loop.start(questions.pending(services.store, None, services.clock.now()))
+        registry = self._runtime._registry
+        return await registry.ports.loop.start(listing.open_questions(registry))
 
     async def close(self, *, drain: float = 0) -> None:
         """Stop every agent, after up to `drain` seconds for turns to finish. Every waiting caller gets an answer.
@@ -143,7 +144,7 @@ class AsyncRuntime:
         registry = self._runtime._registry
         with suppress(AgentStopped):  # The application's loop has ended already.
             await registry.close(drain)
-        registry.services.loop.stop()
+        registry.ports.loop.stop()
         _on_own_threads.discard(registry)
 
 
@@ -172,8 +173,8 @@ class Runtime:
     ) -> None:
         check_count("threads", threads, 1)
         self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
-        outer = Options().changed({"middleware": middleware}).middleware
-        self._defaults = Options({"runtime_middleware": outer} if outer.items else None)
+        outer = changed(None, {"middleware": middleware}).middleware
+        self._defaults = fold({"runtime_middleware": outer} if outer.items else {})
         self._settings = to_store(store, key), clock or Clock(), threads
         self._started: Registry | None = None
         self._kinds: dict[str, Kind] = {}
@@ -186,7 +187,7 @@ class Runtime:
         if self._started is None:
             with _lock:
                 if self._started is None:
-                    self._started = self._new_registry(Loop(self._loop))
+                    self._started = with_features(self._new_registry(Loop(self._loop)))
                     if self._loop is None:
                         _on_own_threads.add(self._started)
         return self._started
@@ -219,12 +220,12 @@ class Runtime:
         return agents
 
     def _read(self, given: dict[str, Any]) -> Options:
-        options = self._defaults.changed(given)
+        options = changed(self._defaults, given)
         if options.program.source is not None:
-            services = self._registry.services
+            ports = self._registry.ports
             # Where nothing may wait for the loop, the first turn reports a syntax error instead.
-            if not services.loop.is_current and (services.loop.thread or services.loop.asyncio.is_running()):
-                run_blocking(check_syntax(services, options.given))
+            if not ports.loop.is_current and (ports.loop.thread or ports.loop.asyncio.is_running()):
+                run_blocking(check_syntax(ports, options.given))
         return options
 
     def memory(self, namespace: str, *, embed: Embed | None = None) -> MemorySpace:
@@ -269,7 +270,7 @@ def close_at_exit() -> None:
     for registry in list(_on_own_threads):
         with suppress(Error):
             registry.close(0).result(_EXIT_SECONDS)
-        registry.services.loop.stop()
+        registry.ports.loop.stop()
 
 
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads, so it starts afresh.

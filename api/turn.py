@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
-from contextlib import suppress
 from typing import Any
 
-from greenroom.actors.agent import AgentActor
-from greenroom.actors.turns.tickets import Ticket
+from greenroom.actors.agent.address import AgentAddress, cancel_quietly
+from greenroom.actors.agent.messages import Submit
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.concurrency.waiting import run_blocking
-from greenroom.protocol.errors import AgentStopped
 from greenroom.protocol.events import Event
 from greenroom.protocol.replies import Reply
 
@@ -23,32 +21,32 @@ _PATIENCE_SECONDS = 5
 class Turn:
     """A message that has been sent. Call `result()` or await it, from any thread or loop."""
 
-    def __init__(self, actor: AgentActor, ticket: Ticket) -> None:
+    def __init__(self, actor: AgentAddress, message: Submit) -> None:
         self._actor = actor
-        self._ticket = ticket
-        self.accepted: Outcome[None] = Outcome(ticket.outcome.loop)
+        self._request, self._waiter = message.target, message.waiter
+        self.accepted: Outcome[None] = Outcome(actor.loop.asyncio)
         """Settles once the message is stored. It has `result(timeout)`, and can be awaited."""
-        ticket.accepted = self.accepted
+        self._waiter.accepted = self.accepted
 
     @property
     def id(self) -> str:
         """The `turn` of its events. If its key was used before, this becomes the earlier turn's id on acceptance."""
-        return str(self._ticket.turn_id)
+        return str(self._waiter.turn_id)
 
     def done(self) -> bool:
         """Whether `result()` would return, or raise, at once."""
-        return self._ticket.outcome.done
+        return self._waiter.outcome.done
 
     def result(self, timeout: float | None = None) -> Reply:
         """Wait until the turn ends or pauses. After a `Timeout` the turn is still running."""
-        return self._ticket.outcome.result(timeout)
+        return self._waiter.outcome.result(timeout)
 
     def cancel(self) -> None:
         """Ask for this turn to be cancelled, whether it is waiting, running or paused. It does not block."""
-        cancel_turn(self._actor, self._ticket)
+        cancel_quietly(self._actor, self._request)
 
     def __await__(self) -> Generator[Any, None, Reply]:
-        return self._ticket.outcome.__await__()
+        return self._waiter.outcome.__await__()
 
 
 class EventStream(Turn):
@@ -57,11 +55,11 @@ class EventStream(Turn):
     Nothing is lost: a slow reader holds the model back. Leaving the loop detaches, and the turn goes on.
     """
 
-    def __init__(self, actor: AgentActor, ticket: Ticket) -> None:
+    def __init__(self, actor: AgentAddress, message: Submit) -> None:
         self._channel: Channel[Event] = Channel(_PATIENCE_SECONDS)
         self._iterated = False
-        super().__init__(actor, ticket)
-        ticket.stream = self._channel
+        super().__init__(actor, message)
+        self._waiter.stream = self._channel
 
     def __iter__(self) -> Generator[Event, None, None]:
         run_blocking(self._start_reading())
@@ -106,20 +104,13 @@ class EventStream(Turn):
             self.close()
 
 
-async def await_reply(actor: AgentActor, ticket: Ticket, timeout: float | None) -> Reply:
+async def await_reply(actor: AgentAddress, message: Submit, timeout: float | None) -> Reply:
     """Send a request and wait. If the caller gives up, nobody could get the result without a key, so cancel it."""
     actor.check_wait()
-    actor.submit(ticket, waits=True)
+    actor.send(message)
     try:
-        return await ticket.outcome.wait(timeout)
+        return await message.waiter.outcome.wait(timeout)
     except (Exception, KeyboardInterrupt, asyncio.CancelledError):
-        if not ticket.outcome.done and ticket.request is not None and ticket.request.key is None:
-            cancel_turn(actor, ticket)
+        if not message.waiter.outcome.done and message.target.key is None:
+            cancel_quietly(actor, message.target)
         raise
-
-
-def cancel_turn(actor: AgentActor, ticket: Ticket) -> None:
-    cancel = actor.watch(ticket.turn_id)
-    cancel.cancels = True
-    with suppress(AgentStopped):
-        actor.submit(cancel)

@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
 from greenroom.agent_scripts import Script
+from greenroom.handlers.concurrency.clock import Clock
+from greenroom.handlers.concurrency.loop import Loop
+from greenroom.handlers.concurrency.threads import Threads
+from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.options import Options
+from greenroom.handlers.working_state import WorkingState
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import Patch, State
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import Error
 from greenroom.protocol.events import Event
-from greenroom.protocol.replies import Decision, Reply
+from greenroom.protocol.limits import Limits
+from greenroom.protocol.replies import Decision, Question
 from greenroom.protocol.usage import ModelCall
 
-if TYPE_CHECKING:
-    from greenroom.handlers.concurrency.clock import Clock
-    from greenroom.handlers.concurrency.loop import Loop
-    from greenroom.handlers.concurrency.threads import Threads
-    from greenroom.handlers.features.memory.entries import Namespace
-    from greenroom.handlers.models.draft import Draft
-    from greenroom.handlers.options import Options
-    from greenroom.handlers.working_state import WorkingState
+T = TypeVar("T")
 
 Ending = Literal["done", "failed", "cancelled", "paused", "suspended"]
 """Why a turn stopped running. A `suspended` turn stays open in the store, for the next process to continue."""
@@ -64,19 +64,24 @@ class TurnView(Protocol):
     """The other agent's effect that this turn works for."""
     drafts: dict[str, Draft]
     """Model replies on their way, so that a cancel can keep what the user has seen."""
+    outputs: dict[str, Any]
+    """The value of each answer that has passed the checks of `output`, by its text."""
     ending: Ending | None
     error: Error | None
     """Why it failed, once `ending` says that it has."""
     loop: Loop
     threads: Threads
     clock: Clock
+    post: Callable[[Any], None]
+    """The way to the agent's actor, which also stands for that agent."""
+    joins: bool
+    """Whether middleware is being shown a steering or follow-up message, before that joins the running turn."""
+
+    @property
+    def limits(self) -> Limits: ...
 
     @property
     def context(self) -> Json: ...
-
-    @property
-    def discreet(self) -> bool:
-        """Whether the text of unexpected exceptions is kept from the turn's models and scripts."""
 
     @property
     def calls(self) -> dict[str, JsonObject]:
@@ -115,6 +120,12 @@ class TurnView(Protocol):
     def count_marked(self, mark: str) -> int:
         """How many of this turn's messages have a mark."""
 
+    def message_named(self, value: Json) -> Message | None:
+        """The message of this turn that a script's value names, if it names one."""
+
+    def revise_call(self, call_id: str, arguments: JsonObject) -> None:
+        """Have the history show the arguments that a call really runs with."""
+
     def emit(self, kind: type[Event], *fields: object) -> None: ...
 
     async def pace(self) -> None:
@@ -125,7 +136,8 @@ class TurnView(Protocol):
     def patch(self, private: bool, patch: Patch) -> None:
         """Change `state`."""
 
-    def note(self, effect: Effect, name: str, value: Json) -> None: ...
+    def note(self, key: str, name: str, value: Json) -> JsonObject:
+        """Returns all the notes that the key has."""
 
     def stage(self, key: str, body: JsonObject, marks: JsonObject | None = None) -> Message:
         """Record a message, whose id is made from the key, without adding it to the history."""
@@ -138,7 +150,7 @@ class TurnView(Protocol):
 
     def ask(
         self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
-    ) -> Awaitable[Decision]:
+    ) -> Awaitable[tuple[Question, Decision]]:
         """Ask a person, once for each `name`. If the turn has nothing else to do, it pauses and cancels the handler."""
 
     async def run_script(
@@ -146,28 +158,8 @@ class TurnView(Protocol):
     ) -> Json:
         """Run a script within an effect, one to each. It is journaled, paused and recovered with the turn."""
 
-    async def ask_agent(
-        self,
-        effect: Effect,
-        name: str,
-        given: Json,
-        *,
-        function: str = "chat",
-        options: Options | None = None,
-        timeout: float | None = None,
-    ) -> Reply:
-        """Have the peer `name` run a turn or, given `options`, a fresh child, and return the finished reply.
-
-        However often the effect runs, that turn runs once. Its events, questions and usage become this turn's, and
-        cancelling the handler cancels it. Raises its error, `ToolError` if it was cancelled, or `Timeout` if it
-        works for `timeout` seconds without ending or pausing.
-        """
-
-    async def signal_agent(self, effect: Effect, agent: str, name: str, data: Json) -> None:
-        """Store a signal for another agent, once however often the effect runs."""
-
-    def memory(self, namespace: str) -> Namespace:
-        """One namespace of the runtime's memory."""
+    def service(self, protocol: Callable[..., T]) -> T:
+        """The runtime's implementation of one of the protocols in `services.py`."""
 
     def cancel(self) -> None: ...
 
@@ -195,4 +187,4 @@ class Effect(msgspec.Struct, eq=False):
     def note(self, name: str, value: Json) -> None:
         """Record something that the handler must know if it runs again."""
         if self.active:
-            self.turn.note(self, name, value)
+            self.notes = self.turn.note(self.key, name, value)

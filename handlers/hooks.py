@@ -31,27 +31,23 @@ class Hooks:
         async def tool(self, call, proceed): return await proceed(call)
     """
 
-    member = ""
-    """The member of a swarm whose list this is, so that the budgets of two members keep separate counts."""
-
     def __init__(self, middleware: Iterable[object]) -> None:
         # A child may be given the same object that it inherits, and it must not run twice.
         self.items = tuple({id(item): item for item in middleware}.values())
-        self.compaction: object = None
-        """The settings of the last `Summarization` in the list."""
+        self.fit_prompt: Callable[..., Any] | None = None
+        """That of the last item which has one. It takes the place of the agent's."""
         found: dict[str, list[Hook]] = {"turn": [], "model": [], "tool": []}
         for item in self.items:
             if isinstance(item, type):
                 raise UsageError(f"middleware is an object, not a class; write {item.__name__}() with its parentheses")
             hooks = {name: hook for name in found if inspect.iscoroutinefunction(hook := getattr(item, name, None))}
             plain = [name for name in found if name not in hooks and inspect.ismethod(getattr(item, name, None))]
-            sets_compaction = getattr(item, "sets_compaction", False)
-            if plain or not (hooks or sets_compaction):
+            fit_prompt = getattr(item, "fit_prompt", None) if getattr(item, "is_middleware", False) else None
+            if plain or not (hooks or fit_prompt):
                 raise UsageError(
                     f"middleware is an object whose turn, model or tool methods are all `async def`; got {item!r:.80}"
                 )
-            if sets_compaction:
-                self.compaction = item
+            self.fit_prompt = fit_prompt or self.fit_prompt
             for name, hook in hooks.items():
                 found[name].append(hook)
         self.turn: tuple[Hook, ...] = (_storable, *found["turn"]) if found["turn"] else ()

@@ -12,9 +12,10 @@ import msgspec
 
 from greenroom.handlers.concurrency.calling import Overdue, call
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.state_changes import Changes, author
 from greenroom.protocol.data import Json, JsonObject, clean_text, copy, to_plain
 from greenroom.protocol.errors import OutcomeUnknown, ToolError, UsageError
-from greenroom.protocol.replies import Decision
+from greenroom.protocol.replies import Decision, Question
 
 RUNNING = "running"
 """The note that says a function has begun. Only a question clears it, so a crash never runs the function twice."""
@@ -28,9 +29,10 @@ class _Attempt(msgspec.Struct):
     """One run of the function from its top."""
 
     effect: Effect
-    answers: list[Json]
+    answers: list[tuple[Json, Json]]
+    """Each question that has been answered and not yet asked in this run, with its answer."""
     once: JsonObject
-    answered: int = 0
+    changes: Changes
     question: tuple[Json, float | None] | None = None
 
 
@@ -47,15 +49,16 @@ async def invoke(
     turn = effect.turn
     if effect.notes.get(RUNNING) and not (idempotent or effect.ended):
         raise unknown_outcome("was cut off")
-    answers: list[Json] = []
+    answers: list[tuple[Json, Json]] = []
     while True:
         name = f"question {len(answers)}"
         if name in effect.notes:
-            answers.append(_answer(await turn.ask(effect, name, "input", None)))
+            answers.append(_answer(*await turn.ask(effect, name, "input", None)))
             continue
         leave = await effect.gate() if effect.gate else None
-        attempt = _Attempt(effect, answers, effect.notes.copy())
+        attempt = _Attempt(effect, answers.copy(), effect.notes.copy(), Changes())
         _attempt.set(attempt)
+        author.set(attempt.changes)
         try:
             effect.ended = False
             effect.note(RUNNING, True)
@@ -76,8 +79,9 @@ async def invoke(
             effect.ended = True
             return value
         effect.note(RUNNING, False)
+        turn.working_state.undo(attempt.changes)
         turn.working_state.save(turn)
-        answers.append(_answer(await turn.ask(effect, name, "input", *attempt.question)))
+        answers.append(_answer(*await turn.ask(effect, name, "input", *attempt.question)))
 
 
 def unknown_outcome(what_happened: str) -> OutcomeUnknown:
@@ -97,14 +101,17 @@ def interrupt(payload: object = None, *, expires: float | None = None) -> Any:
     """Ask a person, from a tool, and return the answer. The question lapses after `expires` seconds.
 
     The function unwinds here, and runs again from its top once there is an answer, perhaps in another process.
-    Wrap any side effect that comes before the question in `once`.
+    Its changes to `state` are undone meanwhile. Wrap any other side effect that comes before the question in `once`.
     """
     attempt = _current("interrupt")
-    if attempt.answered < len(attempt.answers):
-        attempt.answered += 1
-        return copy(attempt.answers[attempt.answered - 1])
     if attempt.question is None:
-        attempt.question = to_plain(payload, "the question's payload"), check_seconds("expires", expires)
+        question = to_plain(payload, "the question's payload", attempt.effect.options.limits.message_mb)
+        for index, (asked, answer) in enumerate(attempt.answers):
+            if asked == question:  # An answer is only for the question that was shown.
+                del attempt.answers[index]
+                return copy(answer)
+        attempt.question = question, check_seconds("expires", expires)
+        attempt.effect.turn.working_state.undo(attempt.changes)  # Now, before another thread builds on them.
     raise _Interrupted
 
 
@@ -114,7 +121,7 @@ def once(key: str, function: Callable[[], Any]) -> Any:
     For an async function, await what this returns.
     """
     attempt = _current("once")
-    name = f"once {clean_text(str(key))}"
+    name, effect = f"once {clean_text(str(key))}", attempt.effect
     if name in attempt.once:
         value, awaited = attempt.once[name]
         return _ready(copy(value)) if awaited else copy(value)
@@ -123,15 +130,17 @@ def once(key: str, function: Callable[[], Any]) -> Any:
         # If the result cannot be stored, the work is still done, and must not be repeated.
         attempt.once[name] = entry = [None, awaited]
         try:
-            entry[0] = to_plain(result, f"the result of once({key!r})")
+            entry[0] = to_plain(result, f"the result of once({key!r})", effect.options.limits.message_mb)
         finally:
-            attempt.effect.turn.loop.call_if_open(attempt.effect.note, name, entry)
+            effect.turn.loop.call_if_open(effect.note, name, entry)
         return copy(entry[0])
 
     async def record_later(pending: Awaitable[object]) -> Json:
-        return record(await pending, True)
+        with effect.turn.working_state.keeping(attempt.changes):
+            return record(await pending, True)
 
-    result = function()
+    with effect.turn.working_state.keeping(attempt.changes):
+        result = function()
     return record_later(result) if inspect.isawaitable(result) else record(result, False)
 
 
@@ -145,10 +154,10 @@ async def _ready(value: Json) -> Json:
     return value
 
 
-def _answer(decision: Decision) -> Json:
+def _answer(question: Question, decision: Decision) -> tuple[Json, Json]:
     if decision.verdict not in ("answered", "approved"):
         raise refusal(decision)
-    return True if decision.verdict == "approved" else decision.value
+    return question.payload, True if decision.verdict == "approved" else decision.value
 
 
 def _current(caller: str) -> _Attempt:

@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
 
 import msgspec
 
-from greenroom.protocol.conversation.state import Patch
+from greenroom.handlers.state_changes import Changes, SharedState, author
+from greenroom.protocol.conversation.state import Patch, State
 from greenroom.protocol.data import JsonObject, clean_text, decode, parse, to_json
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.limits import MB, over
-
-if TYPE_CHECKING:
-    from greenroom.handlers.effect import TurnView
+from greenroom.protocol.limits import MB, Limits, over
 
 _first_use = threading.Lock()
+
+
+class _Holder(Protocol):
+    """The turn."""
+
+    state: State
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def patch(self, private: bool, patch: Patch) -> None: ...
 
 
 class WorkingState(msgspec.Struct):
     """One dict, shared by the turn's functions. It is decoded on first use, and only changed keys are stored."""
 
-    _values: JsonObject | None = None
+    _values: SharedState | None = None
     draft: Patch = {}
     """What the turn's script has written. Functions see it, but it is stored only if the script finishes."""
 
-    def get(self, turn: TurnView) -> JsonObject:
+    def get(self, turn: _Holder) -> JsonObject:
         with _first_use:
             if self._values is None:
-                self._values = {key: decode(text) for key, text in self.texts(turn).items()}
+                self._values = SharedState((key, decode(text)) for key, text in self.texts(turn).items())
             return self._values
 
-    def texts(self, turn: TurnView) -> dict[str, bytes]:
+    def texts(self, turn: _Holder) -> dict[str, bytes]:
         """Each key's value as JSON, with the draft laid over what is stored."""
         return {key: text for key, text in (turn.state.values | self.draft).items() if text is not None}
 
@@ -40,20 +51,40 @@ class WorkingState(msgspec.Struct):
         with _first_use:
             self.draft[key] = text
             if self._values is not None and text is None:
-                self._values.pop(key, None)
+                dict.pop(self._values, key, None)
             elif self._values is not None and text is not None:
-                self._values[key] = decode(text)
+                dict.__setitem__(self._values, key, decode(text))
 
-    def save(self, turn: TurnView) -> None:
+    def undo(self, changes: Changes) -> None:
+        """Take back what a function has changed, because it will run again from its top."""
+        if self._values is not None:
+            self._values.undo(changes)
+
+    @contextmanager
+    def keeping(self, changes: Changes) -> Iterator[None]:
+        """What a function changes in here is not among its `changes`, even through references that it holds."""
+        held = [] if self._values is None else self._values.keys_of(changes)
+        self._pass_to(None, held)
+        try:
+            yield
+        finally:
+            self._pass_to(changes, held)
+
+    def _pass_to(self, changes: Changes | None, keys: list[str]) -> None:
+        author.set(changes)
+        if self._values is not None:
+            self._values.reach_for(keys)
+
+    def save(self, turn: _Holder) -> None:
         """Record what has changed. If it cannot be stored, put the dict back as it was and raise."""
         if self._values is None:
             return
         stored = self.texts(turn)
         try:
-            patch = _changes(self._values.copy(), stored, turn.options.limits.state_mb)
+            patch = _changes(dict(dict.items(self._values)), stored, turn.limits.state_mb)
         except UsageError:
-            self._values.clear()
-            self._values.update((key, decode(text)) for key, text in stored.items())
+            dict.clear(self._values)
+            dict.update(self._values, ((key, decode(text)) for key, text in stored.items()))
             raise
         if patch:
             turn.patch(False, patch)

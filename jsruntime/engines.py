@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 from greenroom.agent_scripts import Script
 from greenroom.jsruntime.metered import Metered
 from greenroom.jsruntime.pool import Pool
 from greenroom.jsruntime.session import Session
-from greenroom.jsruntime.trusted import TrustedSession
+from greenroom.jsruntime.trusted import MAX_LIVE, TrustedSession
 from greenroom.protocol.limits import Limits
+from greenroom.protocol.recency import Recency
 
 if TYPE_CHECKING:
-    from greenroom.jsruntime.workers.fleet import Fleet
+    from greenroom.jsruntime.workers.pool import WorkerPool
 
 
 class Engines:
@@ -21,8 +21,8 @@ class Engines:
 
     def __init__(self) -> None:
         self._pool = Pool()
-        self._trusted: OrderedDict[TrustedSession, None] = OrderedDict()
-        self._fleet: Fleet | None = None
+        self._trusted: Recency[TrustedSession] = Recency(MAX_LIVE, TrustedSession.close)
+        self._worker_pool: WorkerPool | None = None
 
     def open(self, script: Script, limits: Limits, trusted: bool, lost: Session | None = None) -> Session:
         """A context for one run. Only a `trusted` script may run in this process.
@@ -42,12 +42,12 @@ class Engines:
 
     async def close(self) -> None:
         self._pool.close()
-        if self._fleet is not None:
-            await self._fleet.close()
+        if self._worker_pool is not None:
+            await self._worker_pool.close()
 
-    def _workers(self) -> Fleet:
-        if self._fleet is None:
-            from greenroom.jsruntime.workers.fleet import Fleet
+    def _workers(self) -> WorkerPool:
+        if self._worker_pool is None:
+            from greenroom.jsruntime.workers.pool import WorkerPool
 
-            self._fleet = Fleet()
-        return self._fleet
+            self._worker_pool = WorkerPool()
+        return self._worker_pool

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from abc import ABC, abstractmethod
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -32,8 +33,8 @@ class _Failure(msgspec.Struct):
 _decode_effects = msgspec.json.Decoder(list[tuple[int, str, Any]]).decode
 
 
-class Metered(ABC):
-    """A `Session` under the `script_*` limits."""
+class Metered:
+    """The base of a `Session` under the `script_*` limits."""
 
     def __init__(self, limits: Limits, lost: Metered | None) -> None:
         self._limits = limits
@@ -44,12 +45,16 @@ class Metered(ABC):
         self.losses: int = lost.losses + 1 if lost else 0
         """Contexts lost since the script last took a new step."""
 
-    async def feed(self, inputs: str, *, recorded: bool = False) -> str:
+    @contextmanager
+    def _naming_breaches(self) -> Iterator[None]:
         try:
-            effects, spent = await self._step(inputs, self._allowance(recorded))
+            yield
         except Breach as breach:
             name = breach.args[0]
             raise LimitExceeded(f"the script has passed Limits.{name}={getattr(self._limits, name)}") from None
+
+    def _account(self, effects: str, spent: float, recorded: bool) -> str:
+        """Charge a step's seconds and output, and return its effects once they have been checked."""
         if recorded:
             self._replayed += spent
         else:
@@ -62,13 +67,6 @@ class Metered(ABC):
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise ScriptError(f"the script's output is {_fault(error, encoded)}") from None
         return effects
-
-    @abstractmethod
-    async def _step(self, inputs: str, allowance: Allowance) -> tuple[str, float]:
-        """The effects, and the seconds computed. Raises `Breach`, `ScriptError` or `ContextLost`."""
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def _allowance(self, recorded: bool) -> Allowance:
         limits = self._limits

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 
 import msgspec
 
 from greenroom.agent_scripts import Script
 from greenroom.jsruntime.context import Context
 from greenroom.jsruntime.session import ContextLost
+from greenroom.protocol.recency import Recency
 
 _MAX_IN_USE = 128
 
@@ -21,15 +22,13 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self.in_use: OrderedDict[Loan, None] = OrderedDict()
+        self.in_use: Recency[Loan] = Recency(_MAX_IN_USE, Loan.close)
         self._spare: defaultdict[bytes, list[Context]] = defaultdict(list)
 
     def open(self, script: Script) -> Loan:
-        if len(self.in_use) >= _MAX_IN_USE:
-            next(iter(self.in_use)).close()
         spare = self._spare[script.digest]
         loan = Loan(self, spare.pop() if spare else Context(script.loops), spare)
-        self.in_use[loan] = None
+        self.in_use.use(loan)
         return loan
 
     def close(self) -> None:
@@ -43,10 +42,10 @@ class Loan(msgspec.Struct, eq=False):
     _context: Context | None
     _spare: list[Context]
 
-    async def feed(self, inputs: str, *, recorded: bool = False) -> str:
+    def feed(self, inputs: str, *, recorded: bool = False) -> str:
         if self._context is None:
             raise ContextLost
-        self._pool.in_use.move_to_end(self)
+        self._pool.in_use.use(self)
         try:
             return self._context.feed(inputs)
         except BaseException:
@@ -54,7 +53,7 @@ class Loan(msgspec.Struct, eq=False):
             raise
 
     def close(self) -> None:
-        self._pool.in_use.pop(self, None)
+        self._pool.in_use.discard(self)
         if self._context is not None:
             self._spare.append(self._context)
         self._context = None

@@ -35,7 +35,7 @@
   }
 
   /**
-   * The loop's own effects hold only numbers and the host's ids, so they are written without the slow `stringify`.
+   * The loop's own effects are written by hand, since `stringify` is slow on objects.
    * Strings are joined with `+`, which costs QuickJS less than a template.
    * @param {string} json the kind and the payload
    */
@@ -76,7 +76,7 @@
       if (!run) throw new ReferenceError(`the script has no function named ${turn.function}`);
       /** @type {any} */
       const value = await run.apply(undefined, turn.args);
-      if (turn.function === "chat" && value?.id) queue('"done",{"id":"' + value.id + '"}');
+      if (turn.function === "chat" && value?.id) queue('"done",{"id":' + stringify(value.id) + "}");
       else notify("done", value);
     } catch (error) {
       notify("fail", { effect: origins.get(Object(error)), message: String(error) });
@@ -103,12 +103,12 @@
     request,
     append(/** @type {Message | string} */ message) {
       if (typeof message === "string") notify("append", { role: "user", content: message });
-      else queue('"append","' + message.id + '"');
+      else queue('"append",' + stringify(message.id));
       host.length++;
     },
     llm: (/** @type {LlmOptions | undefined} */ options) =>
       resultOf(queue('"llm",{"from":' + (options?.from ?? 0) + ',"to":' + host.length + "}")),
-    tool: (/** @type {ToolCall} */ call) => resultOf(queue('"tool","' + call.id + '"')),
+    tool: (/** @type {ToolCall} */ call) => resultOf(queue('"tool",' + stringify(call.id))),
     checkpoint(value) {
       notify("checkpoint", value);
     },

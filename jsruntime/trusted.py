@@ -2,39 +2,37 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-
-from greenroom.jsruntime.context import Allowance, Context, Interrupted
+from greenroom.jsruntime.context import Context, Interrupted
 from greenroom.jsruntime.metered import Metered
 from greenroom.jsruntime.session import ContextLost
 from greenroom.protocol.limits import Limits
+from greenroom.protocol.recency import Recency
 
-_MAX_LIVE = 1024
+MAX_LIVE = 1024
 
 
 class TrustedSession(Metered):
     """A fresh context that is never reused. Nothing here can stop a single built-in operation that runs long."""
 
     def __init__(
-        self, live: OrderedDict[TrustedSession, None], loops: tuple[str, ...], limits: Limits, lost: Metered | None
+        self, live: Recency[TrustedSession], loops: tuple[str, ...], limits: Limits, lost: Metered | None
     ) -> None:
-        """`live` holds the runtime's open sessions, with the one that has waited longest first."""
+        """`live` holds the runtime's open sessions."""
         super().__init__(limits, lost)
-        if len(live) >= _MAX_LIVE:
-            next(iter(live)).close()
         self._context: Context | None = Context(loops)
         self._live = live
-        live[self] = None
 
-    async def _step(self, inputs: str, allowance: Allowance) -> tuple[str, float]:
+    def feed(self, inputs: str, *, recorded: bool = False) -> str:
         if self._context is None:
             raise ContextLost
-        self._live.move_to_end(self)
+        self._live.use(self)
+        slack = 1.05 * 2 ** min(self.losses, 10)
         try:
-            return self._context.feed_within(inputs, allowance, slack=1.05 * 2 ** min(self.losses, 10))
+            with self._naming_breaches():
+                return self._account(*self._context.feed_within(inputs, self._allowance(recorded), slack), recorded)
         except Interrupted:
             raise ContextLost from None  # Other threads used the time up. The next try is given longer.
 
     def close(self) -> None:
-        self._live.pop(self, None)
+        self._live.discard(self)
         self._context = None

@@ -81,6 +81,8 @@ class ToolStart(Event, frozen=True, tag="tool_start"):
     id: str
     name: str
     arguments: Json
+    edited: bool = False
+    """True if this repeats the call's first event, with the arguments that its approver gave."""
 
 
 class ToolUpdate(Event, frozen=True, tag="tool_update"):

@@ -28,7 +28,7 @@ def price(model: str | None, host: str | None, tokens: dict[str, int]) -> float 
 
     vendor, facts = found
     try:
-        calculation = facts.calc_price(Usage(**tokens), vendor)
+        calculation = facts.calc_price(Usage(**{kind: count for kind, count in tokens.items() if count}), vendor)
     except ValueError:  # The counts contradict each other.
         return None
     total = float(calculation.total_price)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from greenroom.protocol.data import Record
 from greenroom.protocol.prices import price
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+PRICED = (*TOKEN_KINDS, "cache_write_1h_tokens", "web_searches")
+"""All that a call is billed for, under genai-prices' names."""
 
 
 class ModelCall(Record, frozen=True):
@@ -21,11 +25,23 @@ class ModelCall(Record, frozen=True):
     cache_write_tokens: int = 0
     host: str | None = None
     """The server that answered, which decides whose prices apply."""
+    cache_write_1h_tokens: int = 0
+    """The cache writes that last an hour, which cost more."""
+    web_searches: int = 0
+
+    def to_fields(self, key: str | None) -> list[Any]:
+        """The fields of its record in a journal. The rare ones follow the key, and only if they are needed."""
+        *usual, hour, searches = msgspec.structs.astuple(self)
+        return [*usual, key, hour, searches] if hour or searches else [*usual, key]
+
+    @staticmethod
+    def from_fields(fields: Sequence[Any]) -> ModelCall:
+        return ModelCall(*fields[:6], *fields[7:])
 
     @property
     def cost(self) -> float | None:
         """In US dollars, or `None` if the price is not known."""
-        return price(self.model, self.host, {kind: getattr(self, kind) for kind in TOKEN_KINDS})
+        return price(self.model, self.host, {kind: getattr(self, kind) for kind in PRICED})
 
 
 class Usage(Record, frozen=True):

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from graphlib import CycleError, TopologicalSorter
+from collections import defaultdict
 from typing import NamedTuple
 
-from greenroom.actors.services import Services
-from greenroom.actors.turns.tickets import Ticket
-from greenroom.handlers.effect import current_effect
-from greenroom.protocol.errors import Deadlock
+from greenroom.actors.runtime.deadlocks import deadlock, find_circle, waits_of
+from greenroom.actors.runtime.registry import Registry
 
 
-class Wait(NamedTuple):
+class ShardWait(NamedTuple):
     """A turn that waits for another agent."""
 
     agent: str
@@ -21,36 +19,28 @@ class Wait(NamedTuple):
     """Whether the target has no turn on this shard."""
 
 
-def waits(services: Services) -> set[Wait]:
+def waits(registry: Registry) -> set[ShardWait]:
+    running = {actor.name for actor in registry.busy() if actor.turn}
     return {
-        Wait(driver.name, turn.id, target.name, target.turn is None)
-        for driver in services.busy
-        if (turn := driver.turn)
-        for target in list(turn.awaiting)
+        ShardWait(actor.name, wait.effect.turn.id, wait.target_name, wait.target_name not in running)
+        for actor in registry.busy()
+        for wait in waits_of(actor.post)
     }
 
 
-def find_circle(lasting: set[Wait]) -> tuple[Wait, list[str]] | None:
-    """The wait to refuse, and the names round its circle."""
-    graph: TopologicalSorter[str] = TopologicalSorter()
+def wait_to_refuse(lasting: set[ShardWait]) -> tuple[ShardWait, list[str]] | None:
+    """A wait that closes a circle, and the names round that."""
+    targets: defaultdict[str, list[str]] = defaultdict(list)
     for wait in lasting:
-        graph.add(wait.target, wait.agent)
-    try:
-        graph.prepare()
-    except CycleError as error:
-        names: list[str] = error.args[1][:-1]
-        for start in range(len(names)):
-            circle = [*names[start:], *names[: start + 1]]
-            for wait in lasting:
-                if wait.is_far and [wait.agent, wait.target] == circle[:2]:
-                    return wait, circle
+        targets[wait.agent].append(wait.target)
+    for wait in lasting:
+        if wait.is_far and (circle := find_circle(wait.agent, wait.target, targets.__getitem__)):
+            return wait, [wait.agent, *circle]
     return None
 
 
-def refuse(services: Services, wait: Wait, circle: list[str]) -> None:
-    if target := services.registry.running(wait.target):
-        callers = target.driver.callers
-        for ticket in [*callers.arrivals, *(ticket for tickets in callers.waiting.values() for ticket in tickets)]:
-            effect = ticket.variables.get(current_effect) if isinstance(ticket, Ticket) and ticket.variables else None
-            if effect is not None and effect.turn.id == wait.turn:
-                ticket.outcome.fail(Deadlock(f"this call would wait for itself: {' → '.join(circle)}"))
+def refuse(registry: Registry, refused: ShardWait, circle: list[str]) -> None:
+    if actor := registry.running(refused.agent):
+        for wait in waits_of(actor.post):
+            if wait.outcome and (wait.effect.turn.id, wait.target_name) == (refused.turn, refused.target):
+                wait.outcome.fail(deadlock(circle))

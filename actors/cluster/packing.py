@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
-from greenroom.actors.agent import AgentActor
-from greenroom.actors.features.schedules.scheduler import Scheduler
-from greenroom.actors.registry import Registry
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.runtime.registry import Registry
+from greenroom.handlers.configuring import fold
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import Toolbox, ToolSet
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.errors import Error, UsageError, describe, flatten, rebuild
 
 _MAX_CAUSES = 16
@@ -85,12 +86,10 @@ class _Pickler(cloudpickle.Pickler):
         packer, ancestry = self._packer, type(value).__mro__
         if type(value) is tuple and value and isinstance(value[0], Outlet):
             return "outlets", array("Q", map(packer.number, value)).tobytes()  # Pickle would ask about each item.
-        if AgentActor in ancestry or Registry in ancestry:
-            if getattr(value, "registry", value) is not packer.registry:
+        if AgentAddress in ancestry or Registry in ancestry:
+            if (Registry.of(value) if AgentAddress in ancestry else value) is not packer.registry:
                 raise UsageError("an agent of another runtime cannot be used on this cluster")
             return ("registry",) if value is packer.registry else ("agent", value.name)
-        if Scheduler in ancestry:
-            return ("scheduler",)
         if _Shared in ancestry or (ToolSet in ancestry and value is not self._root):
             value = value.value if _Shared in ancestry else value
             return "shared", packer.number(value), packer.pack(value, root=value)
@@ -100,7 +99,7 @@ class _Pickler(cloudpickle.Pickler):
         """What is worked out from the user's own objects is worked out again on the shard."""
         kind = type(value)
         if kind is Options:
-            return Options, (value.given,)
+            return _options, (dict(value.given), value.history)
         if kind is Toolbox:
             return Toolbox, (value.entries,)
         if kind is Hooks:
@@ -114,6 +113,10 @@ class _Pickler(cloudpickle.Pickler):
             if module.startswith("greenroom_extension_"):  # It was loaded from a path, so no shard can import it.
                 cloudpickle.register_pickle_by_value(sys.modules[module])  # type: ignore[no-untyped-call]
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
+
+
+def _options(given: dict[str, Any], history: tuple[Message, ...]) -> Options:
+    return fold(given).replace(history=history)
 
 
 def unpack(packed: bytes, resolve: Callable[[Any], object]) -> Any:
@@ -135,20 +138,12 @@ def pack_plain(value: object) -> bytes:
     return packed
 
 
-def pack_result(value: object) -> bytes:
-    """Plain pickle is several times as fast, and refuses the classes that a shard was sent by value."""
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        return pack_plain(value)
-
-
 def pack_error(error: BaseException) -> bytes:
     """An error and its causes. Pickle drops causes, and cannot rebuild every exception."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and len(chain) < _MAX_CAUSES:
         chain.append(cause)
-    return pack_result([_portable(each) for each in chain])
+    return pack_plain([_portable(each) for each in chain])
 
 
 def unpack_error(packed: bytes) -> BaseException:
@@ -160,6 +155,6 @@ def unpack_error(packed: bytes) -> BaseException:
 
 def _portable(error: BaseException) -> BaseException:
     with suppress(Exception):
-        if str(pickle.loads(pack_result(error))) == str(error):
+        if str(pickle.loads(pack_plain(error))) == str(error):
             return error
     return rebuild(*flatten(error)) if isinstance(error, Error) else RuntimeError(describe(error))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from greenroom.actors.journal import records
 from greenroom.actors.journal.records import Record
-from greenroom.actors.journal.turn_log import Ended, Failure, Request, TurnLog
+from greenroom.actors.journal.turn_log import Checkpoint, Ended, Failure, Request, TurnLog
 from greenroom.handlers.effect import Held
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import State, Version
+from greenroom.protocol.replies import Question
 from greenroom.protocol.usage import ModelCall
 
 _SEQ_JUMP = 10**9
@@ -32,7 +34,6 @@ class Conversation:
     __slots__ = (
         "_open",
         "accepted",
-        "discreet",
         "ended",
         "history",
         "joining",
@@ -62,26 +63,55 @@ class Conversation:
         self.ended: dict[str, Ended] = {}
         """By request id."""
         self.last: Ended | None = None
-        self.keys: dict[str, str] = {}
+        self.keys: dict[str, Request] = {}
+        """The request that first used each key."""
         self.usage: list[ModelCall] = []
         self.owner: bytes | None = None
         """The runtime that is working on it. An idle or paused conversation has none."""
-        self.discreet = False
-        """Whether any request has been. Its caller can read what later turns add, or have a model repeat it."""
         self.script = b""
         self.seq = 0
 
     @property
     def has_work(self) -> bool:
         """Whether something can run without an answer from a person."""
-        return bool(self.queue) if self.turn is None else self.turn.questions is None or self.has_new_message
+        return bool(self.queue) if self.turn is None else self.turn.questions is None or self.is_superseded(())
 
     @property
-    def has_new_message(self) -> bool:
-        """Whether a request waits that ends a paused turn, rather than stand behind it. Only a chat gives way."""
-        if self.turn is not None and self.turn.request.mode == "wait":
+    def current(self) -> str | None:
+        """The id of the open turn, or else of the next."""
+        return self.turn.request.id if self.turn else next(iter(self.queue), None)
+
+    def is_superseded(self, asked: Sequence[Question]) -> bool:
+        """Whether a paused chat gives way to a message that was sent after its questions were put."""
+        turn = self.turn
+        if turn is None or turn.request.mode == "wait":
             return False
-        return any(request.mode is None for request in self.queue.values())
+        newest = max((question.timestamp * 1000 for question in asked), default=math.inf)
+        return any(
+            request.mode is None and (request.number > turn.accepted_before_pause or request.time > newest)
+            for request in reversed(self.queue.values())
+        )
+
+    def find(self, request: Request) -> str | None:
+        """The id of the earlier request that this one repeats, by its key."""
+        earlier = None if request.key is None else self.keys.get(request.key)
+        return earlier.id if earlier is not None and earlier.input == request.input else None
+
+    def misuses_key(self, request: Request) -> bool:
+        return request.key in self.keys and self.find(request) is None
+
+    def take_back(self, added: list[Record]) -> bool:
+        """Undo some records, if all that they did was to queue requests in an idle conversation and begin one."""
+        requests = [*self.queue.values(), *([self.turn.request] if self.turn else ())]
+        if {request.id for request in requests} != {record[1] for record in added if record[0] == records.ACCEPT}:
+            return False
+        if not all(record[0] == records.ACCEPT or (record[0] == records.BEGIN and not record[2]) for record in added):
+            return False
+        for request in requests:
+            self.keys.pop(request.key or "", None)
+        self.accepted -= len(requests)
+        self.queue, self.joining, self.turn, self.owner = OrderedDict(), {}, None, None
+        return True
 
     def knows(self, request_id: str) -> bool:
         if request_id in self.queue or request_id in self.ended:
@@ -101,14 +131,13 @@ class Conversation:
 
     def _accept(self, record: Record) -> None:
         _, request_id, time, given, settings = record
-        request = Request(request_id, time, given, **settings) if settings else Request(request_id, time, given)
+        request = Request.of(request_id, time, given, settings)
         request.number = self.accepted = self.accepted + 1
         self.queue[request_id] = request
         if not settings:
             return
-        self.discreet |= request.discreet
         if request.key is not None:
-            self.keys[request.key] = request_id
+            self.keys[request.key] = request
         if request.mode in ("steer", "follow_up"):
             self.joining[request_id] = request
         if request.sender is not None and len(self.queue) == 1:
@@ -143,39 +172,44 @@ class Conversation:
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _step(self, record: Record) -> None:
-        self._open.steps.setdefault(record[1], []).append(record[2:4])
+        turn, scope = self._open, record[1]
+        turn.steps.setdefault(scope, []).append(record[2:])
+        if len(record) > 4 and (added := record[4] - turn.last_effects.get(scope, 0)) > 0:
+            turn.last_effects[scope] = record[4]
+            turn.effect_count += added
         if self.joining:
             for given in record[3]:
                 if type(given) is str and given in self.joining:
                     self._open.staged[given] = self.joining[given].message()
 
     def _result(self, record: Record) -> None:
-        _, key, _at, value = record
-        self._open.results[key] = value
+        _, key, at, value = record
+        self._open.results[key], self._open.result_times[key] = value, at
 
     def _stage(self, record: Record) -> None:
         _, key, at, body, marks = record
         turn = self._open
         message = Message(f"{turn.request.id}.{key}", (turn.request.time + at) / 1000, body, marks)
         turn.results[key] = turn.staged[message.id] = message
+        turn.result_times[key] = at
         for call in body.get("tool_calls", ()):
             fault = marks and marks.get("faults", {}).get(call["id"])
             turn.calls[call["id"]] = call | {"fault": fault} if fault else call
 
     def _hold(self, record: Record) -> None:
-        _, key, _at, value, shown = record
-        self._open.results[key] = Held(value, shown)
+        _, key, at, value, shown = record
+        self._open.results[key], self._open.result_times[key] = Held(value, shown), at
 
     def _checkpoint(self, record: Record) -> None:
         _, scope, number, value = record
         turn = self._open
-        turn.steps[scope] = [(turn.steps[scope][-1][0], [])]
-        turn.checkpoints[scope] = {"resumed": value, "number": number, "length": len(self.history.messages)}
+        checkpoint = Checkpoint(len(turn.steps[scope]) - 1, number, value, len(self.history.messages))
+        turn.checkpoints.setdefault(scope, []).append(checkpoint)
         turn.recoveries = 0
 
     def _error(self, record: Record) -> None:
-        _, key, _at, error = record
-        self._open.results[key] = Failure(*error)
+        _, key, at, error = record
+        self._open.results[key], self._open.result_times[key] = Failure(*error), at
 
     def _note(self, record: Record) -> None:
         _, key, name, value = record
@@ -194,17 +228,34 @@ class Conversation:
         self.nodes[message.id] = Node(message, messages[-1].id if messages else None, self.state.version)
         self.history.append(message)
 
+    def _revise(self, record: Record) -> None:
+        """`results` keeps the reply as it came, since a script that is replayed must see what it saw before."""
+        _, call_id, arguments = record
+        turn, messages = self._open, self.history.messages
+        turn.calls[call_id] = turn.calls[call_id] | {"arguments": arguments}
+        for old in list(turn.staged.values()):
+            if any(call["id"] == call_id for call in old.body.get("tool_calls", ())):
+                calls = [
+                    call | {"arguments": arguments} if call["id"] == call_id else call
+                    for call in old.body["tool_calls"]
+                ]
+                new = turn.staged[old.id] = Message(old.id, old.timestamp, old.body | {"tool_calls": calls}, old.marks)
+                if old.id in self.nodes:
+                    self.nodes[old.id].message = new
+                    self.history.replace(next(at for at in reversed(range(len(messages))) if messages[at] is old), new)
+
     def _patch(self, record: Record) -> None:
         _, private, patch = record
         self.state.apply(private, patch)
 
     def _usage(self, record: Record) -> None:
-        self.usage.append(call := ModelCall(*record[1:7]))
+        self.usage.append(call := ModelCall.from_fields(record[1:]))
         self._open.usage.append(call)
+        self._open.spenders.append(record[7] if len(record) > 7 else None)
 
     def _pause(self, record: Record) -> None:
         _, seq, questions = record
-        self._open.questions = questions
+        self._open.questions, self._open.accepted_before_pause = questions, self.accepted
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _end(self, record: Record) -> None:
@@ -264,5 +315,6 @@ FOLD: dict[int, Callable[[Conversation, Record], None]] = {
     records.HEAD: Conversation._head,
     records.HOLD: Conversation._hold,
     records.CHECKPOINT: Conversation._checkpoint,
+    records.REVISE: Conversation._revise,
     records.FORK: lambda _conversation, _record: None,
 }

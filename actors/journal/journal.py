@@ -2,55 +2,56 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from contextvars import Context
+from collections.abc import Callable
 
 from greenroom.actors.journal.conversation import FOLD, Conversation
+from greenroom.actors.journal.forks import inheritance
 from greenroom.actors.journal.records import AGENTS, FORK, OPEN, Record, new_stream, pack, seal, unpack, unseal
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.errors import StoreError
 
+Callback = Callable[[Exception | None], object]
+"""Takes `None` once the write is stored, or else the reason why it never will be."""
+
 
 class Journal:
-    """Each write names the position that it expects, so of two writers only one succeeds.
+    """It writes nothing itself. Its actor takes one change at a time, and reports what became of it.
 
-    After a failed write the conversation is ahead of the store, so the journal refuses all further writes.
-    Its agent throws it away and loads another.
+    Each change names the position that it expects, so of two writers only one succeeds. After a failed write the
+    conversation is ahead of the store, so the journal gives no more changes, and its actor loads another.
     """
 
     __slots__ = (
         "_callbacks",
+        "_confirmed",
         "_listed",
         "_records",
         "_rows",
-        "_waiters",
-        "_writer",
+        "_taken",
+        "_wanted",
+        "_writing",
         "conversation",
         "durable",
         "failure",
         "name",
-        "on_failure",
         "position",
-        "store",
         "stream",
     )
 
-    def __init__(self, store: Store, name: str) -> None:
-        self.store = store
-        self.durable = store.durable
+    def __init__(self, name: str, durable: bool) -> None:
         self.name = name
+        self.durable = durable
         self.conversation = Conversation()
         self.stream = 0
         self.position = 0
         self.failure: Exception | None = None
-        self.on_failure: Callable[[], object] | None = None
         self._records: list[Record] = []
         self._rows: dict[Row, bytes | None] | None = None
-        self._callbacks: list[Callable[[], object]] | None = None
-        self._waiters: list[asyncio.Future[None]] | None = None
-        self._writer: asyncio.Task[None] | None = None
+        self._writing: list[Record] | None = None
+        """The records of the change that is on its way to the store."""
+        self._taken = self._confirmed = self._wanted = 0
+        """Changes are numbered. These are the last that was taken, the last stored, and the last waited for."""
+        self._callbacks: list[tuple[int, Callback]] | None = None
         self._listed: bytes | None = None
 
     @property
@@ -62,22 +63,104 @@ class Journal:
         """How many entries the stream will have once everything so far is stored."""
         return self.position + bool(self._records)
 
-    async def catch_up(self) -> None:
+    @property
+    def is_dirty(self) -> bool:
+        """Whether it holds anything that has not been taken."""
+        return bool(self._records or self._rows)
+
+    @property
+    def is_stored(self) -> bool:
+        return self._confirmed == self._taken and not (self._records or self._rows)
+
+    def add(self, record: Record) -> None:
+        FOLD[record[0]](self.conversation, record)
+        self._records.append(record)
+
+    def put(self, table: str, key: bytes, value: bytes | None) -> None:
+        """Write or delete a row together with the next records."""
+        if self._rows is None:
+            self._rows = {}
+        self._rows[table, key] = value
+
+    def mark(self) -> int:
+        """Ask for everything so far to be stored now. Give the result to `has_stored`."""
+        self._wanted = self._taken + 1 if self._records or self._rows else self._taken
+        return self._wanted
+
+    def has_stored(self, mark: int) -> bool:
+        return self._confirmed >= mark
+
+    def when_stored(self, callback: Callback) -> None:
+        if self.failure is not None or self.has_stored(mark := self.mark()):
+            callback(self.failure)
+        elif self._callbacks is None:
+            self._callbacks = [(mark, callback)]
+        else:
+            self._callbacks.append((mark, callback))
+
+    def take(self) -> Change | None:
+        """The next change, if somebody waits for it and no other is on its way."""
+        if self._wanted <= self._taken or self._confirmed < self._taken or self.failure is not None:
+            return None
+        name, append = self.name.encode(), None
+        expect: dict[Row, bytes | None] | None = None
+        if self._records:
+            if not self.position:
+                self.stream, expect = new_stream(), {(AGENTS, name): None}
+                self.put(AGENTS, name, pack([self.stream]))
+            if self.durable and (listing := self._listing()) != self._listed:
+                self.put(OPEN, name, listing)
+                self._listed = listing
+            append = self.stream, self.position, seal(self._records, self.position, self.durable)
+            self.position += 1
+        elif self.position:  # Rows must not outlive the conversation that they belong to.
+            expect = {(AGENTS, name): pack([self.stream])}
+        change = Change(append, self._rows, expect)
+        self._writing, self._records, self._rows = self._records, [], None
+        self._taken += 1
+        return change
+
+    def confirm(self) -> None:
+        """The last change has been stored."""
+        self._confirmed, self._writing = self._taken, None
+        if self._callbacks:
+            callbacks = self._callbacks
+            self._callbacks = [entry for entry in callbacks if entry[0] > self._confirmed] or None
+            for mark, callback in callbacks:
+                if mark <= self._confirmed:
+                    callback(None)
+
+    def fail(self, error: Exception) -> None:
+        self.failure = self.failure or error
+        callbacks, self._callbacks = self._callbacks, None
+        for _, callback in callbacks or ():
+            callback(self.failure)
+
+    def take_back_claim(self) -> Journal | None:
+        """After a conflict, the journal as it was, if all that it lost was a race to begin an idle conversation.
+
+        That is how a runtime usually learns that another has had a turn, so it must not cost a whole reading.
+        """
+        if self.position < 2 or not self._writing or not self.conversation.take_back(self._writing + self._records):
+            return None
+        earlier = Journal(self.name, self.durable)
+        earlier.conversation, earlier.stream, earlier.position = self.conversation, self.stream, self.position - 1
+        return earlier
+
+    async def catch_up(self, store: Store) -> None:
         """Read what the store has and this journal has not. Raises `Conflict` if the conversation was deleted."""
-        row = await self.store.get(AGENTS, self.name.encode())
+        row = await store.get(AGENTS, self.name.encode())
         stream = 0 if row is None else unpack(row)[0]
         if self.position and stream != self.stream:
             raise Conflict
         if not stream:
             return
         self.stream = stream
-        for entry in await self.store.read(stream, self.position):
+        for entry in await store.read(stream, self.position):
             records = unseal(entry, self.position, self.name, self.durable)
             try:
                 if records[0][0] == FORK:
-                    from greenroom.actors.features.branches.forks import inheritance
-
-                    records = await inheritance(self.store, stream, self.name) + records
+                    records = await inheritance(store, stream, self.name) + records
                 for record in records:
                     FOLD[record[0]](self.conversation, record)
             except (StoreError, Conflict):
@@ -86,117 +169,10 @@ class Journal:
                 raise StoreError(f"the journal of {self.name!r} is damaged at entry {self.position}") from error
             self.position += 1
         if not self.position:
-            if await self.store.get(AGENTS, self.name.encode()) != row:
+            if await store.get(AGENTS, self.name.encode()) != row:
                 raise Conflict
             raise StoreError(f"the journal of {self.name!r} is missing")
         self._listed = self._listing()
-
-    def add(self, record: Record) -> None:
-        FOLD[record[0]](self.conversation, record)
-        self._records.append(record)
-
-    async def offer(self, record: Record, rows: dict[Row, bytes | None]) -> bool:
-        """Store an `ACCEPT` that gives an idle agent to its sender, and only then apply it.
-
-        Returns false if another writer came first. Unlike a failed `flush`, that leaves the journal fit to catch up.
-        """
-        await self.flush()
-        sender = record[-1]["sender"]
-        entry = self.stream, self.position, seal([record], self.position)
-        try:
-            await self.store.commit(Change(append=entry, rows=rows | {(OPEN, self.name.encode()): sender}))
-        except Conflict:
-            return False
-        FOLD[record[0]](self.conversation, record)
-        self.position += 1
-        self._listed = sender
-        return True
-
-    def put(self, table: str, key: bytes, value: bytes | None) -> None:
-        """Write or delete a row together with the next records."""
-        if self._rows is None:
-            self._rows = {}
-        self._rows[table, key] = value
-
-    def after_flush(self, callback: Callable[[], object]) -> None:
-        """Call back once everything so far is stored. If the write fails, it is never called."""
-        if self._callbacks is None:
-            self._callbacks = []
-        self._callbacks.append(callback)
-        self.flush_soon()
-
-    def flush_soon(self) -> None:
-        """Start writing without waiting. A store that dies with the process can wait for the next `flush`."""
-        if self._writer is None and (self._callbacks or self._waiters or (self.durable and self.is_dirty())):
-            self._writer = asyncio.get_running_loop().create_task(self._write_all(), context=Context())
-
-    def flush(self) -> Awaitable[None]:
-        """Wait until everything so far is stored."""
-        if self._writer is None and not (self.durable and self.is_dirty()):
-            return self._write()
-        return self._wait_for_writer()
-
-    async def _wait_for_writer(self) -> None:
-        """A task of its own does the writing, so that cancelling a waiter never leaves a write in doubt."""
-        stored = asyncio.get_running_loop().create_future()
-        if self._waiters is None:
-            self._waiters = []
-        self._waiters.append(stored)
-        self.flush_soon()
-        await stored
-        if self.failure is not None:
-            raise self.failure
-
-    def fail(self, error: Exception) -> None:
-        if self.failure is None:
-            self.failure = error
-            if self.on_failure is not None:
-                self.on_failure()
-
-    def is_dirty(self) -> bool:
-        return self.failure is None and bool(self._records or self._rows)
-
-    async def _write_all(self) -> None:
-        try:
-            while self.is_dirty() or self._callbacks or self._waiters:
-                callbacks, self._callbacks = self._callbacks, None
-                waiters, self._waiters = self._waiters, None
-                with suppress(Exception):  # It is in `failure`, for the waiters to raise.
-                    await self._write()
-                if callbacks and self.failure is None:
-                    for callback in callbacks:
-                        callback()
-                for waiter in waiters or ():
-                    if not waiter.done():
-                        waiter.set_result(None)
-        finally:
-            self._writer = None
-
-    async def _write(self) -> None:
-        try:
-            if self.is_dirty():
-                await self.store.commit(self._take_change())
-        except Exception as error:
-            self.fail(error)
-        if self.failure is not None:
-            raise self.failure
-
-    def _take_change(self) -> Change:
-        append = None
-        expect: dict[Row, bytes | None] | None = None
-        if self._records:
-            if not self.position:
-                self.stream, name = new_stream(), self.name.encode()
-                self.put(AGENTS, name, pack([self.stream]))
-                expect = {(AGENTS, name): None}
-            if self.durable and (listing := self._listing()) != self._listed:
-                self.put(OPEN, self.name.encode(), listing)
-                self._listed = listing
-            append = self.stream, self.position, seal(self._records, self.position, self.durable)
-            self.position += 1
-            self._records.clear()
-        rows, self._rows = self._rows, None
-        return Change(append, rows, expect)
 
     def _listing(self) -> bytes | None:
         """The agent's row in the table of open work, by which other processes find it."""

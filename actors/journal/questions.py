@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import msgspec
 
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SCHEDULES, SEPARATOR, pack, unpack
+from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SEPARATOR, pack, unpack
+from greenroom.actors.journal.turn_log import TurnLog
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import QuestionNotFound
@@ -34,7 +35,7 @@ def read_due_key(key: bytes) -> tuple[str, str]:
 
 def open_question(journal: Journal, question: Question) -> None:
     journal.put(PENDING, _key(question.agent, question.id), pack(msgspec.structs.astuple(question)))
-    if question.expires is not None and journal.store.durable:
+    if question.expires is not None and journal.durable:
         journal.put(DUE, due_key(question.expires, question.agent, question.id), b"")
 
 
@@ -45,9 +46,21 @@ async def pending(store: Store, agent: str | None, now: float) -> list[Question]
     return sorted((q for q in questions if not _is_overdue(q, now)), key=lambda question: question.timestamp)
 
 
-async def open_by_id(store: Store, agent: str, now: float) -> dict[str, Question]:
-    """One read in place of a `look_up` for each. A question that is not here needs its own."""
-    return {question.id: question for question in await pending(store, agent, now)}
+async def of_pause(store: Store, agent: str, turn: TurnLog, now: float) -> tuple[list[Question], list[Decision]]:
+    """The open questions of a paused turn, and the decisions on the rest."""
+    asked, decisions, root = [], [], turn.request.root
+    # A child's questions lie among those of all its siblings, so it does not list them.
+    listed = {} if root or not turn.questions else {each.id: each for each in await pending(store, agent, now)}
+    for question_id in turn.questions or ():
+        if question_id in listed:
+            asked.append(listed[question_id])
+            continue
+        try:
+            question, decision = await look_up(store, root or agent, question_id, now)
+        except QuestionNotFound:
+            decision = Decision("withdrawn", reason="the agent that it was put to was deleted", timestamp=now)
+        asked.append(question) if decision is None else decisions.append(decision)
+    return asked, decisions
 
 
 async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, Decision]]:
@@ -61,28 +74,23 @@ async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, 
 
 
 def reminders(table: str, value: bytes) -> list[Row]:
-    """The rows of `DUE` that may go with a row of an agent's."""
-    if table == SCHEDULES:
-        from greenroom.actors.features.schedules import timetable
-
-        return timetable.reminders(value)
-    if table not in (PENDING, DECISIONS):
-        return []
+    """The rows of `DUE` that may go with a row of `PENDING` or `DECISIONS`."""
     question = Question(*(unpack(value) if table == PENDING else unpack(value)[0]))
     when = question.expires if table == PENDING else 0
     return [] if when is None else [(DUE, due_key(when, question.agent, question.id))]
 
 
-async def look_up(store: Store, agent: str, question_id: str, now: float) -> Question | Decision:
-    """The question if it is open, or how it was settled. One that is past its deadline expires here."""
+async def look_up(store: Store, agent: str, question_id: str, now: float) -> tuple[Question, Decision | None]:
+    """A question, and how it was settled unless it is open. One that is past its deadline expires here."""
     key = _key(agent, question_id)
     if (row := await store.get(PENDING, key)) is not None:
         question = Question(*unpack(row))
         if _is_overdue(question, now):
-            return await decide(store, question, Decision("expired", timestamp=now))
-        return question
+            return question, await decide(store, question, Decision("expired", timestamp=now))
+        return question, None
     if (row := await store.get(DECISIONS, key)) is not None:
-        return Decision(*unpack(row)[1])
+        asked, decision = unpack(row)
+        return Question(*asked), Decision(*decision)
     raise QuestionNotFound(f"{agent!r} has no question {question_id!r:.80}")
 
 
@@ -101,8 +109,8 @@ async def decide(store: Store, question: Question, decision: Decision) -> Decisi
     try:
         await store.commit(Change(rows=rows, expect={(DECISIONS, key): None, (PENDING, key): pack(fields)}))
     except Conflict:
-        earlier = await look_up(store, question.agent, question.id, decision.timestamp)
-        assert isinstance(earlier, Decision)
+        _, earlier = await look_up(store, question.agent, question.id, decision.timestamp)
+        assert earlier is not None
         return earlier
     return decision
 
@@ -113,9 +121,10 @@ async def open_among(store: Store, agent: str, ids: Iterable[str]) -> list[Quest
     return [Question(*unpack(row)) for row in rows if row is not None]
 
 
-async def withdraw(store: Store, asked: Iterable[Question], reason: str, now: float) -> None:
-    for question in asked:
-        await decide(store, question, Decision("withdrawn", reason=reason, timestamp=now))
+async def withdraw(store: Store, asked: Iterable[Question], reason: str, now: float) -> list[Decision]:
+    """Returns the decision that holds for each, which is another if a person was quicker."""
+    withdrawn = Decision("withdrawn", reason=reason, timestamp=now)
+    return [await decide(store, question, withdrawn) for question in asked]
 
 
 def noted(notes: Iterable[JsonObject]) -> list[str]:

@@ -13,11 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgpack
-import msgspec
 
 from greenroom.protocol.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 
 Record = Sequence[Any]
 
@@ -32,7 +31,7 @@ ERROR = 7  # key, at, [kind, message]
 NOTE = 8  # key, name, value
 APPEND = 9  # the key of a staged message, the id of a joining request, or "" for the turn's own input
 PATCH = 10  # private, patch
-USAGE = 11  # the fields of ModelCall, then the key of the effect that made the call, or None
+USAGE = 11  # ModelCall.to_fields, with the key of the effect that made the call, or None
 PAUSE = 12  # seq, question ids
 END = 13  # seq, at, status, the key of the reply's message, output or [kind, message], whether to exclude the input
 DROP = 14  # seq, request id, status, [kind, message]: a queued request ends without running
@@ -41,10 +40,10 @@ HEAD = 16  # message id or None: the conversation goes on from there
 HOLD = 17  # key, at, value, shown: a result of which the script sees only a part
 CHECKPOINT = 18  # scope, effect number, value: the script can start again from here
 FORK = 19  # the first record of a fork: its row in BASES says what comes before
+REVISE = 20  # call id, arguments: a person has edited the arguments of a call of the open turn
 
 _BIG_INTEGER = 1
 _HEADER = struct.Struct(">BI")
-_encode = msgspec.msgpack.Encoder().encode
 
 # Tables
 AGENTS = "agents"  # name: [stream]
@@ -60,12 +59,6 @@ FORKS = "forks"  # stream + a fork's stream: nothing. The stream alone: its late
 SCHEDULES = "schedules"  # name + nothing: [name, its schedules]
 MEMORY = "memory"  # See actors/features/memory/rows.py.
 
-SCHEDULE_SUBJECT = "schedule "
-"""In `DUE`, this and a schedule's name stand in place of a question id."""
-
-AGENT_TABLES = [INBOX, PENDING, DECISIONS, SCHEDULES]
-"""The tables whose keys start with an agent's name and the separator. Deleting the agent erases its rows."""
-
 SEPARATOR = b"\xff"
 """Ends a name inside a key. UTF-8 never holds this byte."""
 
@@ -76,12 +69,8 @@ def new_stream() -> int:
 
 
 def pack(value: object) -> bytes:
-    """msgspec writes the same bytes as msgpack in a third of the time, but no big integer and no subclass of `str`."""
-    try:
-        return _encode(value)
-    except (OverflowError, TypeError):
-        packed: bytes = msgpack.packb(value, default=_pack_big_integer)
-        return packed
+    packed: bytes = msgpack.packb(value, default=_pack_big_integer)
+    return packed
 
 
 def unpack(packed: bytes | memoryview) -> Any:
@@ -106,7 +95,7 @@ def unseal(entry: bytes, position: int, agent: str, durable: bool = True) -> lis
         raise StoreError(
             f"{agent!r} is stored in format {entry[0]}; this release reads up to {FORMAT}. Upgrade greenroom"
         )
-    if durable and (not packed or _HEADER.unpack_from(entry) != (FORMAT, zlib.crc32(packed, position))):
+    if durable and (not packed or not entry[0] or _HEADER.unpack_from(entry)[1] != zlib.crc32(packed, position)):
         raise StoreError(f"the journal of {agent!r} is damaged at entry {position}")
     records: list[Record] = unpack(packed)
     return records

@@ -18,7 +18,7 @@ class Scripts:
         """Store the script with the journal's next write, unless this runtime has done so."""
         if script.digest not in self._stored:
             journal.put(SCRIPTS, script.digest, script.pack())
-            journal.after_flush(lambda: self._stored.add(script.digest))
+            journal.when_stored(lambda failure: None if failure else self._stored.add(script.digest))
 
     async def load(self, digest: bytes) -> Script:
         packed = await self._store.get(SCRIPTS, digest)

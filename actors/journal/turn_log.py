@@ -15,7 +15,9 @@ from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.usage import ModelCall
 
 Mode = Literal["steer", "follow_up", "wait"]
-Status = Literal["done", "failed", "cancelled"]
+EndStatus = Literal["done", "failed", "cancelled"]
+Step = tuple[int, list[Any]]
+"""When a script was fed, and what: effect numbers, and the ids of joining requests."""
 
 CANCELLED = "cancelled"
 """The key of a note on the whole turn. A cancel that takes several writes leaves it, so that a crash cannot undo it."""
@@ -41,8 +43,6 @@ class Request(msgspec.Struct):
     """The agent that this is being done for, which takes the answers to its questions."""
     sender: bytes | None = None
     """The runtime that its caller waits in, which is to run it. One that never stood in the queue names none."""
-    discreet: bool = False
-    """Its caller may not know the application's exceptions, so from now on, nor may the models and scripts."""
     number: int = 0
     """Its place among all of the conversation's requests."""
 
@@ -53,11 +53,18 @@ class Request(msgspec.Struct):
             return None
         return {name: value for name, value, unset in zip(_OPTIONAL, values, _UNSET, strict=True) if value != unset}
 
+    @classmethod
+    def of(cls, request_id: str, time: int, given: Json, settings: JsonObject | None) -> Request:
+        """The reverse of `settings`. Format 1 has one setting that no longer means anything."""
+        if settings is None:
+            return cls(request_id, time, given)
+        return cls(request_id, time, given, **{name: settings[name] for name in settings.keys() - {"discreet"}})
+
     def message(self) -> Message:
         return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "discreet")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 
@@ -69,8 +76,19 @@ class Failure(msgspec.Struct):
     message: str
 
 
+class Checkpoint(msgspec.Struct):
+    """A place from which a script can start again."""
+
+    step: int
+    """The place, among the script's steps, of the one that made it."""
+    number: int
+    value: Json
+    length: int
+    """How many messages the history had."""
+
+
 class TurnLog(msgspec.Struct):
-    """The open turn: all that replaying it needs."""
+    """One turn: all that replaying it, or drawing its timeline, needs."""
 
     request: Request
     script: bytes
@@ -79,24 +97,45 @@ class TurnLog(msgspec.Struct):
     start_length: int
     start_state: Version
     steps: dict[str, list[Sequence[Any]]] = {}
-    """For each script of the turn, by scope, the time and inputs of each step."""
-    checkpoints: dict[str, JsonObject] = {}
-    """What to add to a script's start, if its steps begin at a checkpoint."""
+    """For each script of the turn, by scope: each step's time, its inputs, and the last effect that it asked for."""
+    checkpoints: dict[str, list[Checkpoint]] = {}
+    last_effects: dict[str, int] = {}
+    """By scope, the highest number that an effect has had."""
+    effect_count: int = 0
     results: dict[str, Json | Message | Held | Failure] = {}
+    result_times: dict[str, int] = {}
     notes: dict[str, JsonObject] = {}
     staged: dict[str, Message] = {}
     """Messages that the script can append, by id."""
     calls: dict[str, JsonObject] = {}
     usage: list[ModelCall] = []
+    spenders: list[str | None] = []
+    """For each item of `usage`, the key of the effect that it is counted under."""
     joined: list[Request] = []
     questions: list[str] | None = None
     """What it waits for, while it is paused."""
+    accepted_before_pause: int = 0
+    """The number of the last request that came before its latest pause."""
     recoveries: int = 0
+
+    def first_step(self, scope: str) -> int:
+        """Where the replay of a script begins."""
+        return self.checkpoints[scope][-1].step if scope in self.checkpoints else 0
+
+    def step_to_replay(self, scope: str, position: int) -> Step:
+        """A script that starts again from a checkpoint has already seen the inputs of the step that made it."""
+        at, inputs = self.steps[scope][position][:2]
+        return at, [] if scope in self.checkpoints and position == self.first_step(scope) else inputs
+
+    def restart_of(self, scope: str) -> JsonObject:
+        """What to add to a script's first input."""
+        if scope not in self.checkpoints:
+            return {}
+        last = self.checkpoints[scope][-1]
+        return {"resumed": last.value, "number": last.number, "length": last.length}
 
     def message(self, key: str) -> Message:
         """A staged message, by the short form of its id that records use."""
-        if type(result := self.results.get(key)) is Message:  # This spares spelling out its id.
-            return result
         if not key:
             return self.staged[self.request.id]
         return self.staged[key if key in self.staged else f"{self.request.id}.{key}"]
@@ -109,9 +148,11 @@ class Ended(msgspec.Struct, gc=False):
     """How a turn ended, kept so that a repeated key, or a caller in another process, gets the same answer."""
 
     turn: str
-    status: Status
+    status: EndStatus
     timestamp: float
     message: Message | None = None
     output: Json = None
     """What the script returned, or for a failed turn, the kind and message of its error."""
     usage: tuple[ModelCall, ...] = ()
+    validated: tuple[Any] | None = None
+    """The reply's typed output, if this process has made it for a request with a key. It is never stored."""

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import heapq
-from typing import TYPE_CHECKING
 
-from greenroom.actors.commands import state_of
-from greenroom.actors.journal.questions import due_key, read_due_key
+from greenroom.actors.agent.actor import AgentActor
+from greenroom.actors.agent.views import state_of
+from greenroom.actors.journal.questions import due_key, pending, read_due_key
 from greenroom.actors.journal.records import AGENTS, DUE, OPEN, PENDING, SEPARATOR
+from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Store, after_prefix
 from greenroom.protocol.data import Record, clean_text
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.names import kind_of
-from greenroom.protocol.replies import AgentState
-
-if TYPE_CHECKING:
-    from greenroom.actors.registry import Registry
+from greenroom.protocol.replies import AgentState, Question
 
 
 class Summary(Record, frozen=True):
@@ -35,11 +33,11 @@ async def names(registry: Registry, prefix: str, after: str | None, limit: int |
             raise UsageError(f"{what} is text; got {text!r:.80}")
     if limit is not None and (type(limit) is not int or not 0 < limit < 2**31):
         raise UsageError(f"limit is a whole number, 1 or more, or None for all; got {limit!r:.40}")
-    services = registry.services
+    ports = registry.ports
     found = [name for name in registry.names() if name > after and name.startswith(prefix)]
-    if services.store.durable:
+    if ports.store.durable:
         start = max(prefix.encode(), after.encode() + b"\0" if after else b"")
-        rows = await services.loop.start(services.store.scan(AGENTS, start, after_prefix(prefix.encode()), limit))
+        rows = await ports.loop.start(ports.store.scan(AGENTS, start, after_prefix(prefix.encode()), limit))
         found += [key.decode() for key, _ in rows]
     # A name is there three times at most, and picking the first few costs far less than a set of them all.
     return sorted(set(found if limit is None else heapq.nsmallest(3 * limit, found)))[:limit]
@@ -47,17 +45,21 @@ async def names(registry: Registry, prefix: str, after: str | None, limit: int |
 
 async def summarise(registry: Registry, page: list[str]) -> list[Summary]:
     """A summary for each of some names, which are in order. It runs on the loop."""
-    store = registry.services.store
+    store = registry.ports.store
     stored = await _unfinished(store, page) if page and store.durable else {}
     return [Summary(name, kind_of(name) or None, _state(registry, name, stored.get(name))) for name in page]
 
 
+async def open_questions(registry: Registry) -> list[Question]:
+    return await pending(registry.ports.store, None, registry.ports.clock.now())
+
+
 def _state(registry: Registry, name: str, stored: AgentState | None) -> AgentState:
     actor = registry.running(name)
-    if actor is None or actor.driver.journal is None:
+    if not isinstance(actor, AgentActor) or actor.journal is None:
         return stored or "idle"
-    seen = state_of(actor.driver.journal.conversation)
-    if actor.driver.turn is not None or not registry.services.store.durable:
+    seen = state_of(actor.journal.conversation)
+    if actor.turn is not None or not registry.ports.store.durable:
         return seen
     return stored or ("error" if seen == "error" else "idle")  # Another process may have moved it on.
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
 
+from greenroom.actors.runtime.registry import Registry
 from greenroom.protocol.data import Record
-
-if TYPE_CHECKING:
-    from greenroom.actors.registry import Registry
 
 
 class Stats(Record, frozen=True):
@@ -28,9 +25,6 @@ class Stats(Record, frozen=True):
 async def measure(registry: Registry, asked_at: float) -> Stats:
     """It runs on the loop, and looks only at the agents that are working."""
     lag = time.perf_counter() - asked_at
-    services = registry.services
-    running = waiting = 0
-    for driver in services.busy:
-        running += driver.turn is not None
-        waiting += len(driver.callers.arrivals) + (len(driver.journal.conversation.queue) if driver.journal else 0)
-    return Stats(registry.count(), running, waiting, services.restarts, lag)
+    busy = registry.busy()
+    running, waiting = sum(actor.turn is not None for actor in busy), sum(actor.queued for actor in busy)
+    return Stats(registry.count(), running, waiting, registry.ports.activity.restarts, lag)

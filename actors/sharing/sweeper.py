@@ -1,23 +1,20 @@
-"""Finding work in a durable store: turns whose owner has gone, letters, settled questions, and scheduled runs."""
+"""Finding work in a durable store: turns whose owner has gone, forwarded requests, and whatever has fallen due."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from greenroom.actors import commands
-from greenroom.actors.agent import Command
+from greenroom.actors.agent.actor import AgentActor
+from greenroom.actors.agent.messages import Answered, Poke
 from greenroom.actors.journal.questions import due_before, read_due_key
-from greenroom.actors.journal.records import DUE, INBOX, OPEN, SCHEDULE_SUBJECT, SEPARATOR
+from greenroom.actors.journal.records import DUE, INBOX, OPEN, SEPARATOR
+from greenroom.actors.runtime.ports import Directory, Ports
+from greenroom.actors.sharing.forwarding import read_forwarded
 from greenroom.actors.sharing.leases import BEAT_SECONDS
-from greenroom.actors.turns.sharing import deliver
-from greenroom.protocol.errors import StoreError
+from greenroom.protocol.errors import AgentStopped, StoreError
 from greenroom.protocol.log import WARNING, log
-
-if TYPE_CHECKING:
-    from greenroom.actors.registry import Registry
 
 _PAGE = 1000
 _WATCHED_PER_SWEEP = 25
@@ -27,9 +24,19 @@ Visit = Callable[[bytes, bytes], Awaitable[bool]]
 """Acts on a row, and says whether it was for this runtime."""
 
 
-async def sweep(registry: Registry) -> None:
+class SweptAgents(Directory, Protocol):
+    """What the sweeper needs of the registry."""
+
+    def options_of(self, name: str) -> object: ...
+
+    def without_code(self, name: str) -> AgentActor: ...
+
+    def busy(self) -> list[AgentActor]: ...
+
+
+async def sweep(agents: SweptAgents, ports: Ports) -> None:
     """Each job has a loop of its own, so that a long scan cannot silence the heartbeat."""
-    sweeper = _Sweeper(registry)
+    sweeper = _Sweeper(agents, ports)
     await asyncio.gather(*map(_repeat, (sweeper.beat, sweeper.find_work, sweeper.find_due, sweeper.watch)))
 
 
@@ -45,38 +52,33 @@ async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
 
 
 class _Sweeper:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
-        self._services = services = registry.services
-        self._store, self._leases = services.store, services.leases
+    def __init__(self, agents: SweptAgents, ports: Ports) -> None:
+        self._agents = agents
+        self._ports = ports
+        self._store, self._leases = ports.store, ports.leases
         self._cursors: dict[str, bytes] = {}
         self._reported: set[tuple[str, bytes]] = set()
         self._alive: dict[bytes, bool] = {}
         """What this sweep has found out about owners."""
 
     async def beat(self) -> None:
-        if any(driver.turn or driver.sharing for driver in self._services.busy):
+        if self._leases.has_claimed and self._ports.activity.busy:
             await self._leases.beat()
 
     async def find_work(self) -> None:
         self._alive = {}
-        await self._walk(INBOX, self._visit_letter)
+        await self._walk(INBOX, self._visit_forwarded)
         await self._walk(OPEN, self._visit_open)
 
     async def find_due(self) -> None:
-        now = self._services.clock.now()
+        now = self._ports.clock.now()
         await self._walk(DUE, self._visit_due, due_before(now))
         if self._cursors[DUE]:  # What falls due now does not wait behind a backlog of others' rows.
             recent = due_before(max(now - _RECENT_SECONDS, 0))
             await self._visit_all(DUE, await self._store.scan(DUE, recent, due_before(now), _PAGE), self._visit_due)
 
     async def watch(self) -> None:
-        """Callers behind a paused turn have to hear if another runtime goes on with it."""
-        watched = self._leases.watched
-        for driver in list(islice(watched, _WATCHED_PER_SWEEP)):
-            del watched[driver]
-            if driver.callers:
-                driver.wake()
+        self._ports.activity.poke_watched(_WATCHED_PER_SWEEP)
 
     async def _walk(self, table: str, visit: Visit, stop: bytes | None = None) -> None:
         """A whole page of others' rows ends this sweep's walk, and the next one goes on from there."""
@@ -98,7 +100,10 @@ class _Sweeper:
         return found
 
     def _has_code(self, name: str) -> bool:
-        return self._registry.options_of(name) is not None
+        return self._agents.options_of(name) is not None
+
+    def _is_busy(self, name: str) -> bool:
+        return self._agents.running(name) in self._ports.activity.busy
 
     async def _is_anothers(self, owner: bytes) -> bool:
         if owner not in self._alive:
@@ -109,37 +114,29 @@ class _Sweeper:
         name = key.decode()
         if not self._has_code(name):
             if owner == self._leases.owner:  # Its agent was stopped here, and other runtimes wait for it.
-                stand_in = self._registry.without_code(name)
-                stand_in.driver.share()
-                stand_in._post(Command(commands.wake, ()))
+                stand_in = self._agents.without_code(name)
+                stand_in.send(Poke())
+                stand_in.stop_because(AgentStopped(f"{stand_in} was stopped"))
             return False
-        actor = self._registry.running(name)
-        if not (actor and actor.driver in self._services.busy) and not await self._is_anothers(owner):
-            self._registry.nudge(name)
+        if not self._is_busy(name) and not await self._is_anothers(owner):
+            self._agents.tell(name, Poke())
         return True
 
-    async def _visit_letter(self, key: bytes, value: bytes) -> bool:
+    async def _visit_forwarded(self, key: bytes, value: bytes) -> bool:
         agent = key.partition(SEPARATOR)[0]
         if not self._has_code(name := agent.decode()):
             return False
-        actor = self._registry.running(name)
-        if actor and (turn := actor.driver.turn):
-            actor.driver.share()
-            if turn.ending is None:
-                deliver(actor.driver, turn.journal, [(key, value)])
-        elif not await self._is_anothers(await self._store.get(OPEN, agent) or b"") and (
-            actor := self._registry.find(name)
-        ):
-            actor.driver.share()
-            self._registry.nudge(name)
+        if self._is_busy(name) or not await self._is_anothers(await self._store.get(OPEN, agent) or b""):
+            self._agents.tell(name, read_forwarded(key, value))
         return True
 
     async def _visit_due(self, key: bytes, value: bytes) -> bool:
         agent, subject = read_due_key(key)
         if not self._has_code(agent):
             return False
-        if subject.startswith(SCHEDULE_SUBJECT):
-            self._registry.scheduler.remind(agent, subject.removeprefix(SCHEDULE_SUBJECT), value)
-        else:
-            self._registry.nudge(agent, subject, key)
+        for start, hook in self._ports.hooks.on_due.items():
+            if subject.startswith(start):
+                hook(agent, subject.removeprefix(start), value)
+                return True
+        self._agents.tell(agent, Answered(subject, key))
         return True

@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import cached_property
 
 from greenroom.agent.commands import AsyncCommands, Commands
-from greenroom.agent.conversation import AsyncConversation, Conversation
+from greenroom.agent.conversation import AsyncConversation, Conversation, check_message_id
 from greenroom.agent.functions import AsyncFunctions, Functions
 from greenroom.agent.questions import AsyncQuestions, Questions
 from greenroom.agent.settings import AsyncSettings, Settings
 from greenroom.agent.timeline import AsyncTimeline, Timeline
 from greenroom.agent.triggers import AsyncTriggers, Triggers
 from greenroom.agent.turns import AsyncTurns, Turns
+from greenroom.faces import blocking
 
 
 class AsyncAgent(
@@ -26,9 +27,22 @@ class AsyncAgent(
 ):
     """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
 
+    async def fork(self, name: str, at: str | None = None) -> Agent:
+        """Start an agent with the same options, whose conversation goes on from this one's. Nothing is copied.
+
+        Args:
+            name: A name that no agent has.
+            at: The id of the last message to share, such as a reply's. The default is the last finished turn.
+        """
+        from greenroom.actors.features.branches import changes
+
+        return Agent(await self._actor.perform(changes.fork, name, check_message_id(at)))
+
 
 class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Timeline):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
+
+    fork = blocking(AsyncAgent.fork)
 
     @cached_property
     def aio(self) -> AsyncAgent:

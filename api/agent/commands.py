@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 class AsyncCommands(Handle):
     async def commands(self) -> list[SlashCommand]:
         """The slash commands that the agent's skills, prompt templates and extensions give it, by name."""
-        table = self._actor.driver.options.commands
-        return [] if table is None else table.listed()
+        table = self._actor.options.exports.get("commands")
+        listed: list[SlashCommand] = [] if table is None else table.listed()
+        return listed
 
 
 class Commands(Handle):

@@ -20,8 +20,8 @@ class AsyncFunctions(Handle):
         context: object = None,
     ) -> Reply:
         """Run one of the script's top-level functions as a turn. Its value is the reply's `output`."""
-        ticket = self._function_ticket(function, args, key, context)
-        return await await_reply(self._actor, ticket, check_seconds("timeout", timeout))
+        message = self._function_request(function, args, key, context)
+        return await await_reply(self._actor, message, check_seconds("timeout", timeout))
 
     async def invoke(
         self, state: object, *, timeout: float | None = None, key: str | None = None, context: object = None

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import pykka
 
-from greenroom.actors.agent import AgentActor
-from greenroom.actors.turns.tickets import Ticket
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.messages import Submit
 from greenroom.handlers.options import check_window
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import to_plain
@@ -27,7 +27,7 @@ def checked(key: str | None, context: object) -> dict[str, Any]:
 class Handle:
     """A way to reach one actor."""
 
-    def __init__(self, actor: AgentActor) -> None:
+    def __init__(self, actor: AgentAddress) -> None:
         self._actor = actor
 
     @property
@@ -44,19 +44,19 @@ class Handle:
         self, message: object, *, key: str | None = None, context: object = None, window: int | None = None
     ) -> Turn:
         """Send a message, and get its `Turn` at once. The arguments are those of `chat`."""
-        return self._send(Turn, self._ticket(message, key, context, window))
+        return self._send(Turn, self._chat_request(message, key, context, window))
 
     def chat_stream(
         self, message: object, *, key: str | None = None, context: object = None, window: int | None = None
     ) -> EventStream:
         """Send a message, and get its turn's events, for `for` or `async for`. The arguments are those of `chat`."""
-        return self._send(EventStream, self._ticket(message, key, context, window))
+        return self._send(EventStream, self._chat_request(message, key, context, window))
 
     def call_stream(
         self, function: str, /, *args: object, key: str | None = None, context: object = None
     ) -> EventStream:
         """`call`, with the turn's events as `chat_stream` gives them."""
-        return self._send(EventStream, self._function_ticket(function, args, key, context))
+        return self._send(EventStream, self._function_request(function, args, key, context))
 
     def invoke_stream(self, state: object, *, key: str | None = None, context: object = None) -> EventStream:
         """`invoke`, with the turn's events as `chat_stream` gives them."""
@@ -66,27 +66,23 @@ class Handle:
         """This agent as another's tool. The settings are those of `SubAgent`."""
         return import_module("greenroom.handlers.features.teams").SubAgent(self, **settings)
 
-    def _ticket(self, message: object, key: str | None, context: object, window: int | None) -> Ticket:
+    def _chat_request(self, message: object, key: str | None, context: object, window: int | None) -> Submit:
         if key is None and context is None and window is None:
-            return self._actor.ticket(to_input(message))
+            return self._actor.new_submit(to_input(message))
         window = None if window is None else check_window(window)
-        return self._actor.ticket(to_input(message), window=window, **checked(key, context))
+        return self._actor.new_submit(to_input(message), window=window, **checked(key, context))
 
-    def _function_ticket(self, function: str, args: tuple[object, ...], key: str | None, context: object) -> Ticket:
+    def _function_request(self, function: str, args: tuple[object, ...], key: str | None, context: object) -> Submit:
         if function == "chat":
             if len(args) != 1:
                 raise UsageError("the function chat takes one message")
-            return self._ticket(args[0], key, context, None)
-        if function == "invoke" and len(args) == 1 and "graph" in self._actor.driver.options.given:
-            from greenroom.handlers.features.graphs.control import check_first_state
+            return self._chat_request(args[0], key, context, None)
+        function = check_name(function, "a function's name")
+        return self._actor.new_submit(args, function=function, mode="wait", **checked(key, context))
 
-            check_first_state(args[0])
-        arguments, function = to_plain(args, "the arguments"), check_name(function, "a function's name")
-        return self._actor.ticket(arguments, function=function, mode="wait", **checked(key, context))
-
-    def _send(self, handle: type[T], ticket: Ticket) -> T:
-        turn = handle(self._actor, ticket)
-        self._actor.submit(ticket)
+    def _send(self, handle: type[T], message: Submit) -> T:
+        turn = handle(self._actor, message)
+        self._actor.send(message)
         return turn
 
     def __eq__(self, other: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from greenroom.actors import answers
+from greenroom.actors.agent import answers
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.protocol.data import JsonObject, clean_text, to_plain
@@ -14,13 +14,11 @@ from greenroom.protocol.replies import Decision, Question, Reply, Verdict
 class AsyncQuestions(Handle):
     async def pending(self) -> list[Question]:
         """The agent's open questions, oldest first."""
-        asked: list[Question] = await self._actor.command(answers.pending)
-        return asked
+        return await self._actor.perform(answers.pending)
 
     async def decisions(self) -> list[tuple[Question, Decision]]:
         """The agent's settled questions, each with how it was settled and by whom, in the order of the decisions."""
-        settled: list[tuple[Question, Decision]] = await self._actor.command(answers.decisions)
-        return settled
+        return await self._actor.perform(answers.decisions)
 
     async def approve(self, id: str, *, arguments: JsonObject | None = None, by: str | None = None) -> Reply:
         """Let a tool call run, perhaps with other arguments, and return the turn's next reply."""
@@ -39,10 +37,9 @@ class AsyncQuestions(Handle):
     async def _decide(self, id: str, verdict: Verdict, value: object, reason: str | None, by: str | None) -> Reply:
         actor = self._actor
         reason, by = (None if text is None else clean_text(str(text)) for text in (reason, by))
-        decision = Decision(verdict, to_plain(value, "the answer"), reason, by, actor.driver.services.clock.now())
-        with actor.waiting():
-            reply: Reply = await actor.command(answers.answer, check_name(id, "a question's id"), decision)
-        return reply
+        decision = Decision(verdict, to_plain(value, "the answer"), reason, by, actor.ports.clock.now())
+        with actor.guard():
+            return await actor.perform(answers.answer, check_name(id, "a question's id"), decision)
 
 
 class Questions(Handle):

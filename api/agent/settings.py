@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from greenroom.actors import commands
-from greenroom.actors.guests.syntax import check_syntax
+from greenroom.actors.features.scripts.syntax import check_syntax
 from greenroom.agent.conversation import AsyncConversation
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.waiting import off_loop
+from greenroom.handlers.configuring import changed, read_ahead
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
-from greenroom.handlers.options import read_ahead
-from greenroom.handlers.tools.toolbox import to_toolbox
+from greenroom.handlers.options import Options
+from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
 
 
 class AsyncSettings(AsyncConversation):
@@ -20,31 +20,32 @@ class AsyncSettings(AsyncConversation):
         """Change any of the options of `spawn`, from the next model or tool call on. `None` restores a default."""
         history = options.pop("history", None)
         options = await read_ahead(options)
-        await check_syntax(self._actor.driver.services, options)
-        await self._actor.command(commands.configure, lambda _: options)
+        await check_syntax(self._actor.ports, options)
+        await self._actor.configure(lambda now: changed(now, options))
         if history is not None:
             await self.set_history(history)
 
     async def add_tools(self, /, *tools: object, **named: object) -> None:
         """Give the agent more tools."""
         added = await off_loop(lambda: to_toolbox(tools).plus(to_toolbox(named)))
-        await self._actor.command(
-            commands.configure, lambda now: {"tools": to_toolbox(now.given.get("tools", ())).plus(added)}
-        )
+        await self._actor.configure(lambda now: changed(now, {"tools": _own_tools(now).plus(added)}))
 
     async def remove_tools(self, *tools: object) -> None:
         """Take tools away, each given by its name or as it was added."""
-        await self._actor.command(
-            commands.configure, lambda now: {"tools": to_toolbox(now.given.get("tools", ())).minus(tools)}
-        )
+        await self._actor.configure(lambda now: changed(now, {"tools": _own_tools(now).minus(tools)}))
 
     async def subscribe(self, target: Subscriber) -> None:
         """Send every event from now on to a `pykka.ActorRef` or a callable."""
-        await self._actor.command(commands.subscribe, to_outlet(target))
+        await self._actor.subscribe(to_outlet(target))
 
     async def unsubscribe(self, target: Subscriber) -> None:
         """Stop sending events to a subscriber."""
-        await self._actor.command(commands.unsubscribe, to_outlet(target).target)
+        await self._actor.unsubscribe(to_outlet(target).target)
+
+
+def _own_tools(options: Options) -> Toolbox:
+    """Without those that features have added."""
+    return to_toolbox(options.given.get("tools", ()))
 
 
 class Settings(Handle):

@@ -20,15 +20,13 @@ class AsyncTimeline(Handle):
 
         if type(limit) is not int or not 0 < limit < 2**31:
             raise UsageError(f"limit is a number of turns, 1 or more; got {limit!r:.40}")
-        turns: list[TimedTurn] = await self._actor.command(timeline, limit)
-        return turns
+        return await self._actor.perform(timeline, limit)
 
     async def graph(self) -> JsonObject | None:
         """The `nodes` and `edges` of the agent's graph, or `None` if it has no graph."""
         from greenroom.actors.features.timeline.outline import outline
 
-        found: JsonObject | None = await self._actor.command(outline)
-        return found
+        return outline(self._actor.options)
 
 
 class Timeline(Handle):

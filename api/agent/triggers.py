@@ -22,30 +22,33 @@ class AsyncTriggers(Handle):
         Data that does not match the signal's schema is refused. `key` and `context` are as for `chat`, and each
         signal has keys of its own.
         """
-        from greenroom.actors.features.schedules.signals import signal_ticket
+        from greenroom.actors.features.schedules.signals import new_signal
 
-        refuse_to_block(self._actor.driver.services.loop.asyncio)
-        turn = self._send(Turn, signal_ticket(self._actor, name, data, **checked(key, context)))
+        refuse_to_block(self._actor.loop.asyncio)
+        turn = self._send(Turn, new_signal(self._actor, name, data, **checked(key, context)))
         await turn.accepted
         return turn
 
     async def schedule(self, schedule: Schedule) -> None:
         """Store a schedule, in place of any that has its name. With the same timing, it keeps its next run."""
+        from greenroom.actors.features.schedules.scheduler import add_schedule
         from greenroom.handlers.features.triggers import Schedule
 
         expect("schedule", schedule, Schedule, "a greenroom.Schedule")
         self._actor.require_code()
-        await self._actor.command(self._actor.registry.scheduler.add, schedule)
+        await self._actor.perform(add_schedule, schedule)
 
     async def unschedule(self, name: str) -> bool:
         """Remove a schedule, and say whether there was one. A run that has begun goes on."""
-        removed: bool = await self._actor.command(self._actor.registry.scheduler.remove, check_name(name))
-        return removed
+        from greenroom.actors.features.schedules.scheduler import remove_schedule
+
+        return await self._actor.perform(remove_schedule, check_name(name))
 
     async def schedules(self) -> list[tuple[Schedule, float | None]]:
         """Each schedule, by name, with the time of its next run in seconds since 1970, or `None` if it has none."""
-        slots = await self._actor.command(self._actor.registry.scheduler.slots)
-        return [(slot.schedule, slot.due) for slot in slots]
+        from greenroom.actors.features.schedules.scheduler import list_schedules
+
+        return await self._actor.perform(list_schedules)
 
 
 class Triggers(Handle):

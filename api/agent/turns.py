@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
-from greenroom.actors import commands
-from greenroom.actors.turns.tickets import Ticket
+from greenroom.actors.agent import views
 from greenroom.agent.handle import Handle, checked
 from greenroom.faces import blocking
-from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
+from greenroom.handlers.concurrency.outcome import refuse_to_block
 from greenroom.handlers.invocation import check_seconds
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.errors import AgentStopped
@@ -37,12 +34,12 @@ class AsyncTurns(Handle):
             window: How many earlier messages the model sees in this turn.
         """
         check_seconds("timeout", timeout)
-        return await await_reply(self._actor, self._ticket(message, key, context, window), timeout)
+        return await await_reply(self._actor, self._chat_request(message, key, context, window), timeout)
 
     async def steer(self, message: object, *, key: str | None = None, context: object = None) -> Turn:
         """Add a message to the running turn, before its next model call. An idle agent starts a turn with it.
 
-        `key` is as for `chat`. `context` is for a turn that the message starts: one that it joins keeps its own.
+        `key` is as for `chat`. A message whose `context` differs from the running turn's gets a turn of its own.
         """
         return await self._join(message, "steer", key, context)
 
@@ -51,35 +48,30 @@ class AsyncTurns(Handle):
         return await self._join(message, "follow_up", key, context)
 
     async def _join(self, message: object, mode: str, key: str | None, context: object) -> Turn:
-        refuse_to_block(self._actor.driver.services.loop.asyncio)
-        turn = self._send(Turn, self._actor.ticket(to_input(message), mode=mode, **checked(key, context)))
+        refuse_to_block(self._actor.loop.asyncio)
+        turn = self._send(Turn, self._actor.new_submit(to_input(message), mode=mode, **checked(key, context)))
         await turn.accepted
         return turn
 
     async def cancel(self) -> bool:
         """Cancel the current turn now, and say whether there was one. Messages that wait behind it still run."""
-        actor = self._actor
-        actor.require_code()
-        refuse_to_block(actor.driver.services.loop.asyncio)
-        ticket = Ticket(Outcome(actor.driver.services.loop.asyncio), None, cancels=True)
-        actor.submit(ticket)
-        reply = await ticket.outcome
+        self._actor.require_code()
+        refuse_to_block(self._actor.loop.asyncio)
+        reply = await self._actor.cancel(None)
         return reply is not None and reply.status == "cancelled"
 
     async def status(self) -> Status:
         """What the agent is doing. It answers in the middle of a turn."""
-        status: Status = await self._actor.command(commands.status)
-        return status
+        return await self._actor.perform(views.status)
 
     async def usage(self) -> Usage:
         """The tokens that the agent has used in all its turns."""
-        usage: Usage = await self._actor.command(commands.usage)
-        return usage
+        return await self._actor.read(views.usage)
 
     async def stop(self) -> None:
         """Stop the actor. Waiting callers get `AgentStopped`. The conversation stays in the store."""
-        with suppress(AgentStopped):
-            await self._actor.command(commands.stop)
+        refuse_to_block(self._actor.loop.asyncio)
+        await self._actor.stop_because(AgentStopped(f"{self._actor} was stopped"))
 
 
 class Turns(Handle):

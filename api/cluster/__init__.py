@@ -13,8 +13,8 @@ from greenroom.actors.cluster import connection
 from greenroom.actors.cluster.caller.fleet import Fleet
 from greenroom.actors.cluster.caller.remote import ClusterRegistry
 from greenroom.actors.cluster.placement import shard_of
-from greenroom.actors.cluster.shard.actor import Settings
-from greenroom.actors.registry import Registry
+from greenroom.actors.cluster.shard.actor import ShardSettings
+from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.runtime.stats import Stats
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.loop import Loop
@@ -36,12 +36,12 @@ class AsyncCluster(AsyncRuntime):
         """Add or remove shards. One that is removed has `drain` seconds to finish its turns, and then they move."""
         check_seconds("drain", drain or None)
         fleet = self._runtime._fleet
-        await fleet.services.loop.start(fleet.resize(_check_shards(shards), drain or 0))
+        await fleet.ports.loop.start(fleet.resize(_check_shards(shards), drain or 0))
 
     async def stats(self) -> Stats:
         """The shards' figures added up, with the worst of their loops' lags."""
         fleet = self._runtime._fleet
-        parts: list[Stats] = await fleet.services.loop.start(fleet.ask_all("stats"))
+        parts: list[Stats] = await fleet.ports.loop.start(fleet.ask_all("stats"))
         return Stats(
             sum(part.agents for part in parts),
             sum(part.running_turns for part in parts),
@@ -86,7 +86,7 @@ class Cluster(Runtime):
         self.aio = AsyncCluster(self)
         shards = None if shards is None else _check_shards(shards)
         location = os.fsdecode(store)
-        self._shard_settings = Settings(location if "://" in location else os.path.abspath(location), key, threads)
+        self._shard_settings = ShardSettings(location if "://" in location else os.path.abspath(location), key, threads)
         connection.join(self._shard_settings, address, location)
         self._first_size = shards or connection.cores()
         # Exit handlers run last to first, and the shards must be closed before Ray's own handler ends Ray.

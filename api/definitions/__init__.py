@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
-from greenroom.actors.registry import Registry
+from greenroom.actors.runtime.registry import Registry
 from greenroom.agent import Agent
 from greenroom.definitions.building import Builder
 from greenroom.definitions.errors import DefinitionError, combined, wrong

@@ -8,6 +8,7 @@ from typing import Any
 
 from greenroom.definitions.errors import blame
 from greenroom.definitions.inheritance import Definition
+from greenroom.handlers.configuring import changed
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Untrusted
 from greenroom.handlers.tools.toolbox import to_toolbox
@@ -27,9 +28,9 @@ class Builder:
             raise UsageError("a tool set needs a name for definitions to use: give tools={'name': tool_set}")
         sets = {name: item for name, item in toolbox.entries if name and item in toolbox.sets}
         self._tools = sets | toolbox.own.by_name
-        self._handlers = Options().changed({"handlers": handlers}).given.get("handlers", {})
+        self._handlers = changed(None, {"handlers": handlers}).given.get("handlers", {})
         self._models = expect("models", models, Mapping | None, "a dict of name to model")
-        self._shared = Options().changed(shared)
+        self._shared = changed(None, shared)
         self._default_model = shared.get("llm")
 
     def build(self, definition: Definition) -> Options:
@@ -51,7 +52,7 @@ class Builder:
         for field, step in steps.items():
             if field in fields:
                 with blame(definition.origin(field), field):
-                    options = options.changed(step(fields))
+                    options = changed(options, step(fields))
         if self._models and "model" not in fields and not options.given.keys() & {"llm", "team", "graph"}:
             names = ", ".join(sorted(map(str, self._models))[:_MAX_NAMES_SHOWN])
             with blame(definition.origin("id"), "model"):

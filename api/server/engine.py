@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from greenroom.actors.journal.records import OPEN
+from greenroom.actors.features import one_offs
 from greenroom.agent import Agent
 from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound
 from greenroom.protocol.names import depth_of, kind_of
 from greenroom.runtime import Runtime
-from greenroom.server import one_offs
 from greenroom.server.feed import Feed
 from greenroom.turn import Turn
 
@@ -29,42 +28,40 @@ class Engine:
 
     def __init__(self, runtime: Runtime, feed: Feed) -> None:
         self._registry = runtime._registry
-        self._services = self._registry.services
+        self._ports = self._registry.ports
         self._one_offs = one_offs.OneOffs(self._registry)
-        self.is_durable: bool = self._services.store.durable
-        self.ready = self._services.loop.start(self._attach(feed))
+        self.is_durable: bool = self._ports.store.durable
+        self.ready = self._ports.loop.start(self._attach(feed))
 
     async def _attach(self, feed: Feed) -> None:
         """A public subscriber gets its events late, and is not told when the runtime closes."""
-        await self._services.subscribe(feed)
-        self._services.closers.update({feed: feed.close, self._one_offs: self._one_offs.close})
+        await self._registry.subscribe(feed)
+        self._ports.closers.update({feed: feed.close, self._one_offs: self._one_offs.close})
         self._one_offs.sweep()
 
     def working(self) -> int:
         """How many agents are working. `Runtime.stats` is too slow to ask before every turn."""
-        return len(self._services.busy)
+        return len(self._ports.activity.busy)
 
     def runs_here(self, agent: Agent) -> bool:
-        return agent._actor.driver.turn is not None
+        return getattr(agent._actor, "turn", None) is not None
 
     async def runs_elsewhere(self, agent: Agent) -> bool:
         if not self.is_durable:
             return False
-        services = self._services
-        owner = await services.loop.start(services.store.get(OPEN, agent.name.encode()))
-        return bool(owner) and owner != services.leases.owner
+        return await self._ports.loop.start(self._ports.leases.is_anothers(agent.name))
 
     def run_once(self, name: str, is_kind: bool, history: Sequence[JsonObject], send: Callable[[Agent], Turn]) -> Turn:
         """Run `send` on a conversation that has a kind's or an agent's options, and is erased when the turn stops."""
         if is_kind:
             options = self._registry.kinds[name]
         elif (source := self._registry.running(name)) is not None:
-            options = source.driver.options
+            options = source.options
         else:
             raise AgentNotFound(f"there is no agent named {name!r:.200}")
-        actor, turn = self._one_offs.start(options, to_messages(history, self._services.clock.now())), None
+        actor, turn = self._one_offs.start(options, to_messages(history, self._ports.clock.now())), None
         try:
             turn = send(Agent(actor))
         finally:
-            self._one_offs.erase_after(actor, None if turn is None else turn._ticket.outcome)
+            self._one_offs.erase_after(actor, None if turn is None else turn._waiter.outcome)
         return turn

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from greenroom.handlers.concurrency.waiting import Waiter
+from greenroom.handlers.concurrency.waiting import Wakeup
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.data import new_id
 from greenroom.protocol.events import Chunk, Event, StatusEvent
@@ -54,7 +54,7 @@ class Log:
         """The number of the newest event."""
         self.began: int | None = None
         """The position just before the running turn's first event."""
-        self.waiters: set[Waiter] = set()
+        self.waiters: set[Wakeup] = set()
 
     def add(self, entry: Entry) -> None:
         self._entries.append(entry)
@@ -189,15 +189,15 @@ class Reader:
             seconds_left = due - monotonic()
             with feed.lock:
                 ended = feed.closed if until is None else until.done()
-                batch, waiter = self._take(), None
+                batch, wakeup = self._take(), None
                 if not (batch.entries or batch.gap or ended) and seconds_left > 0:
-                    waiters.add(waiter := Waiter())
-            if waiter is not None:
+                    waiters.add(wakeup := Wakeup())
+            if wakeup is not None:
                 try:
-                    await waiter.wait(seconds_left)
+                    await wakeup.wait(seconds_left)
                 finally:
                     with feed.lock:
-                        waiters.discard(waiter)
+                        waiters.discard(wakeup)
             elif batch.entries or batch.gap:
                 yield batch
                 if self.position < self.log.last:  # Catching up must not keep the loop from other clients.

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Generator
 from typing import Generic, TypeVar
 
-from greenroom.handlers.concurrency.waiting import Waiter, run_blocking
+from greenroom.handlers.concurrency.waiting import Wakeup, run_blocking
 
 T = TypeVar("T")
 
@@ -27,8 +27,8 @@ class Channel(Generic[T]):
         """The reader has left."""
         self._closed = False
         self._error: BaseException | None = None
-        self._readers: list[Waiter] = []
-        self._writers: list[Waiter] = []
+        self._readers: list[Wakeup] = []
+        self._writers: list[Wakeup] = []
 
     def put(self, item: T) -> None:
         if not self.detached:
@@ -43,10 +43,10 @@ class Channel(Generic[T]):
     async def room(self) -> None:
         """Wait until the reader has caught up or left."""
         while self.full:
-            waiter = Waiter()
-            self._writers.append(waiter)
+            wakeup = Wakeup()
+            self._writers.append(wakeup)
             backlog = len(self.items)
-            if self.full and not await waiter.wait(self._patience):
+            if self.full and not await wakeup.wait(self._patience):
                 self._stalled = len(self.items) >= backlog
 
     def close(self, error: BaseException | None = None) -> None:
@@ -73,10 +73,10 @@ class Channel(Generic[T]):
             self._stalled = False
             if self._writers:
                 _wake(self._writers)
-            waiter = Waiter()
-            self._readers.append(waiter)
+            wakeup = Wakeup()
+            self._readers.append(wakeup)
             if not self.items and not self._closed:
-                await waiter.wait()
+                await wakeup.wait()
         return True
 
     def __iter__(self) -> Generator[T, None, None]:
@@ -96,10 +96,10 @@ class Channel(Generic[T]):
             self.detach()
 
 
-def _wake(waiters: list[Waiter]) -> None:
-    while waiters:
+def _wake(wakeups: list[Wakeup]) -> None:
+    while wakeups:
         try:
-            waiter = waiters.pop()
+            wakeup = wakeups.pop()
         except IndexError:  # Another thread took the last one.
             return
-        waiter.wake()
+        wakeup.wake()

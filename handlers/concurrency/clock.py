@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextvars import Context
 from typing import Protocol
 
 
@@ -18,6 +19,10 @@ class Clock:
     def now(self) -> float:
         """Seconds since 1970."""
         return time.time()
+
+    def monotonic(self) -> float:
+        """For measuring how long something has taken, such as another process's silence."""
+        return time.monotonic()
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
         """Call back on the running loop once `now()` has reached `when`."""
@@ -40,7 +45,9 @@ class _Alarm:
         self._arm()
 
     def _arm(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(min(self._when - self._clock.now(), 60), self._ring)
+        # With the caller's context variables, a far deadline would keep its whole turn in memory.
+        delay = min(self._when - self._clock.now(), 60)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._ring, context=Context())
 
     def _ring(self) -> None:
         if self._clock.now() < self._when:

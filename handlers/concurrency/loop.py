@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -12,7 +14,8 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from greenroom.handlers.concurrency.outcome import Outcome, refuse_to_block
-from greenroom.protocol.errors import AgentStopped
+from greenroom.handlers.concurrency.waiting import running_loop
+from greenroom.protocol.errors import AgentStopped, UsageError
 
 T = TypeVar("T")
 
@@ -31,6 +34,8 @@ class Loop:
     """The application's loop or, given none, one of its own on a daemon thread."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        _refuse_green_threads()
+        self._process = os.getpid()
         self.asyncio = loop or asyncio.new_event_loop()
         self.thread: threading.Thread | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -43,25 +48,34 @@ class Loop:
 
     @property
     def is_current(self) -> bool:
-        return asyncio._get_running_loop() is self.asyncio
+        return running_loop() is self.asyncio
 
     def soon(self, function: Callable[..., object], *arguments: object) -> None:
         """Call a function on the loop."""
-        if asyncio._get_running_loop() is self.asyncio:
+        if self.is_current:
             self.asyncio.call_soon(function, *arguments, context=self._context)
             return
+        self.check_usable()
         try:
             self.asyncio.call_soon_threadsafe(function, *arguments, context=self._context)
         except RuntimeError:
             raise AgentStopped("the runtime's event loop is closed") from None
 
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
+        """The same, but on the loop it calls at once, which keeps the order."""
+        function(*arguments) if self.is_current else self.soon(function, *arguments)
+
     def call_if_open(self, function: Callable[..., object], *arguments: object) -> None:
-        """The same, for a thread that may outlive the loop. On the loop it calls at once, which keeps the order."""
-        if self.is_current:
-            function(*arguments)
-            return
+        """The same again, for a thread that may outlive the loop."""
         with suppress(AgentStopped):
-            self.soon(function, *arguments)
+            self.call(function, *arguments)
+
+    def check_usable(self) -> None:
+        if self._process != os.getpid():
+            raise UsageError(
+                "this runtime was started before the process forked, and its threads stayed with the parent. Make "
+                "the Runtime after the fork: under gunicorn, drop --preload, or make it in a post_fork hook"
+            )
 
     def start(self, coroutine: Coroutine[Any, Any, T]) -> Outcome[T]:
         """Run a coroutine on the loop, to its end even if the caller stops waiting."""
@@ -94,6 +108,16 @@ class Loop:
             loop.run_until_complete(asyncio.wait(left, timeout=1))
         loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
+
+
+def _refuse_green_threads() -> None:
+    """Their threads share one real thread, which asyncio takes for the loop's own."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if (gevent and gevent.is_module_patched("threading")) or (eventlet and eventlet.is_monkey_patched("thread")):
+        raise UsageError(
+            "gevent or eventlet has replaced this process's threads, and a runtime needs real ones. Use another kind "
+            "of worker: gthread or uvicorn under gunicorn, or prefork or threads under Celery"
+        )
 
 
 async def _settle(coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import pykka
 
-from greenroom.handlers.concurrency.waiting import Waiter, mode, run_blocking
+from greenroom.handlers.concurrency.waiting import Wakeup, mode, run_blocking, running_loop
 from greenroom.protocol.errors import Deadlock, Timeout
 
 T = TypeVar("T")
-Guard = Callable[[], AbstractContextManager[None]]
+WaitGuard = Callable[["Outcome[Any]"], AbstractContextManager[object]]
 
 _lock = threading.Lock()
 
@@ -29,7 +29,7 @@ _WaitTimeout.__name__ = "Timeout"  # The name that messages and the journal show
 
 def refuse_to_block(loop: asyncio.AbstractEventLoop | None) -> None:
     """A blocking call on the loop that has to answer it would wait for ever."""
-    if mode.blocking and loop is not None and loop is asyncio._get_running_loop():
+    if mode.blocking and loop is not None and loop is running_loop():
         raise Deadlock(
             "a blocking call was made on the runtime's own event loop; "
             "use the coroutine instead, as in `await agent.aio.chat(...)`, or `async for` for a stream"
@@ -41,7 +41,7 @@ class Outcome(pykka.Future[T]):
 
     _get_hook = None
 
-    def __init__(self, loop: asyncio.AbstractEventLoop | None = None, guard: Guard = nullcontext) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None, guard: WaitGuard = nullcontext) -> None:
         self.loop = loop
         """The loop that will settle it."""
         self.done = False
@@ -87,15 +87,17 @@ class Outcome(pykka.Future[T]):
     async def wait(self, timeout: float | None = None) -> T:
         if not self.done:
             refuse_to_block(self.loop)
-            waiter = Waiter()
-            with self.guard():
-                self.when_done(waiter.wake)
-                woken = await waiter.wait(timeout)
+            wakeup = Wakeup()
+            with self.guard(self):
+                self.when_done(wakeup.wake)
+                woken = await wakeup.wait(timeout)
             if not woken:
                 with _lock:
                     if not self.done:
-                        self._callbacks.remove(waiter.wake)
+                        self._callbacks.remove(wakeup.wake)
                         raise _WaitTimeout(f"no answer within {timeout} s")
+        elif not mode.blocking:
+            await asyncio.sleep(0)  # An actor may answer at once, and a caller that polls it must not hold the loop.
         if self.error is not None:
             raise self.error
         value: T = self._value

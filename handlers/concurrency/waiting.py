@@ -1,6 +1,6 @@
 """One way to wait that serves both faces of the API.
 
-Code that waits is written once, as a coroutine that awaits only `Waiter`s. On a loop it suspends. Under
+Code that waits is written once, as a coroutine that awaits only `Wakeup`s. On a loop it suspends. Under
 `run_blocking` the same waits block the calling thread, so the coroutine runs to its end without a loop.
 """
 
@@ -27,8 +27,15 @@ class _Mode(threading.local):
 mode = _Mode()
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that awaits only `Waiter`s, on this thread."""
+    """Run a coroutine that awaits only `Wakeup`s, on this thread."""
     before, mode.blocking = mode.blocking, True
     try:
         coroutine.send(None)
@@ -46,7 +53,7 @@ async def off_loop(work: Callable[[], T]) -> T:
     return work() if mode.blocking else await asyncio.to_thread(work)
 
 
-class Waiter:
+class Wakeup:
     """One wait, by a thread or by a task on any loop, that any thread can end."""
 
     __slots__ = ("_future", "_gate")
@@ -64,11 +71,11 @@ class Waiter:
         future = self._future
         if future is None:
             self._gate.release()
-        elif future.get_loop() is asyncio._get_running_loop():
+        elif future.get_loop() is running_loop():
             if not future.done():
                 future.set_result(True)
         else:
-            with suppress(RuntimeError):  # The waiter's loop has closed.
+            with suppress(RuntimeError):  # Its loop has closed.
                 future.get_loop().call_soon_threadsafe(_resolve, future, True)
 
     async def wait(self, timeout: float | None = None) -> bool:

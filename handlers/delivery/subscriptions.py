@@ -12,13 +12,16 @@ class Subscriptions:
 
     __slots__ = ("_by_target", "_outlets")
 
-    def __init__(self, outlets: Iterable[Outlet] = ()) -> None:
-        self._by_target = {_key(outlet.target): outlet for outlet in outlets}
+    def __init__(self) -> None:
+        self._by_target: dict[object, Outlet] = {}
         self._outlets: tuple[Outlet, ...] | None = None
 
     def add(self, outlet: Outlet) -> None:
         self._by_target.setdefault(_key(outlet.target), outlet)
         self._outlets = None
+
+    def replace(self, outlets: Iterable[Outlet]) -> None:
+        self._by_target, self._outlets = {_key(outlet.target): outlet for outlet in outlets}, None
 
     def remove(self, target: object) -> None:
         self._by_target.pop(_key(target), None)

@@ -1,1 +1,26 @@
-"""What agents can be given beyond a model and tools. The engine names none of these."""
+"""What agents can be given beyond a model and tools. The engine names none of these: they register themselves here.
+
+Each package has a function `feature(options)`, and is imported when an option first calls for it.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from greenroom.handlers.configuring import register_feature
+from greenroom.handlers.feature import Feature
+from greenroom.handlers.features.default_compaction import fit_when_needed
+
+
+def _register(package: str, *names: str, slow: bool = False) -> None:
+    register_feature(lambda options: import_module(f"{__name__}.{package}").feature(options), *names, slow=slow)
+
+
+# They are folded in this order.
+register_feature(lambda _: Feature(fit_prompt=fit_when_needed))
+_register("compaction", "compaction")
+_register("skills", "skills", "prompts", "extensions", slow=True)
+_register("teams", "team", "peers")
+_register("graphs", "graph")
+_register("triggers", "signals", "schedules")
+_register("scripts", "script", "handlers", "trusted", slow=True)

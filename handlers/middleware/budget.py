@@ -11,7 +11,7 @@ from greenroom.handlers.checks import check_amount, check_count
 from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import Proceed
-from greenroom.handlers.models.call import ModelRequest
+from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, body_size, text_size
 from greenroom.protocol.data import JsonObject, encode
@@ -126,7 +126,7 @@ class _Ledger:
         # By position and not by amounts, so that a budget which is raised keeps its count.
         hooks = effect.options.middleware
         alike = [item for item in hooks.items if isinstance(item, CallBudget) and item.per == budget.per]
-        member = "" if budget in self.turn.options.middleware.items else hooks.member
+        member = "" if budget in self.turn.options.middleware.items else effect.options.role
         self._key = f"budget {budget.per} {member}/{alike.index(budget)}"
         self._period = self.turn.id if budget.per == "turn" else None
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from greenroom.handlers.checks import ToolChoice, check_amount, check_count
 from greenroom.handlers.concurrency.clock import Clock
-from greenroom.handlers.concurrency.waiting import Waiter
+from greenroom.handlers.concurrency.waiting import Wakeup
 from greenroom.handlers.hooks import Proceed
-from greenroom.handlers.models.call import ModelRequest
+from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.errors import UsageError
 
@@ -86,7 +86,7 @@ class _Slots:
 
     def __init__(self, count: int) -> None:
         self._free = count
-        self._waiters: OrderedDict[Waiter, None] = OrderedDict()
+        self._waiters: OrderedDict[Wakeup, None] = OrderedDict()
         self._lock = threading.RLock()
 
     async def take(self) -> None:
@@ -94,14 +94,14 @@ class _Slots:
             if self._free:
                 self._free -= 1
                 return
-            waiter = Waiter()
-            self._waiters[waiter] = None
+            wakeup = Wakeup()
+            self._waiters[wakeup] = None
         try:
-            await waiter.wait()
+            await wakeup.wait()
         except BaseException:
             with self._lock:
-                if waiter in self._waiters:
-                    del self._waiters[waiter]
+                if wakeup in self._waiters:
+                    del self._waiters[wakeup]
                 else:  # It was handed a slot as it was cancelled.
                     self.give()
             raise

@@ -6,4 +6,4 @@ from greenroom.handlers.features.compaction import Compaction
 class Summarization(Compaction):
     """Summarise older messages, with the settings of `Compaction`. It takes the place of that option."""
 
-    sets_compaction = True
+    is_middleware = True

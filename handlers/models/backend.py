@@ -43,13 +43,16 @@ async def prepare_to_serialise() -> None:
         await on_thread(load_serialiser)
 
 
+_string_readers: list[Callable[[str], Backend]] = []
+read_strings_with = _string_readers.append
+"""Providers are back ends themselves, so they are not named here: their package gives the reader of model strings."""
+
+
 def to_backend(llm: object) -> Backend:
     if isinstance(llm, Backend):
         return llm
     if isinstance(llm, str):
-        from greenroom.handlers.providers.model import model
-
-        return model(llm)
+        return _string_readers[-1](llm)
     if llm is None:
         return CallableBackend(echo)
     if callable(llm) and not isinstance(llm, type):

@@ -7,17 +7,16 @@ from typing import Any
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.draft import Draft
-from greenroom.handlers.models.fitting import fitter_for, may_need_fitting
+from greenroom.handlers.models.final_answer import review
+from greenroom.handlers.models.fitting import PromptSpan, fitter_for, required_fitter
 from greenroom.handlers.models.prompt import assemble
 from greenroom.handlers.models.repair.causes import is_refusal
 from greenroom.handlers.models.repair.edits import edited_history
 from greenroom.handlers.models.repair.steps import Repair
-from greenroom.handlers.models.request import ModelRequest, Unheard, generate, send
+from greenroom.handlers.models.request import send
 from greenroom.protocol.conversation.messages import Message, is_identifier
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import LimitExceeded, ModelError, ScriptError
-
-__all__ = ["ModelRequest", "Unheard", "call_model", "compact", "generate"]
 
 _CUT_OFF = "Your reply ran out of tokens before it was whole, so none of its calls count. Make fewer or shorter ones."
 
@@ -27,10 +26,9 @@ async def call_model(effect: Effect, payload: Any) -> Message:
     turn, options = effect.turn, effect.options
     _check_rounds(effect)
     start, stop = _span(payload)
-    tools = options.tools.fixed(turn) or await options.tools.gather(turn)
+    tools = await options.tools.gather(turn)
     history = edited_history(effect)
-    if may_need_fitting(effect):
-        fitter = fitter_for(effect, tools, history, start, stop)
+    if fitter := fitter_for(effect, PromptSpan(tools, history, start, stop), False):
         await fitter.fit()
         prompt = fitter.prompt(history)
     else:  # For a model that changes prompts, `lend` copies the messages at once, so they can be borrowed.
@@ -48,15 +46,19 @@ async def call_model(effect: Effect, payload: Any) -> Message:
     finally:
         if effect.active:
             del turn.drafts[effect.id]
-    return _to_message(effect, reply)
+    message = _to_message(effect, reply)
+    if options.output and "tool_calls" not in message.body and (correction := await review(effect, reply)):
+        message.marks = {**(message.marks or {}), "correction": correction}
+    return message
 
 
 async def compact(effect: Effect, _payload: object) -> Message | None:
     """The handler for the script function `compact`. The summary is the turn's reply, and is not appended."""
     turn = effect.turn
     _check_rounds(effect)
-    tools = effect.options.tools.fixed(turn) or await effect.options.tools.gather(turn)
-    summary = await fitter_for(effect, tools, edited_history(effect), 0, len(turn.history.messages)).compact_now()
+    tools = await effect.options.tools.gather(turn)
+    span = PromptSpan(tools, edited_history(effect), 0, len(turn.history.messages))
+    summary = await required_fitter(effect, span).compact_now()
     return Message(effect.id, turn.clock.now(), {"role": "assistant", "content": summary}) if summary else None
 
 
@@ -94,8 +96,6 @@ def _to_message(effect: Effect, reply: JsonObject) -> Message:
         marks["citations"] = citations
     if reply["stop"] in ("length", "refusal"):
         marks["stop"] = reply["stop"]
-    if effect.options.output and not calls and (correction := effect.options.output.review(effect, reply)):
-        marks["correction"] = correction
     return Message(effect.id, 0, body, marks or None)  # The journal gives it its time.
 
 

@@ -12,7 +12,7 @@ from greenroom.protocol.data import JsonObject, clean_text, encode, to_plain
 from greenroom.protocol.errors import LimitExceeded, ModelError
 from greenroom.protocol.events import Chunk, Event, Retry, Thinking
 from greenroom.protocol.limits import MB
-from greenroom.protocol.usage import TOKEN_KINDS, ModelCall, Tokens
+from greenroom.protocol.usage import PRICED, ModelCall, Tokens
 
 PACE_EVERY = 64
 """Pieces that a back end may add before it awaits `Draft.pace`."""
@@ -154,7 +154,7 @@ class Draft:
                 self.cite(_expect("citation", source, _MAPPINGS).get("url"), source.get("title"))
         if usage := piece.get("usage"):
             _expect("usage", usage, Mapping)
-            self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in TOKEN_KINDS if usage.get(kind))
+            self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in PRICED if usage.get(kind))
             if isinstance(usage, Tokens) and usage.calls:
                 self.model, self.host = usage.calls[-1].model, usage.calls[-1].host
         if native := piece.get("native"):

@@ -1,16 +1,30 @@
-"""All that a model call asks of compaction, and the one place that names it."""
+"""All that a model call asks of whatever keeps its prompt inside the context window."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
+import msgspec
+
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.models.backend import CallableBackend
-from greenroom.handlers.models.prompt import SMALL, SUMMARY
-from greenroom.handlers.models.repair.counts import WINDOWS
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.conversation.history import History
+from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History
 from greenroom.protocol.data import JsonObject
+
+SMALL = 2500 * BYTES_PER_TOKEN
+"""Messages of this size fit any model, so its context window, which is slow to look up at first, is not needed."""
+SUMMARY = "summary"
+"""Where a conversation's private state keeps what stands in for its older messages."""
+
+
+class PromptSpan(msgspec.Struct):
+    """What a script has asked to be in a prompt: `history.messages[start:stop]`, and these tools."""
+
+    tools: Tools
+    history: History
+    start: int
+    stop: int
 
 
 class Fitter(Protocol):
@@ -37,22 +51,16 @@ class Fitter(Protocol):
         """Summarise the older part whatever its size, and return the summary."""
 
 
-def may_need_fitting(effect: Effect) -> bool:
-    """A test that is cheap enough for every model call. While it is false, compaction is not even imported.
-
-    A callable has no known window, so only the option, or a refusal, compacts its prompts.
-    """
-    turn, options = effect.turn, effect.options
-    return (
-        (type(options.llm) is not CallableBackend and turn.history.offsets[-1] > SMALL)
-        or SUMMARY in turn.state.private
-        or WINDOWS in turn.state.private
-        or "compaction" in options.given
-        or options.middleware.compaction is not None
-    )
+FitPrompt = Callable[[Effect, PromptSpan, bool], Fitter | None]
+"""Gives the fitter of one model call. Unless the last argument requires one, `None` says that the prompt fits."""
 
 
-def fitter_for(effect: Effect, tools: Tools, history: History, start: int, stop: int) -> Fitter:
-    from greenroom.handlers.features import compaction
+def fitter_for(effect: Effect, span: PromptSpan, is_required: bool) -> Fitter | None:
+    fit_prompt: FitPrompt | None = effect.options.middleware.fit_prompt or effect.options.fit_prompt
+    return None if fit_prompt is None else fit_prompt(effect, span, is_required)
 
-    return compaction.Fitter(effect, tools, history, start, stop)
+
+def required_fitter(effect: Effect, span: PromptSpan) -> Fitter:
+    fitter = fitter_for(effect, span, True)
+    assert fitter is not None
+    return fitter

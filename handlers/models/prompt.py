@@ -4,13 +4,8 @@ from __future__ import annotations
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History
+from greenroom.protocol.conversation.history import History
 from greenroom.protocol.data import JsonObject, copy, decode, encode
-
-SMALL = 2500 * BYTES_PER_TOKEN
-"""Messages of this size fit any model, so its context window, which is slow to look up at first, is not needed."""
-SUMMARY = "summary"
-"""Where a conversation's private state keeps the summary of its older messages."""
 
 
 def assemble(effect: Effect, tools: Tools, history: History, start: int, stop: int, borrow: bool = False) -> JsonObject:

@@ -15,6 +15,7 @@ from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
+from greenroom.handlers.models.final_answer import accept
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.clipping import clip
 from greenroom.handlers.tools.lazy import serialised
@@ -85,7 +86,7 @@ async def perform(
 ) -> Rendered:
     """Run a call. Whatever the model could put right comes back as an error result, not as an exception."""
     turn, options = effect.turn, effect.options
-    tools = options.tools.fixed(turn) or await options.tools.gather(turn)
+    tools: Tools = await options.tools.gather(turn)
     tool = tools.by_name.get(name)
     if CALL in effect.notes and effect.notes[CALL][2] != (tool and tool.fingerprint):
         try:
@@ -129,7 +130,7 @@ async def _wait_for_tools(effect: Effect) -> Tools:
     turn, toolbox = effect.turn, effect.options.tools
     down = [tool_set for tool_set in toolbox.sets if tool_set.is_down(turn)]
     if down and _APPROVAL in effect.notes:
-        decision = await turn.ask(effect, _APPROVAL, "approval", None)
+        _, decision = await turn.ask(effect, _APPROVAL, "approval", None)
         if decision.verdict != "approved":
             raise refusal(decision)
     failure = None
@@ -138,7 +139,7 @@ async def _wait_for_tools(effect: Effect) -> Tools:
             await tool_set.wait_until_up(turn)
         except ToolError as error:
             failure = error
-    tools = await toolbox.gather(turn)
+    tools: Tools = await toolbox.gather(turn)
     name, _, fingerprint = effect.notes[CALL]
     if failure and fingerprint != getattr(tools.by_name.get(name), "fingerprint", None):
         raise failure
@@ -189,12 +190,17 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
         effect.note("shown", to_plain(call.arguments, "the arguments"))
     shown = effect.notes["shown"]
     payload = {"tool": call.name, "arguments": shown}
-    decision = await effect.turn.ask(effect, _APPROVAL, "approval", payload, policy.expires)
+    _, decision = await effect.turn.ask(effect, _APPROVAL, "approval", payload, policy.expires)
     if decision.verdict == "expired" and policy.on_expiry == "halt":
         effect.turn.cancel()
     if decision.verdict != "approved":
         raise ToolError(f"{refusal(decision)} The tool did not run.")
-    validated: JsonObject = call.tool.schema.validate(shown if decision.value is None else decision.value)
+    validated: JsonObject = call.tool.schema.validate(copy(shown if decision.value is None else decision.value))
+    if decision.value is not None and "revised" not in effect.notes:
+        effect.note("revised", True)
+        if (call_id := effect.notes[CALL][1]) is not None:
+            effect.turn.revise_call(call_id, decision.value)
+        effect.turn.emit(ToolStart, effect.id, call.name, copy(decision.value), True)
     return validated
 
 
@@ -213,7 +219,7 @@ async def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
     rendered = await serialised(effect, serialise, (result.value, result.details), tool.policy.seconds(effect))
     if answers:
         try:
-            answers.read(text_of(rendered.content))
+            await accept(effect.turn, effect.options, text_of(rendered.content))
         except Invalid as error:
             raise UsageError(f"its result is not a valid final answer: {error}") from error
     return rendered

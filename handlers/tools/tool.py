@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, wraps
 from typing import Any, Literal, TypeVar, overload
@@ -14,6 +14,7 @@ from greenroom.handlers.causes import Classes
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.invocation import check_seconds, invoke
+from greenroom.handlers.options import Options, ToolSource
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.lazy import reading_result
@@ -88,6 +89,10 @@ class Tool(ABC):
     def fingerprint(self) -> str:
         """Changes when the schema does, so that an old approval never covers a different tool."""
         return hashlib.sha256(encode(_without_prose(self.schema.json))).hexdigest()[:16]
+
+    def reaches(self) -> Sequence[Options | ToolSource]:
+        """The agents and the toolboxes whose tools a call of this one may lead to."""
+        return ()
 
     @abstractmethod
     async def run(self, effect: Effect, arguments: JsonObject) -> object:

@@ -11,7 +11,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from greenroom.handlers.effect import TurnView
-from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.tools.clipping import read_result
 from greenroom.handlers.tools.hosted import HostedTool
 from greenroom.handlers.tools.tool import FunctionTool, Tool
@@ -63,7 +62,6 @@ class Tools:
     def complete(self, turn: TurnView) -> Tools:
         """With `read_result`, if a result may be clipped. Adding it only once one is would void a provider's cache."""
         may_clip = self.specs and turn.options.limits.tool_result_chars is not None
-        may_clip = may_clip and not isinstance(turn.options.llm, CallableBackend)
         return self._with_reader if may_clip or turn.history.clipped else self
 
     @cached_property
@@ -84,18 +82,16 @@ class Toolbox:
 
     def __init__(self, entries: Sequence[tuple[str | None, Any]], ready: Sequence[_Item] = ()) -> None:
         """`ready` is what the first entries have already been made into."""
-        self.entries = entries
+        self.entries: Sequence[tuple[str | None, Any]] = entries
         self._items = [*ready, *(_to_item(item, name) for name, item in entries[len(ready) :])]
         hosted = (item.spec for item in self._items if isinstance(item, HostedTool))
         self.own = Tools((item for item in self._items if isinstance(item, Tool)), hosted=hosted)
         self.sets = [item for item in self._items if isinstance(item, ToolSet)]
 
-    def fixed(self, turn: TurnView) -> Tools | None:
-        """The tools, in the usual case that they need no gathering."""
-        return None if self.sets else self.own.complete(turn)
-
     async def gather(self, turn: TurnView) -> Tools:
         """The user's own tools, then those of each set, then the runtime's."""
+        if not self.sets:
+            return self.own.complete(turn)
         tools = list(self.own.by_name.values())
         for tool_set in self.sets:
             tools += await tool_set.tools(turn)

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import time
-from collections import OrderedDict
 
 import msgpack
 
@@ -14,6 +13,7 @@ from greenroom.jsruntime.context import Allowance, Breach, Context, Interrupted
 from greenroom.jsruntime.workers import wire
 from greenroom.jsruntime.workers.hardening import harden
 from greenroom.protocol.errors import ScriptError
+from greenroom.protocol.recency import Recency
 
 _MAX_CONTEXTS = 512
 _MAX_BYTES = 512 * 1024 * 1024
@@ -27,8 +27,9 @@ class Contexts:
     """The sessions' contexts. Past a number or a total size, those that have waited longest are dropped."""
 
     def __init__(self) -> None:
-        self._live: OrderedDict[int, tuple[Context, int]] = OrderedDict()
+        self._live: dict[int, tuple[Context, int]] = {}
         """Each session's context and the number of its loops."""
+        self._recency: Recency[int] = Recency(_MAX_CONTEXTS, self._drop)
         self._loops: dict[int, tuple[str, ...]] = {}
         self._spare: dict[int, Context] = {}
         self._sizes: dict[int, int] = {}
@@ -46,7 +47,7 @@ class Contexts:
                     self._loops[number] = loops
                 context = self._spare.pop(number) if number in self._spare else Context(self._loops[number])
                 self._live[session] = context, number
-            self._live.move_to_end(session)
+            self._recency.use(session)
             effects, spent = self._live[session][0].feed_within(inputs, allowance, slack=1.05)
         except Breach as breach:
             outcome, text = wire.BREACH, breach.args[0]
@@ -77,8 +78,8 @@ class Contexts:
         while self._total > _MAX_BYTES and self._unmeasured:
             session = self._unmeasured.pop()
             self._resize(session, self._live[session][0].size())
-        while len(self._live) > _MAX_CONTEXTS or (self._total > _MAX_BYTES and len(self._live) > 1):
-            self._drop(next(iter(self._live)))
+        while self._total > _MAX_BYTES and len(self._recency) > 1:
+            self._recency.evict_oldest()
 
     def _resize(self, session: int, size: int) -> None:
         self._total += size - self._sizes.get(session, 0)
@@ -86,6 +87,7 @@ class Contexts:
 
     def _drop(self, session: int) -> None:
         self._live.pop(session, None)
+        self._recency.discard(session)
         self._total -= self._sizes.pop(session, 0)
         self._unmeasured.discard(session)
 

@@ -93,6 +93,16 @@ class History:
             return  # Providers refuse an empty message.
         self._bodies.append(body)
 
+    def replace(self, position: int, message: Message) -> None:
+        """Put a model's reply in the place of one with the same calls, which no prompt has held yet."""
+        self.messages[position] = message
+        self._bodies[self._starts[position]] = message.body
+        self.unanswered.update(
+            (call["id"], call) for call in message.body["tool_calls"] if call["id"] in self.unanswered
+        )
+        del self._offsets[position + 1 :]
+        self.edited = None
+
     @property
     def offsets(self) -> list[int]:
         """The size of what a model sees of the messages before each position, the end included. Measured on use."""

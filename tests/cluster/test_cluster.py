@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import greenroom
 from greenroom.actors.cluster.placement import shard_of
-from greenroom.actors.cluster.shard.actor import Session, Settings
+from greenroom.actors.cluster.shard.actor import ShardSession, ShardSettings
 from greenroom.testing import Fault, ScriptedModel, call
 from support import PATIENCE, run_python, said, wait_until
 from support.clusters import name_on, process_id
@@ -104,7 +104,7 @@ def test_adding_a_tool_leaves_the_shards_copies_of_the_others_alone(rt):
         return (
             call("count")
             if last["role"] == "user"
-            else last["content"] + "".join(t["name"] for t in prompt["tools"][1:])
+            else last["content"] + "".join(t["name"] for t in prompt["tools"][1:-1])
         )
 
     agent = rt.spawn("a", llm=llm, tools=[count])
@@ -166,7 +166,7 @@ def test_a_reply_that_cannot_be_copied_fails_for_its_caller_and_its_subscribers_
 
 def test_batches_that_ray_starts_out_of_order_take_effect_in_order(tmp_path):
     async def main():
-        session = Session(0, Settings(str(tmp_path / "agents.db"), None, 1))
+        session = ShardSession(0, ShardSettings(str(tmp_path / "agents.db"), None, 1))
         second = asyncio.create_task(session.exchange(1, [("waits", 1, ())]))
         await asyncio.sleep(0)
         first = await session.exchange(0, [("waits", 0, ())])

@@ -88,7 +88,7 @@ def test_every_kind_of_call_outlives_its_shard_and_runs_once(rt, notes):
         quiet_turns[-1].accepted.result(PATIENCE)
         link = rt._fleet._links[0]
         wait_until(lambda: any(each.was_sent and not each.repeatable for each in list(link._calls.values())))
-        rt._fleet.services.loop.soon(stop_listening)
+        rt._fleet.ports.loop.soon(stop_listening)
         with greenroom.Runtime(rt._shard_settings.store) as onlooker:
             wait_until(lambda: onlooker.get(quiet.name).status().state == "paused")
         os.kill(process, signal.SIGKILL)

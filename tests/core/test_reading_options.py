@@ -28,6 +28,7 @@ class WatchedPath:
 def test_files_are_never_read_on_a_loop(rt, tmp_path, option):
     script = Path(tmp_path, "script.js")
     script.write_text("function one() { return 1; }")
+    Path(tmp_path, "SKILL.md").write_text("---\nname: one\ndescription: Say one.\n---\nSay one.")
     given = {option: (watched := WatchedPath(script if option == "script" else tmp_path))}
 
     async def through_aio():

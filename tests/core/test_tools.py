@@ -34,7 +34,7 @@ def results(rt, tools, *calls, **options):
 def specs(rt, tools):
     model = ScriptedModel("ok")
     rt.spawn(uuid.uuid4().hex, llm=model, tools=tools).chat("go")
-    return model.prompts[0]["tools"]
+    return model.prompts[0]["tools"][:-1]  # The last is `read_result`.
 
 
 def raw(name, arguments, **more):
@@ -182,7 +182,7 @@ def test_a_timed_out_tool_has_an_unknown_outcome(rt, is_async):
         (call("boom"), "ValueError"),
         (call("polite"), "Try Oslo."),
         (call("leave"), "RuntimeError"),
-        (call("missing"), "The tools are: boom, polite, leave, add."),
+        (call("missing"), "The tools are: boom, polite, leave, add, read_result."),
         (call("bad name!"), "no tool named"),
         (call("add", a="x"), "a: Input should be a valid integer"),
         (call("add", a=1, c=1), "c: Extra inputs"),
@@ -352,7 +352,7 @@ def test_tools_are_added_and_removed_while_the_agent_lives(rt):
     agent.chat("two")
     _, found, gone = (message["content"] for message in agent.history() if message["role"] == "tool")
     assert found == "found"
-    assert "The tools are: unlock." in gone
+    assert "The tools are: unlock, read_result." in gone
 
 
 JSON = st.recursive(

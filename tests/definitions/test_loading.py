@@ -59,7 +59,7 @@ def test_an_agent_gets_only_the_tools_and_handlers_that_it_names(rt):
         models={"quick": model},
     )
     assert agent.chat("1 + 2").output == {"sum": 3}
-    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["add"]
+    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["add", "read_result"]
     assert agent.call("use", "a").output == "A"
     with pytest.raises(greenroom.ScriptError, match="no handler named 'b'"):
         agent.call("use", "b")
@@ -70,7 +70,7 @@ def test_a_tool_set_is_registered_by_name(rt):
     with pytest.raises(greenroom.UsageError, match="needs a name"):
         rt.load(definition(), tools=[greenroom.CodeMode(tools=[add])])
     rt.load(definition(tools=["code"]), tools={"code": greenroom.CodeMode(tools=[add])}, llm=model)[0].chat("hi")
-    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["run_js"]
+    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["run_js", "read_result"]
 
 
 def test_a_template_gives_fields_and_takes_options(rt, tmp_path):

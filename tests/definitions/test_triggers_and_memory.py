@@ -30,7 +30,7 @@ def test_memory_gives_its_tools(rt):
     for agent in rt.load(f"[{definition(memory=True)}, {definition(id='other', memory=False)}]", llm=model):
         agent.chat("hi")
     assert [sorted(tool["name"] for tool in prompt["tools"]) for prompt in model.prompts] == [
-        ["forget", "recall", "remember"],
+        ["forget", "read_result", "recall", "remember"],
         [],
     ]
 

@@ -10,7 +10,7 @@ import greenroom
 from greenroom.actors.journal import records
 from greenroom.actors.stores import Change
 from greenroom.agent_scripts import Script, builtin
-from greenroom.handlers import options
+from greenroom.handlers import configuring
 from greenroom.testing import ScriptedModel
 from support import ROOT, said
 from support.durable import answer_with_results, in_store, pause, payer, rows
@@ -31,7 +31,7 @@ def test_a_stored_file_opens_and_its_paused_turn_goes_on(path, number):
         assert said(rt.get("finished")) == [*TEA, ("user", "That is all."), ("assistant", "Goodbye.")]
         assert said(rt.get("forked")) == [*TEA, ("user", "Héllo 🌍"), ("assistant", "Goodbye.")]
         assert (said(rt.get("orphan")), rt.get("orphan").state()) == (TEA, {"cart": ["tea"]})
-        assert rt.spawn("finished", llm=ScriptedModel()).chat("again", key="first").content == "Tea it is."
+        assert rt.spawn("finished", llm=ScriptedModel()).chat("Tea, please.", key="first").content == "Tea it is."
 
         tools = [MAKER["add_to_cart"], MAKER["pay"]]
         agent = rt.spawn("paused", llm=ScriptedModel(answer_with_results), tools=tools)
@@ -44,7 +44,8 @@ def test_a_stored_file_opens_and_its_paused_turn_goes_on(path, number):
 def test_an_open_turn_finishes_on_the_script_that_it_began_with(path, monkeypatch):
     older = 'host.functions.chat = async (message) => { await host.chat(message); return "the older loop"; };'
     with monkeypatch.context() as patch:
-        patch.setattr(options, "_CHAT", Script((*builtin("chat").loops, older)))
+        program = Script((*builtin("chat").loops, older))
+        patch.setattr(configuring, "_base", configuring._base.replace(program=program))
         question = pause(path, **payer([]))
     with greenroom.Runtime(path) as rt:
         agent = rt.spawn("a", **payer(paid := []))
@@ -81,7 +82,7 @@ def test_the_documented_format_names_every_record_and_table():
     for name, value in vars(records).items():
         if name.isupper() and name[0] != "_" and name != "FORMAT" and isinstance(value, int | str):
             row = f"| {value} | `{name}` |" if isinstance(value, int) else f"| `{value}` |"
-            assert (f"`{value}" if name.endswith("_SUBJECT") else row) in page
+            assert row in page
 
 
 def test_subclasses_of_text_and_numbers_are_stored_as_their_values(path):
@@ -91,4 +92,4 @@ def test_subclasses_of_text_and_numbers_are_stored_as_their_values(path):
         first = rt.spawn("a", history=history).chat("hi", key=text("k"))
     with greenroom.Runtime(path) as rt:
         agent = rt.spawn("a")
-        assert (agent.chat("again", key="k"), agent.history()[0]["timestamp"]) == (first, 5)
+        assert (agent.chat("hi", key="k"), agent.history()[0]["timestamp"]) == (first, 5)

@@ -46,7 +46,7 @@ def test_a_turn_lists_its_model_and_tool_calls_with_tokens_and_cost(rt):
 def test_times_are_those_of_the_calls_even_if_the_turn_is_steered_meanwhile(rt, monkeypatch):
     now = [1000.0]
     agent = rt.spawn("a")
-    monkeypatch.setattr(type(agent._actor.driver.services.clock), "now", lambda _clock: now[0])
+    monkeypatch.setattr(type(agent._actor.ports.clock), "now", lambda _clock: now[0])
 
     def slow():
         now[0] += 3

@@ -30,8 +30,8 @@ def texts(memory):
 
 
 def stored_rows(rt):
-    services = rt._registry.services
-    return services.loop.start(services.store.scan("memory")).result()
+    ports = rt._registry.ports
+    return ports.loop.start(ports.store.scan("memory")).result()
 
 
 def test_deleting_a_conversation_erases_only_what_its_plain_memory_stored(store):

@@ -73,10 +73,10 @@ def test_runtimes_on_one_store_see_each_others_writes(durable_store):
 def test_clearing_in_steps_leaves_no_row_of_the_namespace_and_all_of_another(store, monkeypatch):
     monkeypatch.setattr(rows, "_CLEARED_AT_ONCE", 4)
     with greenroom.Runtime(store) as rt:
-        memory, services = rt.memory("n"), rt._registry.services
+        memory, ports = rt.memory("n"), rt._registry.ports
 
         def stored():
-            return services.loop.start(services.store.scan("memory")).result()
+            return ports.loop.start(ports.store.scan("memory")).result()
 
         rt.memory("other").put("kept")
         before = stored()

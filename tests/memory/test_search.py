@@ -10,6 +10,7 @@ import greenroom
 from greenroom.actors.features.memory.rows import Rows
 from greenroom.actors.journal.records import pack
 from greenroom.handlers.search.words import ANALYZER, query_words, to_indexed
+from greenroom.handlers.services import Memories
 
 FOUND = [
     ("Ein großes Café", "GROSSES"),
@@ -101,14 +102,14 @@ def test_many_namespaces_are_searched_at_once(rt):
 
 @pytest.mark.parametrize("key", [None, "k" * 32])
 def test_an_entry_in_the_format_of_0_2_is_found_and_outlives_its_agent(tmp_path, key):
-    async def write(services):
-        rows = Rows(services.store, await services.memory.secret(), "a")
+    async def write(ports):
+        rows = Rows(ports.store, await ports.service(Memories).secret(), "a")
         digest = rows.digest("home")
         await rows.append({digest: pack([digest, "home", "Born in Kraków", b"[1]", 5.0, None])})
 
     with greenroom.Runtime(tmp_path / "s.db", key=key) as rt:
-        services = rt._registry.services
-        services.loop.start(write(services)).result()
+        ports = rt._registry.ports
+        ports.loop.start(write(ports)).result()
         rt.spawn("a", llm=lambda prompt: "Hi").delete()
         [entry] = rt.memory("a").search("krakow")
         assert entry.to_dict() == {"key": "home", "text": "Born in Kraków", "data": [1], "timestamp": 5.0}

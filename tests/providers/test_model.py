@@ -154,6 +154,19 @@ def test_cost_counts_cached_tokens_and_lasts_across_a_restart(tmp_path):
     assert (usage.cache_read_tokens, usage.cost) == (80, pytest.approx(2 * HAIKU))
 
 
+def test_one_hour_cache_writes_and_searches_have_their_own_prices(tmp_path):
+    usage = {"cache_creation_input_tokens": 3000, "cache_creation": {"ephemeral_1h_input_tokens": 2000}}
+    usage["server_tool_use"] = {"web_search_requests": 2}
+    said = httpx.Response(200, json={"content": [{"type": "text", "text": "ok"}], "usage": usage})
+    cost = pytest.approx((1000 * 1.25 + 2000 * 2) / 1e6 + 2 * 0.01)
+    with greenroom.Runtime(tmp_path / "db") as rt:
+        assert rt.spawn("a", llm=Mock("anthropic", said).model).chat("hi").usage.cost == cost
+    with greenroom.Runtime(tmp_path / "db") as rt:
+        agent = rt.spawn("a")
+        assert agent.usage().cost == cost
+        assert agent.timeline()
+
+
 def test_an_unknown_price_is_none_and_makes_the_sum_none(rt):
     agent = rt.spawn("a", llm=Mock("openai").model)
     assert agent.usage().cost is None

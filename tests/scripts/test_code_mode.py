@@ -186,7 +186,7 @@ def test_the_model_gets_declarations_and_only_run_js(rt):
 
     model = ScriptedModel(call("walk", root={}), "ok")
     rt.spawn("walker", llm=model, tools=[CodeMode([walk])]).chat("hi")
-    (spec,) = model.prompts[0]["tools"]
+    spec, _reader = model.prompts[0]["tools"]
     assert "type Node = { /** Default: [] */ children?: Array<Node> };" in spec["description"]
     assert (
         '/** Walk a tree. */ walk(args: { root: Node; /** Default: "pre" */ order?: "pre" | "post"; '

@@ -140,13 +140,14 @@ def test_an_open_turn_finishes_on_the_script_that_it_began_with(rt, replacement)
 
 def test_a_turn_that_paused_under_an_earlier_release_finishes_on_its_loop(tmp_path, monkeypatch):
     from greenroom.agent_scripts import Script, builtin
-    from greenroom.handlers import options
+    from greenroom.handlers import configuring
 
     done = []
     tools = [recorder(done, approval=True)]
     earlier = "host.functions.chat = async (message) => { await host.chat(message); return 'the earlier loop'; };"
     with monkeypatch.context() as patch, greenroom.Runtime(tmp_path / "store.db") as rt:
-        patch.setattr(options, "_CHAT", Script((*builtin("chat").loops, earlier)))
+        program = Script((*builtin("chat").loops, earlier))
+        patch.setattr(configuring, "_base", configuring._base.replace(program=program))
         (question,) = rt.spawn("a", llm=ScriptedModel(call("write", item="a")), tools=tools).chat("hi").pending
     with greenroom.Runtime(tmp_path / "store.db") as rt:
         agent = rt.spawn("a", llm=lambda prompt: "today's loop", tools=tools)

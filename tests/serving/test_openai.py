@@ -94,7 +94,7 @@ def test_tools_that_a_client_only_offers_do_not_reach_the_model(local, model, st
         {"role": "tool", "tool_call_id": "c", "content": "noon"},
     ]
     assert complete(local, *earlier, user("hi"), tools=[CLOCK], stream=stream) == "[when?][][noon][hi]"
-    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["pay", "ask_name", "whose"]
+    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["pay", "ask_name", "whose", "read_result"]
 
 
 @pytest.mark.parametrize(("stop", "reason"), [("length", "length"), ("refusal", "content_filter")])

@@ -43,7 +43,7 @@ def test_a_client_reattaches_in_the_middle_of_a_childs_output(rt, client, model)
     def boss(prompt):
         if prompt["messages"][-1]["role"] == "tool":
             return "finished"
-        [tool] = prompt["tools"]
+        tool = prompt["tools"][0]
         return {"tool_calls": [{"name": tool["name"], "arguments": {tool["parameters"]["required"][0]: "hold"}}]}
 
     rt.spawn("boss", llm=boss, tools=[greenroom.SubAgent({"llm": model}, name="worker")])

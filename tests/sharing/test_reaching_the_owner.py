@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import greenroom
-from greenroom.actors import registry
 from greenroom.actors.journal.journal import Journal
+from greenroom.actors.runtime import registry
 from greenroom.actors.sharing import leases
 from greenroom.actors.stores import to_store
 from support import PATIENCE, said, wait_until
@@ -88,7 +88,7 @@ def test_a_message_does_not_overtake_a_change_that_was_asked_for_before_it(pair,
     gate.hold(owner)
     with ThreadPoolExecutor() as pool:
         cleared = pool.submit(other.clear_history)
-        wait_until(lambda: other._actor.driver.callers)
+        wait_until(lambda: other._actor.waiting)
         turn = other.send("fresh")
         gate.opened.set()
         cleared.result()
@@ -140,14 +140,12 @@ def test_a_caller_behind_a_paused_turn_hears_when_another_runtime_goes_on(durabl
 def test_losing_the_race_for_an_idle_agent_does_not_load_its_conversation_again(pair, monkeypatch):
     loads, catch_up = [], Journal.catch_up
 
-    async def counted(journal):
+    async def counted(journal, store):
         loads.append(not journal.position)
-        await catch_up(journal)
+        await catch_up(journal, store)
 
     for agent in (*pair, *pair):
         agent.chat("warm")
-    for agent in pair:
-        agent._actor.driver.share()
     monkeypatch.setattr(Journal, "catch_up", counted)
     for _ in range(15):
         for turn in [agent.send("race") for agent in pair]:
@@ -168,7 +166,7 @@ def test_deleting_an_agent_fails_those_who_wait_for_it_and_leaves_no_letter(pair
 
 
 def test_a_runtime_that_is_alone_reads_nothing_for_a_turn(tmp_path, monkeypatch):
-    async def no_sweep(registry):
+    async def no_sweep(registry, ports):
         pass
 
     monkeypatch.setattr(registry, "sweep", no_sweep)

@@ -13,7 +13,7 @@ def obedient(prompt):
     if last["role"] == "tool":
         return last["content"] if isinstance(last["content"], str) and last["content"] else "(no text)"
     if last["content"] == "list":
-        return json.dumps([tool["name"] for tool in prompt["tools"]])
+        return json.dumps([tool["name"] for tool in prompt["tools"] if tool["name"] != "read_result"])
     name, arguments = json.loads(last["content"])
     return call(name, **arguments)
 

@@ -192,7 +192,7 @@ def test_finished_children_leave_nothing_in_memory(rt):
 
     class Watch:
         async def turn(self, turn, proceed):
-            children.append(weakref.ref(turn.driver))
+            children.append(weakref.ref(turn.post.__self__))
             return await proceed(turn)
 
     boss = rt.spawn("boss", **boss_of({"llm": parrot(), "middleware": [Watch()]}))
@@ -200,7 +200,7 @@ def test_finished_children_leave_nothing_in_memory(rt):
         boss.chat("go")
     assert len(children) == 20
     wait_until(lambda: gc.collect() >= 0 and not any(child() for child in children))
-    assert len(rt._registry.services.store._streams) == 1
+    assert len(rt._registry.ports.store._streams) == 1
 
 
 def test_inherited_middleware_wraps_each_descendants_calls_once(rt):

@@ -15,7 +15,7 @@ def to(name):
 
 
 def tool_names(prompt):
-    return [tool["name"] for tool in prompt["tools"]]
+    return [tool["name"] for tool in prompt["tools"] if tool["name"] != "read_result"]
 
 
 def results(agent):

@@ -48,14 +48,15 @@ def test_a_chat_does_not_withdraw_a_scheduled_runs_question(rt):
 def test_each_signal_and_function_has_its_own_keys_which_outlast_a_restart(tmp_path):
     signals = [Signal("a", lambda data: data), Signal("b", lambda data: data), Signal("c", "f"), Signal("d", "f")]
     script = "function f(data) { return data } function g(data) { return data }"
-    for run in ("first", "second"):
+    results = []
+    for _ in range(2):
         with greenroom.Runtime(tmp_path / "s.db") as rt:
             agent = rt.spawn("a", llm=parrot, signals=signals, script=script, trusted=True)
-            for name in "abcd":
-                assert agent.signal(name, [name, run], key="k").result(PATIENCE).output == [name, "first"]
-            for name in "fg":
-                assert agent.call(name, [name, run], key="k").output == [name, "first"]
-            assert agent.chat(run, key="k").content == "first"
+            replies = [agent.signal(name, [name], key="k").result(PATIENCE) for name in "abcd"]
+            replies += [agent.call(name, [name], key="k") for name in "fg"]
+            results.append([*replies, agent.chat("hi", key="k")])
+    assert [reply.output or reply.content for reply in results[0]] == [*([name] for name in "abcdfg"), "hi"]
+    assert results[0] == results[1]
 
 
 @pytest.mark.parametrize("method", ["steer", "follow_up"])

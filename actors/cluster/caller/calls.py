@@ -9,10 +9,12 @@ from typing import Any
 
 import msgspec
 
+from greenroom.actors.agent.messages import Submit
+from greenroom.actors.agent.waiters import Interest
 from greenroom.actors.cluster.caller.drafts import Drafts
-from greenroom.actors.cluster.shard.actor import Message
+from greenroom.actors.cluster.shard.actor import ShardMessage
 from greenroom.actors.cluster.shard.outbox import STREAM_WINDOW
-from greenroom.actors.turns.tickets import Ticket
+from greenroom.actors.journal.turn_log import Request
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.events import Event
@@ -29,7 +31,7 @@ class Call:
 
     def __init__(self, method: str, *arguments: object, repeatable: bool = True) -> None:
         self.number = next(_numbers)
-        self.message: Message = method, self.number, arguments
+        self.message: ShardMessage = method, self.number, arguments
         self.repeatable = repeatable
         self.outcome: Outcome[Any] = Outcome()
 
@@ -40,35 +42,36 @@ class Call:
         """The shard has gone."""
 
 
-class TicketCall(Call):
-    """A ticket that waits for a turn on a shard."""
+class TurnCall(Call):
+    """A caller who waits for a turn on a shard."""
 
-    def __init__(self, name: str, ticket: Ticket) -> None:
+    def __init__(self, name: str, message: Interest) -> None:
         # A second `cancel()` could hit the next turn. One for a given turn is safe.
-        super().__init__("submit", repeatable=ticket.turn_id is not None)
-        wants = ticket.cancels, ticket.accepted is not None, ticket.stream is not None
-        fields = None
-        if ticket.request is not None:
-            self.request = name, ticket.request.id
-            fields = msgspec.structs.astuple(ticket.request)  # Cloudpickle is slow at all but built-in types.
-        self.message = "submit", self.number, (name, self.number, ticket.turn_id, fields, wants)
-        self._ticket = ticket
+        super().__init__("wait_for_turn", repeatable=message.target is not None)
+        waiter, target = message.waiter, message.target
+        if isinstance(message, Submit):
+            self.request = name, message.target.id
+        sent = (
+            msgspec.structs.astuple(target) if isinstance(target, Request) else target
+        )  # Cloudpickle is slow at classes.
+        wants = waiter.accepted is not None, waiter.stream is not None
+        self.message = "wait_for_turn", self.number, (name, self.number, type(message).__name__, sent, *wants)
+        self._waiter = waiter
         self._drafts = Drafts()
         self._taken = 0
         self._granting: asyncio.Task[None] | None = None
 
     def accept(self, turn_id: str) -> None:
-        self._ticket.turn_id = turn_id
-        if self._ticket.accepted is not None:
-            self._ticket.accepted.set()
+        self._waiter.turn_id = turn_id
+        self._waiter.confirm()
 
     def settle(self, value: Any, error: BaseException | None) -> None:
         self._stop_granting()
-        self._ticket.settle(error or value)
+        self._waiter.settle(error or value)
         super().settle(value, error)
 
     def stream(self, events: list[Event], tell: Callable[..., None]) -> None:
-        channel = self._ticket.stream
+        channel = self._waiter.stream
         assert isinstance(channel, Channel)
         for event in self._drafts.follow(events):
             channel.put(event)
@@ -79,9 +82,9 @@ class TicketCall(Call):
     def interrupt(self) -> None:
         self._stop_granting()
         self._taken = 0
-        if self._ticket.stream is not None:
+        if self._waiter.stream is not None:
             for event in self._drafts.interrupt():
-                self._ticket.stream.put(event)
+                self._waiter.stream.put(event)
 
     async def _grant(self, channel: Channel[Event], tell: Callable[..., None]) -> None:
         await channel.room()

@@ -10,11 +10,11 @@ from typing import Any
 from greenroom.actors.cluster.caller.calls import Call
 from greenroom.actors.cluster.caller.link import CLOSE_SECONDS, Link
 from greenroom.actors.cluster.caller.subscribers import Subscribers
-from greenroom.actors.cluster.circles import Wait, find_circle
+from greenroom.actors.cluster.circles import ShardWait, wait_to_refuse
 from greenroom.actors.cluster.packing import Definition, Packer
 from greenroom.actors.cluster.placement import shard_of
-from greenroom.actors.cluster.shard.actor import Settings
-from greenroom.actors.registry import Registry
+from greenroom.actors.cluster.shard.actor import ShardSettings
+from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped, Error
 
@@ -24,8 +24,8 @@ _CIRCLE_SECONDS = 1
 class Fleet:
     """Use it on the cluster's loop only."""
 
-    def __init__(self, registry: Registry, settings: Settings, size: int) -> None:
-        self.services = registry.services
+    def __init__(self, registry: Registry, settings: ShardSettings, size: int) -> None:
+        self.ports = registry.ports
         self.packer = Packer(registry)
         self.subscribers = Subscribers(self.packer)
         self.settings = settings
@@ -105,12 +105,12 @@ class Fleet:
 
     async def _break_circles(self) -> None:
         """Shards answer at different moments, so a wait counts only if the same turn had it last time too."""
-        before: set[Wait] = set()
+        before: set[ShardWait] = set()
         while True:
             await asyncio.sleep(_CIRCLE_SECONDS)
             with suppress(Error):
-                now = set[Wait]().union(*await self.ask_all("waits")) if len(self._links) > 1 else set()
-                found, before = find_circle(now & before), now
+                now = set[ShardWait]().union(*await self.ask_all("waits")) if len(self._links) > 1 else set()
+                found, before = wait_to_refuse(now & before), now
                 if found:
                     self._tell_all("refuse", *found)
                     before = set()

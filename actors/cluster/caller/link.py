@@ -6,23 +6,23 @@ import asyncio
 import itertools
 import pickle
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from greenroom.actors.cluster.caller.calls import Call, TicketCall
-from greenroom.actors.cluster.packing import pack_plain, unpack_error
-from greenroom.actors.cluster.shard.actor import Message, Shard
+from greenroom.actors.cluster.caller.calls import Call, TurnCall
+from greenroom.actors.cluster.caller.subscribers import Subscribers
+from greenroom.actors.cluster.packing import Packer, pack_plain, unpack_error
+from greenroom.actors.cluster.shard.actor import Shard, ShardMessage, ShardSettings
 from greenroom.actors.cluster.shard.outbox import News
+from greenroom.actors.runtime.ports import Ports
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.protocol.errors import AgentCrashed, AgentStopped, Error, UsageError, describe
 from greenroom.protocol.log import WARNING, log
-
-if TYPE_CHECKING:
-    from greenroom.actors.cluster.caller.fleet import Fleet
 
 CLOSE_SECONDS = 30
 _LINGER_SECONDS = 0.002
@@ -37,16 +37,27 @@ _ACTOR_OPTIONS: dict[str, Any] = {
 _RayShard: Any = ray.remote(**_ACTOR_OPTIONS)(Shard)
 
 
+class _Owner(Protocol):
+    """What a link needs of its fleet."""
+
+    ports: Ports
+    packer: Packer
+    subscribers: Subscribers
+    settings: ShardSettings
+
+    def greeting(self) -> Iterator[tuple[Any, ...]]: ...
+
+
 class Link:
     """Use it on the cluster's loop only."""
 
-    def __init__(self, fleet: Fleet, index: int) -> None:
+    def __init__(self, fleet: _Owner, index: int) -> None:
         self._fleet = fleet
         self._index = index
         self._actor: Any = None
         self._session = 0
         self._calls: dict[int, Call] = {}
-        self._queue: list[Message] = []
+        self._queue: list[ShardMessage] = []
         self._stirred = asyncio.Event()
         """Set when a message is queued or an exchange ends."""
         self._failure: Error | None = None
@@ -78,14 +89,14 @@ class Link:
         self._failure = AgentStopped("the runtime is closed")
         return calls
 
-    def _put(self, message: Message) -> None:
+    def _put(self, message: ShardMessage) -> None:
         if self._failure is None:
             self._share_subscribers()
             self._queue.append(message)
             self._stirred.set()
 
     def _share_subscribers(self) -> None:
-        if self._subscribers != (subscribers := self._fleet.services.subscribers.outlets()):
+        if self._subscribers != (subscribers := self._fleet.ports.subscribers.outlets()):
             self._subscribers = subscribers
             self.tell("subscribe_to_all", self._fleet.packer.pack(subscribers))
 
@@ -184,7 +195,7 @@ class Link:
             self._calls.pop(number).settle(None, content)
         elif subject == "result":
             self._calls.pop(number).settle(content, None)
-        elif isinstance(call, TicketCall):
+        elif isinstance(call, TurnCall):
             call.accept(content) if subject == "accepted" else call.stream(content, self.tell)
 
     def _interrupt(self) -> None:

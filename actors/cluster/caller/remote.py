@@ -6,89 +6,86 @@ import asyncio
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from greenroom.actors import commands
-from greenroom.actors.agent import AgentActor, Command
+import msgspec
+
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.messages import Configure, Edit, Perform, Stop, Subscribe, Unsubscribe
+from greenroom.actors.agent.waiters import Interest, refuse
 from greenroom.actors.cluster import connection
-from greenroom.actors.cluster.caller.calls import Call, TicketCall
+from greenroom.actors.cluster.caller.calls import Call, TurnCall
 from greenroom.actors.cluster.caller.fleet import Fleet
 from greenroom.actors.cluster.packing import Definition
-from greenroom.actors.cluster.shard.actor import Settings
+from greenroom.actors.cluster.shard.actor import ShardSettings
 from greenroom.actors.features.branches import changes
-from greenroom.actors.features.schedules.scheduler import Scheduler
-from greenroom.actors.registry import Registry
-from greenroom.actors.turns.tickets import Chore, Ticket
+from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import Toolbox
 from greenroom.protocol.errors import AgentStopped, Error
 from greenroom.protocol.names import kind_of
 
-_CHANGES_OPTIONS = (commands.configure, commands.subscribe, commands.unsubscribe)
 
-
-class RemoteActor(AgentActor):
+class RemoteActor(AgentAddress):
     """Holds an agent's options and checks its messages, as its actor would, and passes the work to its shard."""
 
-    registry: ClusterRegistry
-
-    def __init__(self, name: str, options: Options, registry: ClusterRegistry, packed: bytes) -> None:
-        super().__init__(name, options, registry)
+    def __init__(self, name: str, options: Options, fleet: Fleet, packed: bytes) -> None:
+        super().__init__(name, options, fleet.ports)
+        self._fleet = fleet
+        self._open_calls = 0
         self.definition = Definition(packed, {})
 
-    def submit(self, ticket: Ticket, *, waits: bool = False) -> None:
-        self._post(ticket)
+    @property
+    def waiting(self) -> int:
+        return self._open_calls
 
-    # On the loop
+    def on_receive(self, message: Any) -> Any:
+        try:
+            return self._pass_on(message)
+        except Exception as error:
+            return refuse(message, error)
 
-    def on_receive(self, message: Command | Ticket | Chore) -> Any:
-        if isinstance(message, Ticket):
-            return self._pass_ticket(message)
-        if isinstance(message, Chore):
-            try:
-                self._ask("chore", message.work, repeatable=False).pass_to(message.outcome)
-            except Error as error:
-                message.outcome.fail(error)
-            return message.outcome
-        if message.function is commands.stop:
-            return commands.stop(self)
-        if message.function in _CHANGES_OPTIONS:
-            return self._change_options(message)
-        if message.function is changes.fork:
-            return self._adopt_fork(self._ask("command", tuple(message), repeatable=False))
-        return self._ask("command", tuple(message))
+    def _pass_on(self, message: Any) -> Outcome[Any] | None:
+        fleet = self._fleet
+        if isinstance(message, Interest):
+            self._open_calls += 1
+            fleet.ask(self.name, TurnCall(self.name, message)).when_done(self._count_answer)
+            return message.waiter.outcome
+        if isinstance(message, Stop):
+            self.ports.run(partial(self._stop_everywhere, message), lambda _: self._leave())
+        elif isinstance(message, Configure | Subscribe | Unsubscribe):
+            self._change_options(message).pass_to(message.outcome)
+        else:
+            is_fork = isinstance(message, Perform) and message.work is changes.fork
+            packed = fleet.packer.pack((type(message), msgspec.structs.astuple(message)[:-1]))
+            call = Call("ask", self.name, packed, repeatable=not (is_fork or isinstance(message, Edit)))
+            answer = fleet.ask(self.name, call)
+            (self.loop.start(self._adopt_fork(answer)) if is_fork else answer).pass_to(message.outcome)
+        return None
 
-    def _ask(self, method: str, work: object, *, repeatable: bool = True) -> Outcome[Any]:
-        fleet = self.registry.fleet
-        return fleet.ask(self.name, Call(method, self.name, fleet.packer.pack(work), repeatable=repeatable))
+    def _count_answer(self, _outcome: object) -> None:
+        self._open_calls -= 1
 
-    def _pass_ticket(self, ticket: Ticket) -> Outcome[Any]:
-        call = TicketCall(self.name, ticket)
-        key = str(call.number)
-        self.driver.callers.waiting[key] = [ticket]  # So that it counts towards `Limits.mailbox`.
-        self.registry.fleet.ask(self.name, call).when_done(lambda _: self.driver.callers.waiting.pop(key, None))
-        return ticket.outcome
+    async def _adopt_fork(self, made: Outcome[str]) -> AgentAddress:
+        name, registry = await made, Registry.of(self)
+        return registry.find(name) or registry.spawn(name, self.options)
 
-    async def _adopt_fork(self, made: Outcome[str]) -> AgentActor:
-        name = await made
-        return self.registry.find(name) or self.registry.spawn(name, self.driver.options)
-
-    def _change_options(self, command: Command) -> Outcome[Any]:
-        driver, fleet = self.driver, self.registry.fleet
-        options, before = driver.options, self._given()
-        command.function(self, *command.arguments)
+    def _change_options(self, message: Configure | Subscribe | Unsubscribe) -> Outcome[Any]:
+        options, before = self.options, self._given()
+        self._change_settings(message)
         try:
             self.definition = self._changed_definition(before, self._given())
         except Error:
-            driver.options = options  # Subscribers stay with the caller, so they can always be packed.
+            self.options = options  # Subscribers stay with the caller, so they can always be packed.
             raise
-        fleet.declare(self.name, self.definition)
+        self._fleet.declare(self.name, self.definition)
         # Once more, to its own shard, for the answer.
-        return fleet.ask(self.name, Call("declare", self.name, self.definition))
+        return self._fleet.ask(self.name, Call("declare", self.name, self.definition))
 
     def _changed_definition(self, before: dict[str, Any], after: dict[str, Any]) -> Definition:
-        pack = self.registry.fleet.packer.pack
+        pack = self._fleet.packer.pack
         first, packed, added_tools = self.definition
         changed = [option for option in before | after if before.get(option) is not after.get(option)]
         if "tools" in changed and (added := _additions(before.get("tools"), after.get("tools"))):
@@ -99,13 +96,14 @@ class RemoteActor(AgentActor):
         return Definition(first, packed | {option: pack(after.get(option)) for option in changed}, added_tools)
 
     def _given(self) -> dict[str, Any]:
-        return {**self.driver.options.given, "subscribers": self.driver.own_outlets()}
+        return {**self.options.given, "subscribers": self.publisher.own_outlets(self.options)}
 
-    async def _shut_down(self, reason: Error) -> None:
-        if not self.registry.fleet.is_closed:
+    async def _stop_everywhere(self, stop: Stop) -> None:
+        if not self._fleet.is_closed:
             with suppress(AgentStopped):  # A shard that has gone for good runs nothing.
-                await self.registry.fleet.stop(self.name, reason, self.driver.deletion is not None)
-        await super()._shut_down(reason)
+                await self._fleet.stop(self.name, stop.reason, stop.erase is not None)
+        if stop.erase is not None:
+            await stop.erase()
 
 
 def _additions(before: Toolbox | None, after: Toolbox | None) -> Sequence[tuple[str | None, Any]]:
@@ -115,28 +113,20 @@ def _additions(before: Toolbox | None, after: Toolbox | None) -> Sequence[tuple[
     return ()
 
 
-class _FarScheduler(Scheduler):
-    """Stands for a shard's scheduler in the commands that are sent there."""
-
-    def declare(self, agent: str, options: Options, now: float) -> None:
-        """The agent's shard does this when it gets the options."""
-
-
 class ClusterRegistry(Registry):
     """It runs no turn. It opens the store for what concerns no single agent, such as listing them."""
 
-    def __init__(self, settings: Settings, shards: int, *local: Any) -> None:
+    def __init__(self, settings: ShardSettings, shards: int, *local: Any) -> None:
         super().__init__(*local)
         self.fleet = Fleet(self, settings, shards)
-        self._scheduler = _FarScheduler(self)
         self._packed_kinds: dict[str, bytes] = {}
-        self.services.loop.soon(self.fleet.start)
+        self.ports.loop.soon(self.fleet.start)
 
-    def spawn(self, name: str, options: Options) -> AgentActor:
+    def spawn(self, name: str, options: Options) -> AgentAddress:
         with self._lock:
             actor = super().spawn(name, options)
             assert isinstance(actor, RemoteActor)
-            self.services.loop.soon(self.fleet.declare, name, actor.definition)
+            self.ports.loop.soon(self.fleet.declare, name, actor.definition)
         return actor
 
     def define(self, kind: str, options: Options) -> None:
@@ -144,13 +134,13 @@ class ClusterRegistry(Registry):
         with self._lock:
             super().define(kind, options)
             self._packed_kinds[kind] = packed
-            self.services.loop.soon(self.fleet.declare_kind, kind, packed)
+            self.ports.loop.soon(self.fleet.declare_kind, kind, packed)
 
-    def _start(self, name: str, options: Options) -> AgentActor:
-        self._check_open()
+    def _start(self, name: str, options: Options, wakes: bool = True) -> AgentAddress:
+        self.check_open()
         kind = kind_of(name)
         packed = self._packed_kinds[kind] if options is self.kinds.get(kind) else self.fleet.packer.pack(options)
-        return RemoteActor(name, options, self, packed)
+        return RemoteActor(name, options, self.fleet, packed)
 
     def _keep_sweeping(self) -> None:
         """The shards look for work in the store."""

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.replies import final_event, paused_reply, stored_result
 from greenroom.actors.cluster.caller.calls import Call
 from greenroom.actors.cluster.caller.drafts import Drafts
 from greenroom.actors.cluster.packing import Packer
 from greenroom.actors.cluster.shard.outbox import Broadcast
+from greenroom.actors.journal import questions
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.stores.base import Conflict
-from greenroom.actors.turns import pauses
-from greenroom.actors.turns.driver import Driver
-from greenroom.actors.turns.ending import final_event, result_of
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.errors import Error, describe
 from greenroom.protocol.events import Done, Event, Failed, Lagged, StatusEvent
@@ -63,8 +63,9 @@ class Subscribers:
         registry = self._packer.registry
         for name, ids in turns.items():
             try:
-                driver = (registry.find(name) or registry.without_code(name)).driver
-                events = await _final_events(driver, ids) if driver.outlets() else []
+                actor = registry.find(name) or registry.without_code(name)
+                outlets = actor.publisher.outlets(actor.options)
+                events = await _final_events(actor, ids) if outlets else []
             except (Error, Conflict) as error:
                 log(WARNING, "final events may be lost", agent=name, error=describe(error))
                 continue
@@ -72,7 +73,7 @@ class Subscribers:
                 self._follow(shard, event)
                 if call := awaited.get((name, event.turn)):
                     call.request = None
-                for outlet in driver.outlets():
+                for outlet in outlets:
                     outlet.put(event)
 
     def _follow(self, shard: int, event: Event) -> list[Event]:
@@ -96,20 +97,20 @@ class Subscribers:
         return [event]
 
 
-async def _final_events(driver: Driver, turns: set[str]) -> list[Event]:
+async def _final_events(actor: AgentAddress, turns: set[str]) -> list[Event]:
     """For those of the turns that have ended or paused, in order, with the last numbers that the agent has used."""
-    name, store, now = driver.name, driver.services.store, driver.services.clock.now()
-    journal = Journal(store, name)
-    await journal.catch_up()
+    name, ports, now = actor.name, actor.ports, actor.ports.clock.now()
+    journal = Journal(name, durable=True)
+    await journal.catch_up(ports.store)
     conversation = journal.conversation
     results: dict[str, Reply | Error] = {
-        ended.turn: result_of(ended, driver.options)
+        ended.turn: await stored_result(ended, actor.options, ports.threads)
         for request, ended in conversation.ended.items()
         if request in turns and request == ended.turn  # A message that joined a turn has no event of its own.
     }
     if (last := conversation.turn) and last.request.id in turns and last.questions is not None:
-        asked, _ = await pauses.review(store, name, last, now, None)
-        results[last.request.id] = pauses.paused_reply(conversation, asked, now)
+        asked, _ = await questions.of_pause(ports.store, name, last, now)
+        results[last.request.id] = paused_reply(conversation, asked, now)
     return [
         final_event(name, turn, seq, result)
         for seq, (turn, result) in enumerate(results.items(), conversation.seq - len(results) + 1)

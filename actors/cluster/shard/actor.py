@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from greenroom.actors import answers
-from greenroom.actors.agent import AgentActor
+from greenroom.actors.agent import answers
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.messages import Cancel, Perform, Submit, Waiter, Watch
 from greenroom.actors.cluster import circles
 from greenroom.actors.cluster.packing import Definition
 from greenroom.actors.cluster.shard.hosting import ShardRegistry
 from greenroom.actors.cluster.shard.outbox import FarStream, News, Outbox
 from greenroom.actors.features.branches import deletion
+from greenroom.actors.features.wiring import with_features
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.runtime.stats import measure
@@ -23,17 +25,16 @@ from greenroom.actors.stores import to_store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome
-from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.replies import Decision, Reply
 
-Message = tuple[str, int | None, tuple[Any, ...]]
-"""A method of `Session`, the number of the call if an answer is wanted, and the arguments."""
+ShardMessage = tuple[str, int | None, tuple[Any, ...]]
+"""A method of `ShardSession`, the number of the call if an answer is wanted, and the arguments."""
 
 
 @dataclass(eq=False, repr=False)
-class Settings:
+class ShardSettings:
     """One cluster's. It has no `repr`, since it holds a key and perhaps a password."""
 
     store: str
@@ -44,13 +45,13 @@ class Settings:
 class Shard:
     """Everything reaches it by a call. Ray would keep a constructor's arguments, keys included, in its own tables."""
 
-    _session: Session | None = None
+    _session: ShardSession | None = None
     _number = -1
 
-    async def open(self, number: int, index: int, settings: Settings) -> None:
+    async def open(self, number: int, index: int, settings: ShardSettings) -> None:
         """Start afresh. After a broken connection the process may be the old one, so end what it was doing."""
         await self.close()
-        self._number, self._session = number, Session(index, settings)
+        self._number, self._session = number, ShardSession(index, settings)
 
     async def exchange(self, packed: bytes) -> bytes | None:
         """Messages for news, or `None` if the process has been restarted since `open`. Ray is quickest with bytes."""
@@ -65,20 +66,20 @@ class Shard:
             await session.registry.close(0)
 
 
-class Session:
+class ShardSession:
     """One runtime, on the Ray actor's own loop."""
 
-    def __init__(self, index: int, settings: Settings) -> None:
+    def __init__(self, index: int, settings: ShardSettings) -> None:
         self.outbox = Outbox()
         self._loop = Loop(asyncio.get_running_loop())
         store = to_store(settings.store, settings.key)
-        self.registry = ShardRegistry(index, self.outbox, self._loop, store, Clock(), settings.threads)
+        self.registry = with_features(ShardRegistry(index, self.outbox, self._loop, store, Clock(), settings.threads))
         self._streams: dict[int, FarStream] = {}
         self._next_batch = 0
-        self._early: dict[int, list[Message]] = {}
+        self._early: dict[int, list[ShardMessage]] = {}
         self._is_leaving = False
 
-    async def exchange(self, batch: int, messages: list[Message]) -> list[News]:
+    async def exchange(self, batch: int, messages: list[ShardMessage]) -> list[News]:
         """Ray may start calls out of order. Batches are acted on by their numbers, and the latest gets the news."""
         self._early[batch] = messages
         is_latest = batch == max(self._early)
@@ -109,13 +110,13 @@ class Session:
         if outcome.error is not None:
             return self._fail(number, outcome.error)
         value = outcome.result()
-        self.outbox.answer("result", number, value.name if isinstance(value, AgentActor) else value)
+        self.outbox.answer("result", number, value.name if isinstance(value, AgentAddress) else value)
 
     def _fail(self, number: int, error: BaseException) -> None:
         if not (self._is_leaving and isinstance(error, AgentStopped)):
             self.outbox.answer("error", number, error)
 
-    def _actor(self, name: str) -> AgentActor:
+    def _actor(self, name: str) -> AgentAddress:
         actor = self.registry.find(name)
         if actor is None:
             raise AgentStopped(f"the agent {name!r} was stopped")
@@ -130,22 +131,21 @@ class Session:
         self.registry.declare_kind(kind, packed)
 
     def subscribe_to_all(self, packed: bytes) -> None:
-        services = self.registry.services
-        services.subscribers = Subscriptions(self.registry.unpack(packed))
-        services.refresh_sinks()
+        self.registry.ports.subscribers.replace(self.registry.unpack(packed))
+        self.registry.resubscribe()
 
     def stats(self) -> object:
         return measure(self.registry, time.perf_counter())
 
-    def waits(self) -> set[circles.Wait]:
-        return circles.waits(self.registry.services)
+    def waits(self) -> set[circles.ShardWait]:
+        return circles.waits(self.registry)
 
-    def refuse(self, wait: circles.Wait, circle: list[str]) -> None:
-        circles.refuse(self.registry.services, wait, circle)
+    def refuse(self, wait: circles.ShardWait, circle: list[str]) -> None:
+        circles.refuse(self.registry, wait, circle)
 
     async def leave(self, drain: float) -> None:
         """Close, and leave the calls that this cuts off unanswered, for other shards to take."""
-        await self.registry.services.drain(drain)  # `close` would start no peer for a turn meanwhile.
+        await self.registry.ports.activity.drain(drain)  # `close` would start no peer for a turn meanwhile.
         self._is_leaving = True
         await self.close(0)
 
@@ -160,47 +160,44 @@ class Session:
     def stop(self, name: str, reason: Error, deletes: bool) -> object:
         self.registry.forget(name)
         actor = self.registry.running(name)
-        return actor and (deletion.delete(actor) if deletes else actor._stop_because(reason))
+        return actor and (deletion.delete(actor) if deletes else actor.stop_because(reason))
 
-    def submit(
-        self,
-        name: str,
-        number: int,
-        turn_id: str | None,
-        fields: tuple[Any, ...] | None,
-        wants: tuple[bool, bool, bool],
+    def wait_for_turn(
+        self, name: str, number: int, kind: str, target: tuple[Any, ...] | str | None, acceptance: bool, events: bool
     ) -> Outcome[Reply]:
         """Safe to repeat, since the journal takes a request only if it lacks that request's id."""
         actor = self._actor(name)
-        ticket = actor.watch(turn_id, Request(*fields) if fields else None)
-        ticket.cancels, acceptance, events = wants
+        waiter = Waiter(actor.new_outcome())
 
         def tell_acceptance(accepted: Outcome[None]) -> None:
             if accepted.error is None:
-                self.outbox.answer("accepted", number, ticket.turn_id)
+                self.outbox.answer("accepted", number, waiter.turn_id)
 
         if acceptance:
-            ticket.accepted = Outcome()
-            ticket.accepted.when_done(tell_acceptance)
+            waiter.accepted = Outcome()
+            waiter.accepted.when_done(tell_acceptance)
         if events:
-            ticket.stream = self._streams[number] = FarStream(self.outbox, number)
-        actor.submit(ticket)
-        return ticket.outcome
+            waiter.stream = self._streams[number] = FarStream(self.outbox, number)
+        message: Any = {each.__name__: each for each in (Submit, Watch, Cancel)}[kind]
+        actor.send(message(Request(*target) if isinstance(target, tuple) else target, waiter))
+        return waiter.outcome
 
     def grant(self, number: int, events: int | None) -> None:
         """A stream's reader has taken this many more events or, with `None`, has left."""
         if stream := self._streams.get(number):
             stream.close() if events is None else stream.grant(events)
 
-    def command(self, name: str, packed: bytes) -> Outcome[Any]:
-        function, arguments = self.registry.unpack(packed)
-        return self._actor(name).command(_answer_once if function is answers.answer else function, *arguments)
+    def ask(self, name: str, packed: bytes) -> Outcome[Any]:
+        """Send an agent a message whose last field is its outcome."""
+        kind, fields = self.registry.unpack(packed)
+        if kind is Perform and fields[0] is answers.answer:
+            fields = _answer_once, *fields[1:]
+        outcome: Outcome[Any] = Outcome()
+        self._actor(name).send(kind(*fields, outcome))
+        return outcome
 
-    def chore(self, name: str, packed: bytes) -> Outcome[Any]:
-        return self._actor(name).between_turns(self.registry.unpack(packed))
 
-
-async def _answer_once(actor: AgentActor, question_id: str, decision: Decision) -> Reply:
+async def _answer_once(actor: AgentAddress, question_id: str, decision: Decision) -> Reply:
     """A decision holds the time at which its caller made it, so an equal one in the store is this very call's."""
     try:
         return await answers.answer(actor, question_id, decision)
@@ -217,8 +214,7 @@ async def _answer_once(actor: AgentActor, question_id: str, decision: Decision) 
         later = (ended.turn for ended in conversation.ended.values() if ended.timestamp >= question.timestamp)
         return next(later, conversation.turn.request.id if conversation.turn else None)
 
-    actor.submit(ticket := actor.watch(await actor.driver.view(turn_of)))
-    reply: Reply | None = await ticket.outcome
+    reply: Reply | None = await actor.watch(await actor.read(turn_of))
     if reply is None:
         raise AgentStopped(f"{actor} was deleted")
     return reply

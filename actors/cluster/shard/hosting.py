@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from greenroom.actors import commands
-from greenroom.actors.agent import AgentActor
+from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.cluster.packing import Definition, unpack
 from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.shard.outbox import FarSubscriber, Outbox
-from greenroom.actors.registry import Registry
+from greenroom.actors.runtime.registry import Registry
+from greenroom.handlers.configuring import changed, fold
 from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
 from greenroom.protocol.errors import Error, UsageError, describe
@@ -51,8 +51,8 @@ class ShardRegistry(Registry):
         self._definitions[name] = definition
         if actor := self.running(name):
             if definition.first != first:  # It was started here as one of a kind, or as a fork.
-                actor.driver.options = self.unpack(definition.first)
-                self.pin(actor)
+                options = self.unpack(definition.first)
+                actor.configure(lambda _: options)
             self._apply_changes(actor, definition)
         else:
             self._start_if_placed_here(name)
@@ -61,7 +61,7 @@ class ShardRegistry(Registry):
         self._definitions.pop(name, None)
         self._applied.pop(name, None)
 
-    def find(self, name: str) -> AgentActor | None:
+    def find(self, name: str) -> AgentAddress | None:
         with self._lock:
             if self.running(name) is None and name in self._definitions:
                 # It is out of the table meanwhile, since its options may hold a handle with its own name.
@@ -71,7 +71,7 @@ class ShardRegistry(Registry):
                 finally:
                     self._definitions[name] = definition
                 if packed := definition.changes.get("schedules"):  # Or the first ones would be stored again.
-                    options = options.changed({"schedules": self.unpack(packed)})
+                    options = changed(options, {"schedules": self.unpack(packed)})
                 self._applied.pop(name, None)
                 self._apply_changes(self.spawn(name, options), definition)
             actor = super().find(name)
@@ -79,17 +79,17 @@ class ShardRegistry(Registry):
             raise UsageError(str(self._broken_kinds[kind_of(name)]))
         return actor
 
-    async def load(self, name: str) -> AgentActor:
+    async def load(self, name: str) -> AgentAddress:
         return self.find(name) or await super().load(name)
 
     def options_of(self, name: str) -> Options | None:
         """The sweeper and the scheduler ask this, and so leave other shards' agents alone."""
         return super().options_of(name) if self._looks_after(name) else None
 
-    def nudge(self, name: str, question_id: str | None = None, due: bytes | None = None) -> None:
+    def tell(self, name: str, message: object) -> None:
         if self._looks_after(name):
             with suppress(UsageError):  # Its options cannot be loaded, which its callers are told.
-                super().nudge(name, question_id, due)
+                super().tell(name, message)
 
     def unpack(self, packed: bytes) -> Any:
         try:
@@ -110,8 +110,6 @@ class ShardRegistry(Registry):
             case "shared", number, packed:
                 found = self._numbered.get(number)
                 return self._numbered.setdefault(number, self.unpack(packed)) if found is None else found
-            case ("scheduler",):
-                return self.scheduler
         return self
 
     def _new_outlet(self, number: int) -> FarSubscriber:
@@ -121,7 +119,7 @@ class ShardRegistry(Registry):
     def _looks_after(self, name: str) -> bool:
         """Those that are placed here, and for as long as they work here, children and peers."""
         actor = self.running(name)
-        return (actor is not None and actor.driver in self.services.busy) or self._is_placed_here(name)
+        return (actor is not None and actor in self.ports.activity.busy) or self._is_placed_here(name)
 
     def _is_placed_here(self, name: str) -> bool:
         return self._shards > 0 and shard_of(name, self._shards) == self._index
@@ -133,18 +131,18 @@ class ShardRegistry(Registry):
         except Error as error:  # Each call to the agent gets this too.
             log(WARNING, "agent not started", agent=name, error=str(error))
 
-    def _apply_changes(self, actor: AgentActor, definition: Definition) -> None:
+    def _apply_changes(self, actor: AgentAddress, definition: Definition) -> None:
         _, applied, had_tools = self._applied.get(actor.name) or Definition(definition.first, {})
-        changed = {name for name, new in definition.changes.items() if applied.get(name) != new}
-        if "tools" in changed or definition.added_tools[: len(had_tools)] != had_tools:
-            changed, had_tools = changed | {"tools"}, ()
-        changes = {name: self.unpack(definition.changes[name]) for name in changed}
+        names = {name for name, new in definition.changes.items() if applied.get(name) != new}
+        if "tools" in names or definition.added_tools[: len(had_tools)] != had_tools:
+            names, had_tools = names | {"tools"}, ()
+        changes = {name: self.unpack(definition.changes[name]) for name in names}
         if added := [entry for packed in definition.added_tools[len(had_tools) :] for entry in self.unpack(packed)]:
-            changes["tools"] = (changes.get("tools") or to_toolbox(actor.driver.options.given.get("tools", ()))).plus(
+            changes["tools"] = (changes.get("tools") or to_toolbox(actor.options.given.get("tools", ()))).plus(
                 Toolbox(added)
             )
         if changes:
-            given = {**actor.driver.options.given, **changes}
-            actor.driver.options = Options({name: value for name, value in given.items() if value is not None})
-            commands.configure(actor, lambda _: {"schedules": changes["schedules"]} if "schedules" in changes else {})
+            given = {name: value for name, value in {**actor.options.given, **changes}.items() if value is not None}
+            options = fold(given)
+            actor.configure(lambda _: options)
             self._applied[actor.name] = definition

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from greenroom.actors.cluster.packing import pack_error, pack_result
-from greenroom.actors.delegation import ChildEvent
+from greenroom.actors.cluster.packing import pack_error, pack_plain
+from greenroom.actors.features.children import ChildEvent
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.errors import UsageError, describe, flatten
 from greenroom.protocol.events import Event, Failed
@@ -92,22 +92,22 @@ class Outbox:
 
 def _packed(subject: Subject, number: int, content: Any) -> News:
     try:
-        return subject, number, pack_error(content) if subject == "error" else pack_result(content)
+        return subject, number, pack_error(content) if subject == "error" else pack_plain(content)
     except Exception as error:
         return "error", number, pack_error(_not_copied(error))
 
 
 def _packed_broadcast(broadcast: Broadcast) -> bytes:
     try:
-        return pack_result(broadcast)
+        return pack_plain(broadcast)
     except Exception:
-        return pack_result([(_copyable(event), audience) for event, audience in broadcast])
+        return pack_plain([(_copyable(event), audience) for event, audience in broadcast])
 
 
 def _copyable(event: Event) -> Event:
     """Only a reply holds a user's object. Subscribers are told what its caller is."""
     try:
-        pack_result(event)
+        pack_plain(event)
     except Exception as error:
         if isinstance(event, ChildEvent):
             return msgspec.structs.replace(event, event=_copyable(event.event))

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
+from greenroom.actors.agent.address import AgentAddress, cancel_quietly
 from greenroom.actors.features.schedules.timetable import Slot, Timetable, enter, update
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.records import unpack
+from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.sharing.leases import BEAT_SECONDS
 from greenroom.handlers.concurrency.clock import Timer
 from greenroom.handlers.features.triggers.schedule import Schedule
 from greenroom.handlers.options import Options
-from greenroom.protocol.errors import AgentStopped, Error, StoreError, UsageError
+from greenroom.handlers.services import Schedules
+from greenroom.protocol.errors import (
+    AgentStopped,
+    Error,
+    InvalidRequest,
+    ModelError,
+    OutputError,
+    StoreError,
+    UsageError,
+)
 from greenroom.protocol.log import INFO, WARNING, log
 
-if TYPE_CHECKING:
-    from greenroom.actors.agent import AgentActor
-    from greenroom.actors.registry import Registry
+_TRY_AGAIN = object()
 
 _Name = tuple[str, str]
 """An agent's name, and a schedule's."""
@@ -33,39 +41,40 @@ class Scheduler:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._store, self._clock = registry.services.store, registry.services.clock
+        self._store, self._clock = registry.ports.store, registry.ports.clock
         self._timers: dict[_Name, Timer] = {}
         self._running: set[_Name] = set()
         self._declaring: dict[str, asyncio.Task[None]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
+        registry.ports.hooks.before_close.append(self.close)
 
     @property
     def _closed(self) -> bool:
-        return self._registry._closed is not None
+        return self._registry.is_closed
 
     def declare(self, agent: str, options: Options, now: float) -> None:
         """Make the store agree with the option `schedules`."""
         self._declaring[agent] = self._start(self._declare(agent, options, now, self._declaring.get(agent)))
 
-    async def add(self, actor: AgentActor, schedule: Schedule) -> None:
+    async def add(self, actor: AgentAddress, schedule: Schedule) -> None:
         _refuse_declared(actor, schedule.name)
-        schedule.check_against(actor.driver.options)
+        schedule.check_against(actor.options)
         await self._edit(actor, partial(enter, schedule=schedule, declared=False, now=self._clock.now()))
 
-    async def remove(self, actor: AgentActor, name: str) -> bool:
+    async def remove(self, actor: AgentAddress, name: str) -> bool:
         _refuse_declared(actor, name)
         removed: list[Slot | None] = []
         await self._edit(actor, lambda timetable: removed.append(timetable.pop(name, None)))
         self._arm((actor.name, name), None)
         return removed[-1] is not None
 
-    async def slots(self, actor: AgentActor) -> list[Slot]:
-        timetable, driver = await self._edit(actor, None), actor.driver
+    async def slots(self, actor: AgentAddress) -> list[Slot]:
+        timetable = await self._edit(actor, None)
         return [
             slot
             for name, slot in sorted(timetable.items())
-            if not (slot.declared and driver.has_code) or _declares(driver.options, name)
+            if not (slot.declared and actor.can_run) or _declares(actor.options, name)
         ]
 
     def remind(self, agent: str, name: str, reminder: bytes) -> None:
@@ -111,10 +120,10 @@ class Scheduler:
             if self._declaring.get(agent) is asyncio.current_task():
                 del self._declaring[agent]
 
-    async def _edit(self, actor: AgentActor, edit: Callable[[Timetable], object] | None) -> Timetable:
+    async def _edit(self, actor: AgentAddress, edit: Callable[[Timetable], object] | None) -> Timetable:
         await self._declared(actor.name)
-        if actor.driver.stopping is not None:
-            raise actor._stopped_error()
+        if actor.refusal is not None:
+            raise actor.stopped_error()
         timetable = await self._update(actor.name, edit)
         self._arm_all(actor.name, timetable)
         return timetable
@@ -175,60 +184,78 @@ class Scheduler:
         actor = self._registry.find(agent)
         if actor is None:
             return None
-        key, paused = slot.key, await self._run(actor, slot)
+        key, result = slot.key, await self._run(actor, slot)
 
         def advance(timetable: Timetable) -> None:
-            if (current := timetable.get(name[1])) and current.key == key:
-                current.advance(paused)
+            current = timetable.get(name[1])
+            if current and current.key == key and not (result is _TRY_AGAIN and current.put_off(self._clock.now())):
+                current.advance(result if isinstance(result, str) else None)
 
         slot = (await self._update(agent, advance)).get(name[1])
         return slot.due if slot else None
 
-    async def _run(self, actor: AgentActor, slot: Slot) -> str | None:
-        """Wait until the run ends or pauses. Returns the key of a run that is still open."""
+    async def _run(self, actor: AgentAddress, slot: Slot) -> object:
+        """Wait until the run ends or pauses. Returns the key of a run that is still open, or `_TRY_AGAIN`."""
         report = partial(log, agent=actor.name, schedule=slot.settings["name"])
         timer = None
         try:
-            if slot.paused is not None and await actor.driver.view(partial(_is_open, slot.paused)):
+            if slot.paused is not None and await actor.read(partial(_is_open, slot.paused)):
                 report(INFO, "scheduled run skipped, because the last one is still open")
                 return slot.paused
             schedule = slot.schedule
             function, given = schedule.to_request()
-            ticket = actor.ticket(given, function=function, mode="wait", key=slot.key, context=schedule.context)
+            message = actor.new_submit(given, function=function, mode="wait", key=slot.key, context=schedule.context)
+            request = message.target
 
             def time_out() -> None:
                 report(WARNING, "scheduled run timed out", timeout=schedule.timeout)
-                # With the request, it finds the run by its key, whichever process sent that.
-                cancel = actor.watch(ticket.turn_id, ticket.request)
-                cancel.cancels = True
-                with suppress(AgentStopped):
-                    actor.submit(cancel)
+                cancel_quietly(actor, request)  # This finds the run by its key, whichever process sent that.
 
             if schedule.timeout is not None:
                 timer = self._clock.call_at(self._clock.now() + schedule.timeout, time_out)
-            actor.submit(ticket)
-            assert ticket.request is not None
-            return ticket.request.key if (await ticket.outcome).status == "paused" else None
+            actor.send(message)
+            return request.key if (await message.waiter.outcome).status == "paused" else None
         except Error as error:
             if isinstance(error, StoreError):
                 raise
-            if actor.driver.stopping is not None:
+            if actor.refusal is not None:
                 raise AgentStopped(str(error)) from error
             report(WARNING, "scheduled run failed", exc_info=error)
-            return None
+            # A second run sees in the history what the first one's tools did.
+            is_passing = isinstance(error, ModelError) and not isinstance(error, InvalidRequest | OutputError)
+            return _TRY_AGAIN if is_passing else None
         finally:
             if timer is not None:
                 timer.cancel()
 
 
+# Give these to an actor's `perform`, so that they reach the scheduler of the runtime that has the agent.
+
+
+async def add_schedule(actor: AgentAddress, schedule: Schedule) -> None:
+    await _scheduler_of(actor).add(actor, schedule)
+
+
+async def remove_schedule(actor: AgentAddress, name: str) -> bool:
+    return await _scheduler_of(actor).remove(actor, name)
+
+
+async def list_schedules(actor: AgentAddress) -> list[tuple[Schedule, float | None]]:
+    return [(slot.schedule, slot.due) for slot in await _scheduler_of(actor).slots(actor)]
+
+
+def _scheduler_of(actor: AgentAddress) -> Scheduler:
+    return cast(Scheduler, actor.ports.service(Schedules))
+
+
 def _is_open(key: str, conversation: Conversation) -> bool:
-    return key in conversation.keys and conversation.keys[key] not in conversation.ended
+    return key in conversation.keys and conversation.keys[key].id not in conversation.ended
 
 
 def _declares(options: Options, name: str) -> bool:
     return any(schedule.name == name for schedule in options.given.get("schedules", ()))
 
 
-def _refuse_declared(actor: AgentActor, name: str) -> None:
-    if _declares(actor.driver.options, name):
+def _refuse_declared(actor: AgentAddress, name: str) -> None:
+    if _declares(actor.options, name):
         raise UsageError(f"the schedule {name!r} comes from the option `schedules`, so change it there")

@@ -8,13 +8,17 @@ from dataclasses import asdict
 
 import msgspec
 
+from greenroom.actors.journal.erasure import family_rows
 from greenroom.actors.journal.questions import due_key
-from greenroom.actors.journal.records import DUE, SCHEDULE_SUBJECT, SCHEDULES, SEPARATOR, pack, unpack
+from greenroom.actors.journal.records import DUE, SCHEDULES, SEPARATOR, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.handlers.features.triggers.schedule import MAX_SCHEDULES, Schedule
 from greenroom.protocol.data import JsonObject, new_id
 from greenroom.protocol.errors import LimitExceeded
 
+_SUBJECT = "schedule "
+"""In `DUE`, this and a schedule's name stand in place of a question's id."""
+_RETRY_SECONDS = (60, 300, 900, 3600, 4 * 3600, 18 * 3600)
 _TIMING = ("every", "cron", "at", "timezone")
 
 
@@ -31,6 +35,8 @@ class Slot(msgspec.Struct):
     """When the run for `due` was taken up."""
     paused: str | None = None
     """The key of a run that was last seen waiting for a person."""
+    retries: int = 0
+    """How often a run that has no next time has been put off, because its model failed."""
 
     @property
     def schedule(self) -> Schedule:
@@ -49,6 +55,14 @@ class Slot(msgspec.Struct):
         else:
             self.due = self.schedule.next_after(max(self.began, self.due))
         self.began, self.paused = None, paused
+
+    def put_off(self, now: float) -> bool:
+        """Have a one-time run tried again later, unless that has been done often enough."""
+        if self.settings["at"] is None or self.retries >= len(_RETRY_SECONDS):
+            return False
+        self.due, self.began = now + _RETRY_SECONDS[self.retries], None
+        self.retries += 1
+        return True
 
 
 Timetable = dict[str, Slot]
@@ -88,9 +102,10 @@ async def update(store: Store, agent: str, edit: Callable[[Timetable], object] |
             return timetable
 
 
-def reminders(stored: bytes) -> list[Row]:
-    """The rows that must go when a stored timetable does."""
-    return list(_reminders(unpack(stored)[0], _unpack(stored)))
+async def erase_timetable(store: Store, agent: str, scrub: bool) -> None:
+    for key, stored in await family_rows(store, SCHEDULES, agent):
+        reminders = _reminders(unpack(stored)[0], _unpack(stored))
+        await store.commit(Change(rows=dict.fromkeys([(SCHEDULES, key), *reminders]), scrub=scrub))
 
 
 def _unpack(stored: bytes | None) -> Timetable:
@@ -100,7 +115,7 @@ def _unpack(stored: bytes | None) -> Timetable:
 
 def _reminders(agent: str, timetable: Timetable) -> dict[Row, bytes]:
     return {
-        (DUE, due_key(slot.due, agent, SCHEDULE_SUBJECT + name)): pack(slot.declared)
+        (DUE, due_key(slot.due, agent, _SUBJECT + name)): pack(slot.declared)
         for name, slot in timetable.items()
         if slot.due is not None
     }

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from greenroom.handlers.features.graphs.plan import Plan
+from greenroom.handlers.options import Options
 from greenroom.protocol.data import JsonObject
 
-if TYPE_CHECKING:
-    from greenroom.actors.agent import AgentActor
-    from greenroom.handlers.features.graphs.plan import Plan
 
-
-def outline(actor: AgentActor) -> JsonObject | None:
+def outline(options: Options) -> JsonObject | None:
     """The plan that its turns follow, which later changes to the user's `Graph` do not reach."""
-    plan = actor.driver.options.plan
-    return None if plan is None else _describe(plan)
+    return _describe(options.exports["plan"]) if "plan" in options.exports else None
 
 
 def _describe(plan: Plan) -> JsonObject:

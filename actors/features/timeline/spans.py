@@ -1,23 +1,23 @@
-"""A turn's records, read as the calls that it made. The journal holds no spans, so they cost a turn nothing."""
+"""A turn's log, read as the calls that it made. The journal holds no spans, so they cost a turn nothing."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from greenroom.actors.delegation import ASKED
-from greenroom.actors.journal import records
-from greenroom.actors.journal.turn_log import Request
+from greenroom.actors.features.children import ASKED
+from greenroom.actors.journal.turn_log import Checkpoint, Ended, Failure, Request, TurnLog
 from greenroom.handlers.tools.call import CALL
 from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Record, encode
 from greenroom.protocol.errors import ModelError, rebuild
 from greenroom.protocol.usage import ModelCall, Usage
 
-Kind = Literal["model", "tool", "node", "agent"]
-Status = Literal["running", "paused", "done", "failed", "cancelled"]
+SpanKind = Literal["model", "tool", "node", "agent"]
+SpanStatus = Literal["running", "paused", "done", "failed", "cancelled"]
 
 _PREVIEW_CHARS = 500
 
@@ -28,7 +28,7 @@ class _Timed(Record, frozen=True):
     """In seconds since the epoch."""
     duration: float
     """In seconds, so far. It includes any wait for a person."""
-    status: Status
+    status: SpanStatus
     error: str | None
     input_tokens: int
     output_tokens: int
@@ -39,7 +39,7 @@ class _Timed(Record, frozen=True):
 class Span(_Timed, frozen=True):
     """A model call, tool call, node or request to another agent. Its `id` is the one that its events have."""
 
-    kind: Kind
+    kind: SpanKind
     name: str
     parent: str | None
     """The id of the span that it ran inside, such as a subgraph's."""
@@ -57,175 +57,123 @@ class TimedTurn(_Timed, frozen=True):
 
 
 @dataclass(slots=True)
-class _Effect:
-    """What the records have shown of one effect so far. It becomes a span only if its kind comes to light."""
+class _Timing:
+    """What a turn's log shows of one effect. Times are the journal's: milliseconds since the request was accepted."""
 
     start: int
     end: int | None = None
-    status: Status = "done"
-    kind: Kind | None = None
+    status: SpanStatus = "done"
+    kind: SpanKind | None = None
+    """It becomes a span only if this comes to light."""
     name: str = ""
     agent: str | None = None
     error: str | None = None
-    is_reply: bool = False
     usage: list[ModelCall] = field(default_factory=list)
 
 
-class TurnReader:
-    """Takes one turn's records in order. Times are the journal's: milliseconds since the request was accepted."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._effects: dict[str, _Effect] = {}
-        self._stepped: dict[str, list[tuple[int, int]]] = {}
-        """By scope, the highest effect number after each step that asked for any, and the step's time."""
-        self._turn = _Effect(0, status="running")
-
-    def read(self, own: Iterable[records.Record], drafts: Iterable[str], now: float) -> TimedTurn:
-        """`drafts` are the ids of the replies that models are writing now, of which there is no record yet."""
-        request, turn = self._request, self._turn
-        for record in own:
-            if reader := _READERS.get(record[0]):
-                reader(self, *record[1:])
-        for draft in drafts:
-            turn_id, _, key = draft.partition(".")
-            if turn_id == request.id and self._is_effect(key):
-                self._is_model(key)
-        if turn.end is None:
-            turn.end = int(now * 1000) - request.time
-        given = text_of(request.input) if request.function == "chat" else encode(request.input).decode()
-        return TimedTurn(
-            id=request.id,
-            function=request.function,
-            input=given[:_PREVIEW_CHARS],
-            spans=tuple(self._spans()),
-            **self._measure(turn),
-        )
-
-    def _spans(self) -> list[Span]:
-        turn, turn_id = self._turn, self._request.id
-        spans = []
-        for key in sorted(self._effects, key=lambda key: [int(part) for part in key.split(".")]):
-            effect, outer = self._effects[key], key.rpartition(".")[0]
-            if effect.kind is None:
-                continue
-            if effect.end is None:
-                effect.end, effect.status = turn.end, "cancelled" if turn.status == "done" else turn.status
-            model = effect.usage[-1].model if effect.usage else None
+def timed(log: TurnLog, ended: Ended | None, drafts: Iterable[str], now: float) -> TimedTurn:
+    """`drafts` are the ids of the replies that models are writing now, of which there is no record yet."""
+    request = log.request
+    turn = _Timing(log.steps[""][0][0] if "" in log.steps else 0, usage=log.usage)
+    turn.end = round((ended.timestamp if ended else now) * 1000) - request.time
+    turn.status = ended.status if ended else "running" if log.questions is None else "paused"
+    turn.error = ended.output[1] if ended and ended.status == "failed" else None
+    effects = _Effects(log)
+    effects.read([draft.partition(".")[2] for draft in drafts if draft.startswith(request.id)])
+    spans = []
+    for key in sorted(effects.found, key=lambda key: [int(part) for part in key.split(".")]):
+        effect, outer = effects.found[key], key.rpartition(".")[0]
+        if effect.end is None:
+            effect.end, effect.status = turn.end, "cancelled" if turn.status == "done" else turn.status
+        if effect.kind is not None:
+            name = effect.name or (effect.usage[-1].model if effect.usage else None) or "model"
+            parent = f"{request.id}.{outer}" if outer else None
+            measured = _measure(request, effect)
             spans.append(
-                Span(
-                    id=f"{turn_id}.{key}",
-                    kind=effect.kind,
-                    name=effect.name or model or "model",
-                    parent=f"{turn_id}.{outer}" if outer else None,
-                    agent=effect.agent,
-                    **self._measure(effect),
-                )
+                Span(f"{request.id}.{key}", kind=effect.kind, name=name, parent=parent, agent=effect.agent, **measured)
             )
-        return spans
+    given = text_of(request.input) if request.function == "chat" else encode(request.input).decode()
+    measured = _measure(request, turn)
+    return TimedTurn(
+        request.id, function=request.function, input=given[:_PREVIEW_CHARS], spans=tuple(spans), **measured
+    )
 
-    def _measure(self, effect: _Effect) -> dict[str, Any]:
-        usage = Usage.of(effect.usage)
-        return {
-            "start": (self._request.time + effect.start) / 1000,
-            "duration": max(0, (effect.end or 0) - effect.start) / 1000,
-            "status": effect.status,
-            "error": effect.error and effect.error[:_PREVIEW_CHARS],
-            "input_tokens": usage.input_tokens,
-            "output_tokens": usage.output_tokens,
-            "cost": usage.cost,
+
+def _measure(request: Request, timing: _Timing) -> dict[str, Any]:
+    usage = Usage.of(timing.usage)
+    return {
+        "start": (request.time + timing.start) / 1000,
+        "duration": max(0, (timing.end or 0) - timing.start) / 1000,
+        "status": timing.status,
+        "error": timing.error and timing.error[:_PREVIEW_CHARS],
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cost": usage.cost,
+    }
+
+
+class _Effects:
+    """Works out what each effect of a turn was."""
+
+    def __init__(self, log: TurnLog) -> None:
+        self._log = log
+        self.found: dict[str, _Timing] = {}
+        self._asking = {
+            scope: [
+                (step[2] if step[2:] else -1, step[0]) for step in steps if step is steps[0] or not step[2:] or step[2]
+            ]
+            for scope, steps in log.steps.items()
         }
+        """By scope, the highest effect number after each step that asked for any, and the step's time."""
 
-    def _is_effect(self, key: str) -> bool:
-        """Staged messages and notes on the whole turn have keys too."""
+    def read(self, drafts: list[str]) -> None:
+        log = self._log
+        for scope, checkpoints in log.checkpoints.items():
+            for checkpoint in checkpoints:
+                self._name_nodes(scope, checkpoint)
+        for key, notes in log.notes.items():
+            effect = self._at(key)
+            if CALL in notes:
+                effect.kind, effect.name = "tool", notes[CALL][0]
+            if ASKED in notes:
+                effect.agent, effect.name = notes[ASKED][0], effect.name or notes[ASKED][0]
+                effect.kind = "node" if effect.kind == "node" else "agent"
+        fed = {f"{scope}{given}" for scope, steps in log.steps.items() for step in steps for given in step[1]}
+        models = [key for key, result in log.results.items() if self._read_result(key, result, key in fed)]
+        for spender, call in zip(log.spenders, log.usage, strict=True):
+            if spender:
+                self._at(spender).usage.append(call)
+                models.append(spender)
+        for key in (*models, *drafts):
+            effect = self._at(key)
+            effect.kind = effect.kind or "model"
+
+    def _at(self, key: str) -> _Timing:
+        """Staged messages and notes on the whole turn have keys too, and are not effects."""
         number = key.rpartition(".")[2]
-        return number.isdecimal() and key.removesuffix(number) in self._stepped
+        if key not in self.found and number.isdecimal() and (steps := self._asking.get(key.removesuffix(number))):
+            self.found[key] = _Timing(steps[bisect_left(steps, (int(number), 0), hi=len(steps) - 1)][1])
+        return self.found.get(key) or _Timing(0)
 
-    def _effect(self, key: str) -> _Effect:
-        if not self._is_effect(key):
-            return _Effect(0)
-        if key not in self._effects:
-            scope = key.rstrip("0123456789")
-            steps = self._stepped[scope]
-            asking = bisect_left(steps, (int(key.removeprefix(scope)), 0), hi=len(steps) - 1)
-            self._effects[key] = _Effect(steps[asking][1])
-        return self._effects[key]
-
-    def _is_model(self, key: str) -> None:
-        effect = self._effect(key)
-        effect.kind = effect.kind or "model"
-
-    def _step(self, scope: str, at: int, inputs: list[Any], last: int = -1) -> None:
-        numbers = [given for given in inputs if type(given) is int]
-        if not self._stepped:
-            self._turn.start = at
-        if last or scope not in self._stepped:
-            self._stepped.setdefault(scope, []).append((last, at))
-        for key in (f"{scope}{number}" for number in numbers):
-            if self._effect(key).is_reply:  # A message that a script writes is staged too, but never fed to it.
-                self._is_model(key)
-
-    def _checkpoint(self, scope: str, number: int, position: Any) -> None:
+    def _name_nodes(self, scope: str, checkpoint: Checkpoint) -> None:
         """A graph's checkpoint names the nodes of its next step, which take the next numbers."""
-        outer = self._effect(scope.removesuffix("."))
+        outer, position = self._at(scope.removesuffix(".")), checkpoint.value
         for offset, (name, *_) in enumerate(position.get("tasks", ()) if isinstance(position, dict) else (), 1):
-            effect = self._effect(f"{scope}{number + offset}")
+            effect = self._at(f"{scope}{checkpoint.number + offset}")
             effect.kind, effect.name = "node", f"{outer.name}/{name}" if scope else name
 
-    def _note(self, key: str, name: str, value: Any) -> None:
-        effect = self._effect(key)
-        if name == CALL:
-            effect.kind, effect.name = "tool", value[0]
-        elif name == ASKED:
-            effect.agent, effect.name = value[0], effect.name or value[0]
-            effect.kind = "node" if effect.kind == "node" else "agent"
-
-    def _usage(self, *fields: Any) -> None:
-        self._turn.usage.append(call := ModelCall(*fields[:6]))
-        if key := fields[6] if len(fields) > 6 else None:
-            self._effect(key).usage.append(call)
-            self._is_model(key)
-
-    def _result(self, key: str, at: int, *_value: object) -> None:
-        self._effect(key).end = at
-
-    def _stage(self, key: str, at: int, body: Any, marks: Any) -> None:
-        effect = self._effect(key)
-        effect.end, effect.is_reply = at, body["role"] == "assistant"
-        if body.get("is_error"):
-            effect.status, effect.error = "failed", text_of(body["content"])
-        elif marks and marks.get("cancelled"):
+    def _read_result(self, key: str, result: object, was_fed: bool) -> bool:
+        """Returns whether it shows the effect to be a model call."""
+        effect = self._at(key)
+        effect.end = self._log.result_times[key]
+        if isinstance(result, Failure):
+            effect.status, effect.error = "failed", result.message
+            return isinstance(rebuild(result.kind, result.message), ModelError)
+        if not isinstance(result, Message):
+            return False
+        if result.body.get("is_error"):
+            effect.status, effect.error = "failed", text_of(result.body["content"])
+        elif result.mark("cancelled"):
             effect.status = "cancelled"
-            self._is_model(key)
-
-    def _error(self, key: str, at: int, error: list[str]) -> None:
-        effect = self._effect(key)
-        effect.end, effect.status, effect.error = at, "failed", error[1]
-        if isinstance(rebuild(*error), ModelError):
-            self._is_model(key)
-
-    def _pause(self, *_fields: object) -> None:
-        self._turn.status = "paused"
-
-    def _resume(self, _owner: bytes) -> None:
-        self._turn.status = "running"
-
-    def _end(self, _seq: int, at: int, status: Status, _key: str | None, output: Any, _exclude: bool) -> None:
-        self._turn.end, self._turn.status = at, status
-        if status == "failed":
-            self._turn.error = output[1]
-
-
-_READERS: dict[int, Callable[..., None]] = {
-    records.STEP: TurnReader._step,
-    records.CHECKPOINT: TurnReader._checkpoint,
-    records.NOTE: TurnReader._note,
-    records.USAGE: TurnReader._usage,
-    records.RESULT: TurnReader._result,
-    records.HOLD: TurnReader._result,
-    records.STAGE: TurnReader._stage,
-    records.ERROR: TurnReader._error,
-    records.PAUSE: TurnReader._pause,
-    records.RESUME: TurnReader._resume,
-    records.END: TurnReader._end,
-}
+            return True
+        return was_fed and result.body["role"] == "assistant"  # A message that a script writes is never fed to it.

@@ -2,58 +2,33 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
-from greenroom.actors.agent import AgentActor
-from greenroom.actors.features.timeline.spans import TimedTurn, TurnReader
-from greenroom.actors.journal.records import ACCEPT, AGENTS, APPEND, BEGIN, DROP, END, Record, records_in, unpack
-from greenroom.actors.journal.turn_log import Request
+from greenroom.actors.agent.actor import AgentActor
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.features.timeline.spans import TimedTurn, timed
+from greenroom.actors.journal.reading import stored_records, turns_in
+from greenroom.actors.journal.records import Record
 from greenroom.actors.stores.base import Conflict
-from greenroom.actors.turns.driver import Driver
+from greenroom.actors.turn.view import flush
 from greenroom.handlers.concurrency.calling import call
-from greenroom.handlers.concurrency.outcome import Outcome
 
 
-def timeline(actor: AgentActor, limit: int) -> Outcome[list[TimedTurn]]:
-    return actor.driver.services.loop.start(_load(actor.driver, limit))
-
-
-async def _load(driver: Driver, limit: int) -> list[TimedTurn]:
-    services = driver.services
-    drafts = list(driver.turn.drafts) if driver.turn else []
-    if driver.journal is not None:
+async def timeline(address: AgentAddress, limit: int) -> list[TimedTurn]:
+    actor, ports = cast(AgentActor, address), address.ports
+    drafts = list(actor.turn.drafts) if actor.turn else []
+    if actor.journal is not None:
         with suppress(Conflict):  # Another process has the conversation now, so the store is ahead anyway.
-            await driver.journal.flush()
-    row = await services.store.get(AGENTS, driver.name.encode())
-    entries = [] if row is None else await services.store.read(unpack(row)[0])
+            await flush(actor.journal, actor.post)
+    records = await stored_records(ports.store, actor.name)
     # On a thread, since a stream may be long, and the table of prices is slow to load.
-    stream = records_in(entries, driver.name, services.store.durable)
-    turns: list[TimedTurn] = await call(partial(_read, stream, limit, drafts, services.clock.now()), services.threads)
+    turns: list[TimedTurn] = await call(partial(_read, records, limit, drafts, ports.clock.now()), ports.threads)
     return turns
 
 
-def _read(stream: Iterable[Record], limit: int, drafts: list[str], now: float) -> list[TimedTurn]:
-    return [TurnReader(request).read(own, drafts, now) for request, own in _last_turns(stream, limit)]
-
-
-def _last_turns(stream: Iterable[Record], limit: int) -> deque[tuple[Request, list[Record]]]:
-    """Each turn's request and records. `BEGIN` does not name its request, so this follows the queue."""
-    queue: OrderedDict[str, Request] = OrderedDict()
-    turns: deque[tuple[Request, list[Record]]] = deque(maxlen=limit)
-    own: list[Record] | None = None
-    for record in stream:
-        kind = record[0]
-        if kind == ACCEPT:
-            queue[record[1]] = Request(*record[1:4], **(record[4] or {}))
-        elif kind == BEGIN:
-            turns.append((queue.popitem(last=False)[1], own := []))
-        elif kind in (APPEND, DROP):
-            queue.pop(record[1] if kind == APPEND else record[2], None)
-        elif own is not None:
-            own.append(record)
-            if kind == END:
-                own = None
-    return turns
+def _read(records: Iterable[Record], limit: int, drafts: list[str], now: float) -> list[TimedTurn]:
+    return [timed(log, ended, drafts, now) for log, ended in deque(turns_in(records), limit)]

@@ -112,7 +112,7 @@ class _Events(Relay):
             yield from self._write("REASONING", f"{event.id}.thinking", event.delta)
         elif isinstance(event, MessageEvent) and event.message.get("tool_calls"):
             self._parent = event.message["id"]
-        elif isinstance(event, ToolStart) and event.id not in self._calls:
+        elif isinstance(event, ToolStart) and not event.edited and event.id not in self._calls:
             self._calls.add(event.id)
             yield from self._close()
             call, parent = {"toolCallId": event.id}, {"parentMessageId": self._parent} if self._parent else {}

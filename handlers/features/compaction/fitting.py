@@ -7,13 +7,13 @@ from bisect import bisect_left, bisect_right
 from copy import copy
 
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.features.compaction.settings import settings_of
+from greenroom.handlers.features.compaction.settings import CompactionSettings
 from greenroom.handlers.features.compaction.summariser import NoSummary, Summariser
 from greenroom.handlers.features.compaction.text import share_out, shorten_result, transcript
 from greenroom.handlers.models.backend import Backend
-from greenroom.handlers.models.prompt import SMALL, SUMMARY, assemble
+from greenroom.handlers.models.fitting import SMALL, SUMMARY, PromptSpan
+from greenroom.handlers.models.prompt import assemble
 from greenroom.handlers.models.repair.counts import shown_window
-from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History, text_size
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ModelError
@@ -26,13 +26,13 @@ _HEADING = "A summary of our conversation so far:\n"
 _SKIPPED = "[Some earlier messages are left out, because they could not be summarised.]"
 
 
-class Fitter:
+class Compactor:
     """The prompt for one model call on `messages[start:stop]`: a summary, then the messages that it does not cover."""
 
-    def __init__(self, effect: Effect, tools: Tools, history: History, start: int, stop: int) -> None:
-        self._effect, self._tools, self._history = effect, tools, history
-        self._settings = settings_of(effect.options)
-        self._automatic = effect.options.given.get("compaction") is not False
+    def __init__(self, effect: Effect, span: PromptSpan, settings: CompactionSettings, automatic: bool) -> None:
+        history, start, stop = span.history, span.start, span.stop
+        self._effect, self._tools, self._history = effect, span.tools, history
+        self._settings, self._automatic = settings, automatic
         self._stop = min(stop, len(history.messages))
         self._start = self.first = min(start, self._stop)
         self._summary = ""
@@ -75,7 +75,7 @@ class Fitter:
         self._shorten_newest()
         self.keep()
 
-    async def smaller(self, history: History, *, certain: bool) -> Fitter | None:
+    async def smaller(self, history: History, *, certain: bool) -> Compactor | None:
         smaller = copy(self)
         smaller._history = history
         newest, size = smaller._newest(), smaller._size
@@ -95,7 +95,7 @@ class Fitter:
             smaller.keep()
         return None if smaller.prompt(history) == self.prompt(history) else smaller
 
-    def starting_at(self, position: int) -> Fitter | None:
+    def starting_at(self, position: int) -> Compactor | None:
         if not self._automatic:
             return None
         fresh = copy(self)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from greenroom.handlers.models.backend import to_backend
 from greenroom.protocol.data import clean_text
 from greenroom.protocol.errors import UsageError
-
-if TYPE_CHECKING:
-    from greenroom.handlers.options import Options
 
 _INSTRUCTIONS = (
     "Summarise this conversation for an assistant that will carry it on without seeing it. Keep all of any earlier "
@@ -20,8 +17,8 @@ _INSTRUCTIONS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compaction:
-    """When and how older messages are summarised for later prompts. The history itself stays whole."""
+class CompactionSettings:
+    """The fields of `Compaction`."""
 
     llm: Any = None
     """The model that summarises, if not the agent's own."""
@@ -50,20 +47,3 @@ class Compaction:
         object.__setattr__(self, "instructions", clean_text(self.instructions))
         if self.llm is not None:
             object.__setattr__(self, "llm", to_backend(self.llm))
-
-
-_DEFAULT = Compaction()
-
-
-def apply(options: Options) -> None:
-    """Check the option. It needs no handler of its own, because every model call reads it."""
-    given = options.given["compaction"]
-    if not isinstance(given, Compaction | bool):
-        raise UsageError(f"compaction is a greenroom.Compaction, or False; got {given!r:.80}")
-    if options.middleware.compaction is not None:
-        raise UsageError("give either the compaction option or the Summarization middleware, not both")
-
-
-def settings_of(options: Options) -> Compaction:
-    given = options.given.get("compaction") or options.middleware.compaction
-    return given if isinstance(given, Compaction) else _DEFAULT

@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING
 
 from greenroom.handlers.features.graphs.control import END, START
-
-if TYPE_CHECKING:
-    from greenroom.handlers.features.graphs.plan import Plan
+from greenroom.handlers.features.graphs.plan import Plan
 
 
 class Diagram(str):

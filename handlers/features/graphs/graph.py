@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.configuring import changed
 from greenroom.handlers.features.graphs.control import END, START
 from greenroom.handlers.features.graphs.drawing import Diagram, draw
 from greenroom.handlers.features.graphs.nodes.agent import AgentNode, ScriptNode
@@ -162,7 +163,7 @@ def _advice(action: object) -> str | None:
 
 def _agent(action: Any, settings: dict[str, Any]) -> str | Options | None:
     if isinstance(action, Mapping):
-        return Options().changed(action)
+        return changed(None, action)
     if action is None and "agent" in settings:
         return _text("agent", settings.pop("agent"))
     # An agent's handle, whose class is in a layer above this one.

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from greenroom.handlers.features.graphs.control import END, START, Send
 from greenroom.handlers.features.graphs.messages import MESSAGES, add_messages
+from greenroom.handlers.features.graphs.nodes.base import Node
 from greenroom.handlers.features.graphs.state import Reducer
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
-
-if TYPE_CHECKING:
-    from greenroom.handlers.features.graphs.nodes.base import Node
 
 
 class Edge(NamedTuple):

@@ -12,6 +12,7 @@ from greenroom.handlers.features.memory.entries import MAX_QUERY_CHARS, MAX_TEXT
 from greenroom.handlers.invocation import invoke
 from greenroom.handlers.options import expect
 from greenroom.handlers.schema import Schema
+from greenroom.handlers.services import Memories
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import ToolSet
@@ -60,7 +61,7 @@ class Memory(ToolSet):
         """A namespace that cannot be worked out fails the turn. Falling back on a shared one would leak."""
         turn, namespace = effect.turn, self._namespace
         if not callable(namespace):
-            return turn.memory(namespace or lasting_name(turn.agent))
+            return _opened(turn, namespace or lasting_name(turn.agent))
         context = ToolContext(effect, "memory")
         context.agent = lasting_name(turn.agent)
         try:
@@ -70,7 +71,7 @@ class Memory(ToolSet):
             failure = "the function that gives the memory's namespace raised"
             log(WARNING, failure, agent=turn.agent, exc_info=error)
             raise UsageError(f"{failure} {type(error).__name__}") from error
-        return turn.memory(name)
+        return _opened(turn, name)
 
     async def _remember(self, namespace: Namespace, effect: Effect, arguments: JsonObject) -> object:
         # With the effect's id as its key, a call that is repeated after a crash adds nothing.
@@ -112,3 +113,8 @@ class _MemoryTool(Tool):
 def _show(entry: Entry) -> JsonObject:
     saved = datetime.fromtimestamp(entry.timestamp, UTC).isoformat(timespec="seconds")
     return {"key": entry.key, "text": entry.text, "saved": saved} | ({} if entry.data is None else {"data": entry.data})
+
+
+def _opened(turn: TurnView, name: object) -> Namespace:
+    namespace: Namespace = turn.service(Memories).open(name)
+    return namespace

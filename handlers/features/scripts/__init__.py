@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
-from greenroom.agent_scripts import Script, builtin
+from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.scripts.handlers import Handlers
 from greenroom.handlers.options import Options, expect
 from greenroom.protocol.data import clean_text
@@ -26,15 +25,19 @@ class Source:
     filename: str
 
 
-def apply(options: Options) -> None:
-    given = dict(options.given)
+def feature(options: Options) -> Feature:
+    given = options.given
     trusted = expect("trusted", given.get("trusted", False), bool, "True or False")
-    if "handlers" in given:
-        given["handlers"] = Handlers(given["handlers"])
-    if "script" in given:
-        source = given["script"] = _read(given["script"])
-        options.program, options.trusted = _program(options.program, source), trusted
-    options.given = given
+    read: dict[str, object] = {"handlers": Handlers(given["handlers"])} if "handlers" in given else {}
+    if "script" not in given:
+        return Feature(given=read)
+    source = _read(given["script"])
+    return Feature(
+        given=read | {"script": source},
+        scripts=("sandbox", "user_script"),
+        source=(source.text, source.filename),
+        settings={"trusted": trusted},
+    )
 
 
 def _read(script: object) -> Source:
@@ -45,7 +48,8 @@ def _read(script: object) -> Source:
         if path.suffix == ".ts":
             raise UsageError(f"{path} is TypeScript; compile it first, as in `tsc --target es2023 {path.name}`")
         try:
-            text, filename = path.read_text("utf-8-sig"), path.name
+            with path.open(encoding="utf-8-sig") as file:
+                text, filename = file.read(MAX_SOURCE_CHARS + 1), path.name
         except (OSError, UnicodeError) as error:
             raise UsageError(f"cannot read the script {path}: {error}") from error
     else:
@@ -53,10 +57,5 @@ def _read(script: object) -> Source:
         if _is_file_name(text):
             raise UsageError(f"a str given as script is JavaScript source; for a file, pass Path({text!r})")
     if len(text) > MAX_SOURCE_CHARS:
-        raise UsageError(f"the script has {len(text)} characters, over the limit of {MAX_SOURCE_CHARS}")
+        raise UsageError(f"the script is over the limit of {MAX_SOURCE_CHARS} characters")
     return Source(clean_text(text), clean_text(filename))
-
-
-@lru_cache(256)
-def _program(built_in: Script, source: Source) -> Script:
-    return Script(built_in.loops + builtin("sandbox", "user_script").loops, source.text, source.filename)

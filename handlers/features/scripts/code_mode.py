@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Sequence
 
@@ -57,7 +56,7 @@ class CodeMode(ToolSet):
         self._latest: _RunJs | None = None
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
-        inner = self._toolbox.fixed(turn) or await self._toolbox.gather(turn)
+        inner = await self._toolbox.gather(turn)
         tool = self._latest
         if tool is None or tool.inner.specs != inner.specs or tool.inner.instructions != inner.instructions:
             tool = self._latest = _RunJs(self._toolbox, inner, self._budget)
@@ -74,6 +73,9 @@ class _RunJs(Tool):
         self._toolbox = toolbox
         self._aliases = declarations.aliases(inner.by_name)
         self._budget = budget
+
+    def reaches(self) -> Sequence[Toolbox]:
+        return [self._toolbox]
 
     async def run(self, effect: Effect, arguments: JsonObject) -> str:
         start = {
@@ -103,8 +105,7 @@ class _Calls:
     """The tool calls of one piece of code. They take the path of any other, with code mode's tools."""
 
     def __init__(self, effect: Effect, toolbox: Toolbox) -> None:
-        self._options = copy.copy(effect.options)
-        self._options.tools = toolbox
+        self._options = effect.options.replace(tools=toolbox)
         self._unfinished: set[Effect] = set()
         self.breach: LimitExceeded | None = None
         """A limit that a call reached. It ends the turn, as it would have for a direct call."""

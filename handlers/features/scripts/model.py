@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -103,13 +102,13 @@ class ModelCalls:
             return await self._call_model(effect, span)
         own = _read_messages(payload["messages"]) if "messages" in payload else None
         relay = Relay(effect) if payload.get("watch") else None
-        options = effect.options = copy.copy(effect.options)
-        options.system = payload.get("system", options.system)
-        hooks = options.middleware
-        options.middleware = Hooks([_Adapter(own, payload.get("tools", True), relay), *hooks.items])
-        options.middleware.member = hooks.member
-        if own is not None:
-            span, options.output = {"to": 0}, None
+        options, adapter = effect.options, _Adapter(own, payload.get("tools", True), relay)
+        effect.options = options.replace(
+            system=payload.get("system", options.system),
+            middleware=Hooks([adapter, *options.middleware.items]),
+            output=options.output if own is None else None,
+        )
+        span = span if own is None else {"to": 0}
         if relay is None:
             return await self._call_model(effect, span)
         self._relays[effect.key] = relay

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-from greenroom.agent_scripts import Script, builtin
+from typing import Any
+
+from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.skills.commands import CommandTable
 from greenroom.handlers.features.skills.extensions import Extension
 from greenroom.handlers.features.skills.skills import Skills
 from greenroom.handlers.features.skills.templates import Templates
-from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import to_toolbox
 
 _LOADERS = {"skills": Skills, "prompts": Templates, "extensions": Extension}
 
 
-def apply(options: Options) -> None:
-    # What was loaded takes the place of the paths, so that changing another option reads no file again.
-    given = options.given = dict(options.given)
-    loaded = [name for name in _LOADERS if name in given]
-    for name in loaded:
-        if not isinstance(given[name], _LOADERS[name]):
-            given[name] = _LOADERS[name](given[name])
-    table = CommandTable(command for name in loaded for command in given[name].commands)
-    options.commands = table
-    if "skills" in given:
-        options.tools = options.tools.plus(to_toolbox([given["skills"]]))
-    if extension := given.get("extensions"):
-        options.tools = options.tools.plus(extension.tools)
-        options.middleware = Hooks([*options.middleware.items, *extension.hooks])
-        if extension.commands:
-            options.program = Script(options.program.loops + builtin("commands").loops)
-            options.effects = {**options.effects, "command": table.run}
+def feature(options: Options) -> Feature:
+    loaded: dict[str, Any] = {
+        name: given if isinstance(given, load) else load(given)
+        for name, load in _LOADERS.items()
+        if (given := options.given.get(name)) is not None
+    }
+    table = CommandTable(command for each in loaded.values() for command in each.commands)
+    tools = to_toolbox([loaded["skills"]] if "skills" in loaded else [])
+    extension = loaded.get("extensions")
+    runs_commands = bool(extension and extension.commands)
+    return Feature(
+        given=loaded,
+        tools=tools.plus(extension.tools) if extension else tools,
+        middleware=extension.hooks if extension else (),
+        scripts=("commands",) if runs_commands else (),
+        effects={"command": table.run} if runs_commands else {},
+        route=table.route,
+        exports={"commands": table},
+    )

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from greenroom.agent_scripts import Script, builtin
+from msgspec.structs import replace
+
+from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.teams.asking import Directory
 from greenroom.handlers.features.teams.sub_agent import SubAgent
 from greenroom.handlers.features.teams.supervisor import Supervisor
 from greenroom.handlers.features.teams.swarm import Handoff, Swarm
 from greenroom.handlers.options import Options, expect
 
-__all__ = ["Handoff", "SubAgent", "Supervisor", "Swarm", "apply"]
+__all__ = ["Handoff", "SubAgent", "Supervisor", "Swarm", "feature"]
 
 
-def apply(options: Options) -> None:
-    """Act on the options `team` and `peers`."""
+def feature(options: Options) -> Feature:
+    """For the options `team` and `peers`."""
     team = expect("team", options.given.get("team"), Swarm | Supervisor | None, "a Swarm or a Supervisor")
-    is_swarm = isinstance(team, Swarm)
-    if team is not None:
-        team.equip(options)
-    directory = Directory(options.given.get("peers", ()), team.members if is_swarm else {})
-    options.effects = {**options.effects, "ask": directory.ask}
-    options.program = Script(
-        options.program.loops + (builtin("teams", "swarm") if is_swarm else builtin("teams")).loops
-    )
+    added: Feature = Feature() if team is None else team.feature(options)
+    directory = Directory(options.given.get("peers", ()), team.members if isinstance(team, Swarm) else {})
+    return replace(added, scripts=("teams", *added.scripts), effects={**added.effects, "ask": directory.ask})

@@ -12,6 +12,7 @@ from greenroom.handlers.features.teams.sub_agent import TIMEOUT, SubAgent, answe
 from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import check_seconds
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.services import Agents
 from greenroom.handlers.tools.result import render
 from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.data import JsonObject, decode
@@ -46,7 +47,7 @@ class Directory:
                 timeout = check_seconds("timeout", payload.get("timeout"))
             case _:
                 raise ScriptError(f"host.ask takes an agent's name and a text; got {payload!r:.80}")
-        tools = effect.options.tools.fixed(effect.turn) or await effect.options.tools.gather(effect.turn)
+        tools = await effect.options.tools.gather(effect.turn)
         own = {tool.role: tool for tool in tools.by_name.values() if isinstance(tool, SubAgent) and not tool.parallel}
         if name in own:
             return await _ask_through_tool(effect, own[name], message, timeout)
@@ -57,7 +58,7 @@ class Directory:
             raise ScriptError("host.ask was given an empty message")
         options = with_defaults_from(effect.turn.options, self._members[name]) if name in self._members else None
         try:
-            reply = await effect.turn.ask_agent(effect, name, message, options=options, timeout=timeout)
+            reply = await effect.turn.service(Agents).ask(effect, name, message, options=options, timeout=timeout)
         except (TooDeep, RecoveryError, StoreError, ToolError, Deadlock, Timeout, AgentNotFound):
             raise
         except Error as error:

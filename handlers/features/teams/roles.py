@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from greenroom.handlers.hooks import Hooks
+from greenroom.handlers.configuring import changed
+from greenroom.handlers.feature import Feature
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.tools.tool import Tool
 from greenroom.handlers.tools.toolbox import Toolbox
@@ -27,7 +28,7 @@ def read_options(whose: str, given: object, own: Sequence[str] = ()) -> Options:
     """Check a dict of options, less the keys in `own`, which are the caller's to read."""
     plain = expect(whose, given, Mapping, "a dict of options")
     try:
-        return Options().changed({name: value for name, value in plain.items() if name not in own})
+        return changed(None, {name: value for name, value in plain.items() if name not in own})
     except UsageError as error:
         raise UsageError(f"{whose}: {error}") from None
 
@@ -42,11 +43,12 @@ def read_role(whose: str, given: object, allowed: Sequence[str], own: Sequence[s
     return role
 
 
-def take_role(options: Options, role: Options, tools: Sequence[Tool]) -> None:
+def as_feature(role: Options, tools: Sequence[Tool], options: Options, name: str = "") -> Feature:
     """The role's system prompt, tools and middleware follow the agent's. What else it sets replaces the agent's."""
-    for name in role.given.keys() - {"system", "tools", "middleware", "limits"}:
-        setattr(options, name, getattr(role, name))
-    options.limits = role.limits.laid_over(options.limits)
-    options.system = "\n\n".join(filter(None, (options.system, role.system)))
-    options.tools = Toolbox([*options.tools.entries, *role.tools.entries, *((None, tool) for tool in tools)])
-    options.middleware = Hooks([*options.middleware.items, *role.middleware.items])
+    settings = {each: getattr(role, each) for each in role.given.keys() - {"tools", "middleware"}} | {
+        "limits": role.limits.laid_over(options.limits),
+        "system": "\n\n".join(filter(None, (options.system, role.system))),
+        "role": name,
+    }
+    toolbox = Toolbox([*role.tools.entries, *((None, tool) for tool in tools)])
+    return Feature(settings=settings, tools=toolbox, middleware=role.middleware.items)

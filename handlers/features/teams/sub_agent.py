@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from greenroom.handlers.inheritance import with_defaults_from
 from greenroom.handlers.invocation import RUNNING, check_seconds, unknown_outcome
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Schema
+from greenroom.handlers.services import Agents
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.protocol.data import JsonObject, to_plain
 from greenroom.protocol.errors import (
@@ -109,6 +110,10 @@ class SubAgent(Tool):
         """Lets `tools={"name": sub_agent}` name it."""
         return self if name is None else self.renamed(name)
 
+    def reaches(self) -> Sequence[Options]:
+        """A shared agent has middleware of its own, so its tools are its own affair."""
+        return () if self._shared else [self._options or self._agent._actor.options]
+
     async def run(self, effect: Effect, arguments: JsonObject) -> object:
         if RUNNING not in effect.notes:
             effect.note(RUNNING, True)
@@ -133,7 +138,9 @@ class SubAgent(Tool):
         limits = [seconds for seconds in (self.policy.timeout, effect.notes.get(TIMEOUT)) if seconds is not None]
         name, options = self._whom(effect)
         try:
-            return await effect.turn.ask_agent(effect, name, task, options=options, timeout=min(limits, default=None))
+            return await effect.turn.service(Agents).ask(
+                effect, name, task, options=options, timeout=min(limits, default=None)
+            )
         except Timeout as error:
             raise unknown_outcome(f"to {self.role} ran out of time: {error}") from None
         except (RecoveryError, StoreError, TooDeep):
@@ -144,10 +151,10 @@ class SubAgent(Tool):
     def _whom(self, effect: Effect) -> tuple[str, Options | None]:
         if self._options is not None:
             return self.role, with_defaults_from(effect.options, self._options)
-        driver = self._agent._actor.driver
-        if not driver.has_code or (self._shared and driver.services.loop is not effect.turn.loop):
+        actor = self._agent._actor
+        if not actor.can_run or (self._shared and actor.loop is not effect.turn.loop):
             raise UsageError(f"the agent {self._agent.name!r} cannot be a tool here: this runtime is not running it")
-        return (self._agent.name, None) if self._shared else (self.role, driver.options)
+        return (self._agent.name, None) if self._shared else (self.role, actor.options)
 
 
 def answer_of(name: str, reply: Reply) -> object:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from greenroom.handlers.features.teams.roles import check_team, read_role, take_role
+from greenroom.handlers.feature import Feature
+from greenroom.handlers.features.teams.roles import as_feature, check_team, read_role
 from greenroom.handlers.features.teams.sub_agent import SubAgent
 from greenroom.handlers.options import Options
 
@@ -28,6 +29,6 @@ class Supervisor:
             for name, worker in check_team("workers", workers, _PREFIX).items()
         ]
 
-    def equip(self, options: Options) -> None:
-        """Make an agent the supervisor."""
-        take_role(options, self._role, self._tools)
+    def feature(self, options: Options) -> Feature:
+        """What makes an agent the supervisor."""
+        return as_feature(self._role, self._tools, options)

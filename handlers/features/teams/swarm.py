@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 from greenroom.handlers.effect import Effect, Handler, TurnView
-from greenroom.handlers.features.teams.roles import check_team, read_role, take_role
+from greenroom.handlers.feature import Feature
+from greenroom.handlers.features.teams.roles import as_feature, check_team, read_role
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.tool import Policy, Tool
@@ -60,15 +60,16 @@ class Swarm:
         }
         self._played: WeakKeyDictionary[Options, dict[str, Options]] = WeakKeyDictionary()
 
-    def equip(self, options: Options) -> None:
-        """Make an agent serve each effect as a member."""
+    def feature(self, options: Options) -> Feature:
+        """What makes an agent serve each effect as a member."""
         if "graph" in options.given:
             raise UsageError("an agent has a graph or a swarm, not both; make the swarm an agent, and that a node")
-        for name in self.members:  # Tools that share a name are reported now.
-            self._play(options, name)
-        options.for_effect = self._speakers_options
-        llm = partial(self._sign, options.effects["llm"])
-        options.effects = {**options.effects, "llm": llm, "transfers": self._find_transfers}
+        return Feature(
+            scripts=("swarm",),
+            effects={"llm": partial(self._sign, options.effects["llm"]), "transfers": self._find_transfers},
+            options_for=self._speakers_options,
+            children=tuple(self._play(options, name) for name in self.members),
+        )
 
     def active(self, turn: TurnView) -> str:
         """The member who has the conversation. If the code no longer has that one, it is the first."""
@@ -84,10 +85,7 @@ class Swarm:
         return self.active(turn)
 
     def _play(self, options: Options, name: str) -> Options:
-        played = copy.copy(options)
-        take_role(played, self.members[name], self._transfers[name])
-        played.middleware.member = name
-        return played
+        return as_feature(self.members[name], self._transfers[name], options, name).added_to(options)
 
     def _speakers_options(self, turn: TurnView) -> Options:
         name, played = self._speaker(turn), self._played.setdefault(turn.options, {})
@@ -96,7 +94,7 @@ class Swarm:
         return played[name]
 
     async def _sign(self, call_model: Handler, effect: Effect, payload: Any) -> Message:
-        author = effect.options.middleware.member
+        author = effect.options.role
         reply: Message = await call_model(effect, payload)
         reply.marks = {**(reply.marks or {}), _AUTHOR: author}
         return reply

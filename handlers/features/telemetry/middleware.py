@@ -11,7 +11,7 @@ from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.telemetry import content, spending
 from greenroom.handlers.features.telemetry.operation import Instruments, Operation
 from greenroom.handlers.hooks import Proceed
-from greenroom.handlers.models.call import ModelRequest
+from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.options import expect
 from greenroom.handlers.tools.call import CALL, ToolCall
 from greenroom.handlers.tools.result import ToolResult
@@ -43,6 +43,8 @@ class Telemetry:
         )
 
     async def turn(self, turn: TurnView, proceed: Proceed) -> Any:
+        if turn.joins:
+            return await proceed(turn)
         name, counted = definition_of(turn.agent), len(turn.usage)
         details = {"gen_ai.agent.name": name, "greenroom.turn.function": turn.function}
         operation = Operation(self._instruments, turn, "invoke_agent", name, {}, details)

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.usage import ModelCall, Usage
 
-_PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 _FEW = 8
 _looked_up: set[tuple[str | None, str | None]] = set()
 """The models and hosts whose prices are at hand, so that working out a cost is only arithmetic."""

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
-from greenroom.agent_scripts import Script, builtin
-from greenroom.handlers.effect import Effect, Held, TurnView
+from greenroom.handlers.effect import Effect, Handler, Held, TurnView
+from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.triggers.schedule import MAX_SCHEDULES, TOOL_TURN, Schedule, run_tool
 from greenroom.handlers.features.triggers.signal import SIGNAL_TURN, Signal, run_handler, send_signal
 from greenroom.handlers.options import Options, expect
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import ScriptError, UsageError
 
-__all__ = ["Schedule", "Signal", "apply"]
+__all__ = ["Schedule", "Signal", "feature"]
 
 _WORK = {SIGNAL_TURN: run_handler, TOOL_TURN: run_tool}
 
 
-def apply(options: Options) -> None:
-    given = dict(options.given)
-    for option, kind in (("signals", Signal), ("schedules", Schedule)):
-        if option in given:
-            given[option] = _read(option, given[option], kind)
-            for trigger in given[option]:
-                trigger.check_against(options)
-    if len(given.get("schedules", ())) > MAX_SCHEDULES:
+def feature(options: Options) -> Feature:
+    kinds = {"signals": Signal, "schedules": Schedule}
+    read = {name: _read(name, options.given[name], kind) for name, kind in kinds.items() if name in options.given}
+    for triggers in read.values():
+        for trigger in triggers:
+            trigger.check_against(options)
+    if len(read.get("schedules", ())) > MAX_SCHEDULES:
         raise UsageError(f"an agent has at most {MAX_SCHEDULES} schedules")
-    options.given = given
-    options.program = Script(options.program.loops + builtin("triggers").loops)
-    options.effects = {**options.effects, "trigger": _work, "signal": send_signal}
-    options.conclude = partial(_conclude, options.conclude)
+    effects: dict[str, Handler] = {"trigger": _work, "signal": send_signal}
+    return Feature(given=read, scripts=("triggers",), effects=effects, conclude=_conclude)
 
 
 def _read(option: str, value: object, kind: type) -> tuple[Any, ...]:
@@ -51,7 +46,6 @@ async def _work(effect: Effect, _payload: Json) -> Held:
     return Held(await work(effect, *effect.turn.input), effect.key)
 
 
-async def _conclude(other: Callable[[TurnView, Json], Awaitable[Json]] | None, turn: TurnView, value: Json) -> Json:
-    if turn.function in _WORK and isinstance(held := turn.results.get(str(value)), Held):
-        return held.value
-    return value if other is None else await other(turn, value)
+async def _conclude(turn: TurnView, value: Json) -> Json:
+    held = turn.results.get(str(value)) if turn.function in _WORK else None
+    return held.value if isinstance(held, Held) else value

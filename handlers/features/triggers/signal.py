@@ -12,6 +12,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.triggers.naming import check_name
 from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid, Schema
+from greenroom.handlers.services import Agents
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.signature import first_hint
 from greenroom.handlers.tools.tool import policy_of
@@ -149,4 +150,4 @@ async def send_signal(effect: Effect, payload: Json) -> None:
             raise ScriptError(f"host.signal takes an agent's name, a signal's name and data; got {payload!r:.80}")
     if agent not in peers:
         raise ScriptError(f"this agent cannot signal {agent!r:.80}, which is not in its peers")
-    await effect.turn.signal_agent(effect, agent, name, data)
+    await effect.turn.service(Agents).signal(effect, agent, name, data)

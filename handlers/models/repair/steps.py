@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.models.draft import Draft
-from greenroom.handlers.models.fitting import Fitter, fitter_for
+from greenroom.handlers.models.fitting import Fitter, PromptSpan, required_fitter
 from greenroom.handlers.models.repair.causes import cause_of, is_refusal
 from greenroom.handlers.models.repair.edits import Edits, edited_history, has_media, has_opaque_fields
 from greenroom.handlers.models.request import Unheard, send
@@ -45,7 +45,9 @@ class Repair:
         self._effect, self._tools, self._draft = effect, tools, draft
         self._history = history = effect.turn.history
         self._stop = min(stop, len(history.messages))
-        self._refused = _Plan(Edits.of(effect), fitter_for(effect, tools, edited_history(effect), start, stop))
+        self._refused = _Plan(
+            Edits.of(effect), required_fitter(effect, PromptSpan(tools, edited_history(effect), start, stop))
+        )
         self._probes = 0
 
     async def after_error(self, refusal: ModelError) -> JsonObject:

@@ -17,7 +17,14 @@ from greenroom.handlers.providers.provider import Provider, Reader
 from greenroom.protocol.data import JsonObject, decode
 
 _STOPS = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+    "ephemeral_1h_input_tokens",
+    "web_search_requests",
+)
 _HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
@@ -178,10 +185,14 @@ class AnthropicReader(Reader):
         """Later counts replace earlier ones. Anthropic's input leaves out the cache, and ours includes it."""
         if not usage:
             return
+        usage = usage | (usage.get("cache_creation") or {}) | (usage.get("server_tool_use") or {})
         self._counts.update((name, usage[name]) for name in _COUNTS if type(usage.get(name)) is int)
-        inputs, outputs, reads, writes = self._counts.values()
+        inputs, outputs, reads, writes, hour, searches = self._counts.values()
         self.draft.usage = {"input_tokens": inputs + reads + writes, "output_tokens": outputs} | present(
-            cache_read_tokens=reads or None, cache_write_tokens=writes or None
+            cache_read_tokens=reads or None,
+            cache_write_tokens=writes or None,
+            cache_write_1h_tokens=hour or None,
+            web_searches=searches or None,
         )
 
 

@@ -231,6 +231,7 @@ class _Reader(Reader):
         self._unsigned_text = 0
         """The length of the text since the last slot of the layout."""
         self._token: str | None = None
+        self._searches = 0
 
     def read_event(self, data: bytes) -> bool:
         response = _decode(data)
@@ -257,12 +258,16 @@ class _Reader(Reader):
         if added := len(self._layout) - slots:  # It held a call or a signature.
             self.held += len(data) + ITEM_SIZE * added
         if grounding := candidate.grounding_metadata:
+            if queries := len(grounding.get("webSearchQueries", ())):
+                self._searches = 1 if self.provider.profile.thinking_budget else queries  # Gemini 2 bills by prompt.
             for chunk in grounding.get("groundingChunks", ()):
                 source = chunk.get("web") or chunk.get("retrievedContext") or chunk.get("maps") or {}
                 draft.cite(source.get("uri"), source.get("title"))
         if candidate.continuation_token:
             self._token = candidate.continuation_token
         if reason := candidate.finish_reason:
+            if self._searches:
+                draft.usage["web_searches"] = self._searches
             self.paused = reason == "CONTINUATION" and self._token is not None
             if reason == "MAX_TOKENS" or _is_refusal(reason):
                 draft.stop = "length" if reason == "MAX_TOKENS" else "refusal"
@@ -272,7 +277,7 @@ class _Reader(Reader):
         return progress
 
     def continuation(self, body: JsonObject) -> JsonObject:
-        token, self._token = self._token, None
+        token, self._token, self._searches = self._token, None, 0
         return body | {"continuationToken": token}
 
     def finish(self) -> None:

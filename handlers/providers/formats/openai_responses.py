@@ -221,6 +221,9 @@ class _Reader(Reader):
                 raise ModelError(f"the model made a {kind}, which its provider leaves to the application to answer")
             else:  # A hosted tool's work.
                 layout.append({"opaque": _without_nulls(item)})
+        actions = [item.get("action") or {} for item in self._items if item.get("type") == "web_search_call"]
+        if searches := sum(action.get("type", "search") == "search" for action in actions):
+            draft.usage["web_searches"] = searches
         if self.refusal:
             draft.stop = "refusal"
         if any("opaque" in slot or slot["fields"] for slot in layout):

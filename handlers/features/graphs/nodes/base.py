@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.graphs.control import Command
 from greenroom.handlers.features.graphs.messages import MESSAGES
 from greenroom.handlers.features.graphs.state import StateView, isolate
+from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json, JsonObject, to_json, to_plain
 from greenroom.protocol.errors import Error, LimitExceeded, ModelError, RecoveryError, StoreError, UsageError
 
-if TYPE_CHECKING:
-    from greenroom.handlers.features.graphs.plan import Plan
-    from greenroom.handlers.features.graphs.walk import Walk
-
-Outcome = tuple[list[JsonObject], Any]
+NodeResult = tuple[list[JsonObject], Any]
 """A node's patches, as JSON data that nothing else holds, and where its `Command` leads."""
 
 
@@ -25,7 +22,8 @@ Outcome = tuple[list[JsonObject], Any]
 class Visit:
     """One run of a node."""
 
-    walk: Walk
+    walk: Any
+    """The `Walk` that makes the visit. That runs nodes, so they cannot name it in return."""
     effect: Effect
     name: str
     """With the names of the subgraphs around it."""
@@ -39,17 +37,20 @@ class Visit:
 class Node(ABC):
     goto: tuple[str, ...] | None = ()
     """The nodes that its `Command` may lead to, or `None` if it does not say."""
-    subgraph: Plan | None = None
+    subgraph: Any = None
+    """The `Plan` that it runs, if it is a graph."""
+    children: tuple[Options, ...] = ()
+    """The options of the agents that it starts."""
     writes_messages = False
     """Whether it needs `add_messages` to be the reducer of `messages`."""
     passes: tuple[type[Error], ...] = (LimitExceeded, RecoveryError, StoreError)
     """The errors that end the turn as they are. Any other becomes a `NodeError`."""
 
     @abstractmethod
-    async def run(self, visit: Visit) -> Outcome: ...
+    async def run(self, visit: Visit) -> NodeResult: ...
 
 
-def to_outcome(returned: object) -> Outcome:
+def to_result(returned: object) -> NodeResult:
     """Check and copy what a node's function returned."""
     goto: Any = ()
     if isinstance(returned, Command):

@@ -9,7 +9,7 @@ from typing import Any
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.graphs.messages import message_id
-from greenroom.handlers.features.graphs.nodes.base import Node, Outcome, Visit
+from greenroom.handlers.features.graphs.nodes.base import Node, NodeResult, Visit
 from greenroom.handlers.features.graphs.nodes.policy import Policy, Runner
 from greenroom.handlers.models.draft import Draft
 from greenroom.protocol.data import Json, copy
@@ -60,7 +60,7 @@ class FunctionNode(Node):
         self._takes_context = _count_parameters(function) == 2
         self._runner = Runner(policy, on_loop=is_async(function))
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> NodeResult:
         if not self._takes_context:
             return await self._runner.run(visit, lambda: self._function(visit.view()), visit.given)
         effect, resumed = visit.effect, bool(visit.effect.notes)

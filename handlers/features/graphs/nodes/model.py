@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from greenroom.handlers.features.graphs.messages import MESSAGES, message_id
-from greenroom.handlers.features.graphs.nodes.base import Keys, Node, Outcome, Visit, check_whole
+from greenroom.handlers.features.graphs.nodes.base import Keys, Node, NodeResult, Visit, check_whole
 from greenroom.handlers.features.graphs.nodes.policy import Policy, Runner
 from greenroom.handlers.models.backend import Backend
-from greenroom.handlers.models.call import ModelRequest, generate
 from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.request import ModelRequest, generate
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import to_messages
 from greenroom.protocol.data import JsonObject
@@ -43,7 +43,7 @@ class ModelNode(Node):
         self._keys = keys
         self._runner = Runner(policy, on_loop=True)
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> NodeResult:
         effect = visit.effect
         turn, options = effect.turn, effect.options
         messages = self._keys.read(visit)

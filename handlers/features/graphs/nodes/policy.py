@@ -12,7 +12,7 @@ from typing import Any
 
 from greenroom.handlers.checks import check_count
 from greenroom.handlers.features.graphs.control import Command
-from greenroom.handlers.features.graphs.nodes.base import Outcome, Visit, to_outcome
+from greenroom.handlers.features.graphs.nodes.base import NodeResult, Visit, to_result
 from greenroom.handlers.features.graphs.state import isolate
 from greenroom.handlers.invocation import check_seconds, invoke
 from greenroom.handlers.tools.lazy import reading_result, serialised
@@ -47,9 +47,9 @@ class Runner:
     def __init__(self, policy: Policy, *, on_loop: bool) -> None:
         self._policy = policy
         self._on_loop = on_loop
-        self._cache: OrderedDict[bytes, tuple[float, Outcome]] = OrderedDict()
+        self._cache: OrderedDict[bytes, tuple[float, NodeResult]] = OrderedDict()
 
-    async def run(self, visit: Visit, function: Callable[[], Any], depends_on: object) -> Outcome:
+    async def run(self, visit: Visit, function: Callable[[], Any], depends_on: object) -> NodeResult:
         """`depends_on` is all that the function's result may depend on, besides the turn's `context`."""
         lifetime, effect = self._policy.cache, visit.effect
         if not lifetime:
@@ -67,10 +67,10 @@ class Runner:
                 self._cache.popitem(last=False)
         return patches, goto
 
-    async def _outcome(self, visit: Visit, function: Callable[[], Any]) -> Outcome:
+    async def _outcome(self, visit: Visit, function: Callable[[], Any]) -> NodeResult:
         returned = await self._call(visit, reading_result(visit.effect, function, on_loop=self._on_loop))
         patch = returned.update if isinstance(returned, Command) else returned
-        return await serialised(visit.effect, partial(to_outcome, returned), patch, self._policy.timeout)
+        return await serialised(visit.effect, partial(to_result, returned), patch, self._policy.timeout)
 
     async def _call(self, visit: Visit, function: Callable[[], Any]) -> Any:
         policy, effect = self._policy, visit.effect

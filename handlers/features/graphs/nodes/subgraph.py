@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from greenroom.agent_scripts import builtin
-from greenroom.handlers.features.graphs.nodes.base import Node, Outcome, Visit
+from greenroom.handlers.features.graphs.nodes.base import Node, NodeResult, Visit
 from greenroom.handlers.features.graphs.plan import Plan
 from greenroom.handlers.features.graphs.walk import Walk
 from greenroom.protocol.data import JsonObject, to_plain
@@ -20,9 +20,10 @@ class SubgraphNode(Node):
 
     def __init__(self, plan: Plan) -> None:
         self.subgraph = plan
+        self.children = tuple(child for node in plan.nodes.values() for child in node.children)
         self.writes_messages = any(node.writes_messages for node in plan.nodes.values())
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> NodeResult:
         if type(visit.given) is not dict:
             raise NodeError(f"the subgraph {visit.name!r} needs a dict as its state; got {visit.given!r:.80}")
         effect, outer = visit.effect, visit.walk.reducers

@@ -1,0 +1,1 @@
+"""The agent actor: its messages, its phases, and the callers who wait on it."""

@@ -1,0 +1,472 @@
+"""The agent actor. It takes one message at a time, never awaits, and is always in one of the phases."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from greenroom.actors.agent import messages, phases
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.admission import Admission
+from greenroom.actors.agent.delivery import deliver
+from greenroom.actors.agent.messages import Flush, PhaseDone, Poke, Submit, TurnMessage
+from greenroom.actors.agent.replies import paused_reply
+from greenroom.actors.agent.supervision import Supervision
+from greenroom.actors.agent.waiters import Arrival, Waiters, Work, next_work, refuse
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
+from greenroom.actors.runtime.ports import Ports
+from greenroom.actors.stores.base import Conflict
+from greenroom.actors.turn import closing
+from greenroom.actors.turn.review import Review, plan_resumption, review
+from greenroom.actors.turn.turn import Launch, RunningTurn
+from greenroom.handlers.options import Options
+from greenroom.protocol.errors import AgentStopped, Error, StoreError
+from greenroom.protocol.log import WARNING, log
+
+_FOLLOW_SECONDS = 0.02
+_RESTING = (phases.Asleep, phases.Idle, phases.Paused, phases.Following)
+
+
+class AgentActor(AgentAddress):
+    """`on_receive` is the transition function. What must wait runs as a task, and ends by posting a message."""
+
+    _supervision: Supervision | None = None
+    _dead_owner: bytes | None = None
+    """The runtime that the journal names as its owner, if the last reading found that one dead."""
+
+    def __init__(self, name: str, options: Options, ports: Ports, can_run: bool = True) -> None:
+        super().__init__(name, options, ports, can_run)
+        self._phase: phases.Phase = phases.ASLEEP
+        self._waiters = Waiters()
+        self.is_busy = False
+
+    # What the runtime may look at, on the loop
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiters)
+
+    @property
+    def queued(self) -> int:
+        """How many requests wait for their turn."""
+        arrived = sum(type(message) is Submit for message in self._waiters.arrivals)
+        return arrived + (len(self.journal.conversation.queue) if self.journal else 0)
+
+    @property
+    def restarts(self) -> int:
+        return self._supervision.restarts if self._supervision else 0
+
+    @property
+    def journal(self) -> Journal | None:
+        return self._phase.journal if isinstance(self._phase, phases.Loaded) else None
+
+    @property
+    def turn(self) -> RunningTurn | None:
+        return self._phase.turn if isinstance(self._phase, phases.WITH_TURN) else None
+
+    # Messages
+
+    def on_receive(self, message: Any) -> Any:
+        phase = self._phase
+        if isinstance(message, TurnMessage):
+            if type(phase) is phases.Running and phase.turn is message.turn:
+                phase.turn.receive(message)
+        else:
+            _TRANSITIONS[type(message)](self, message)
+        self._carry_on()
+        return message.waiter.outcome if type(message) is Submit else None
+
+    def on_failure(self, exception_type: object, exception_value: BaseException | None, traceback: object) -> None:
+        if isinstance(exception_value, Exception):
+            self._fail(exception_value)
+            self._carry_on()
+
+    def _carry_on(self) -> None:
+        """What follows any message: close a turn that has stopped, start the next write, and account for rest."""
+        phase = self._phase
+        if type(phase) is phases.Running and phase.turn.ending is not None:
+            self._close(phase.journal, phase.turn)
+            phase = self._phase
+        is_busy = not isinstance(phase, _RESTING) or (type(phase) is phases.Following and phase.timer is not None)
+        if isinstance(phase, phases.Loaded):
+            self.ports.write(phase.journal, self.post)
+            is_busy = is_busy or not phase.journal.is_stored
+        if is_busy != self.is_busy and type(phase) is not phases.Stopped:
+            self.is_busy = is_busy
+            self.ports.activity.update(self, is_busy)
+
+    def _on_arrival(self, message: Arrival) -> None:
+        phase = self._phase
+        if isinstance(phase, phases.Erasing | phases.Stopped):
+            return refuse(message, self.stopped_error())
+        if type(message) is messages.Read and isinstance(phase, phases.WITH_TURN):
+            self._waiters.add_reader(message)
+            return self._waiters.serve_readers(phase.journal)
+        self._waiters.arrive(message)
+        if type(phase) is phases.Running:
+            self._admission(phase.journal, phase.turn).admit(self._waiters.take_arrivals(True))
+        else:
+            self._wake()
+
+    def _on_stop(self, message: messages.Stop) -> None:
+        self._waiters.ask_to_stop(message)
+        if type(self._phase) is phases.Running:
+            self._halt(self._phase.turn)
+        else:
+            self._wake()
+
+    def _on_settings(self, message: messages.Configure | messages.Subscribe | messages.Unsubscribe) -> None:
+        before = self.options
+        try:
+            self._change_settings(message)
+        except Exception as error:
+            return message.outcome.fail(error)
+        for hook in self.ports.hooks.on_options:
+            hook(self.name, self.options, before)
+        self._on_resubscribed()
+        message.outcome.set()
+
+    def _on_resubscribed(self, _message: object = None) -> None:
+        if (turn := self.turn) is not None:
+            turn.configure(self.options, self.publisher.sinks(self.options, self._waiters.of(turn.id)))
+
+    def _on_perform(self, message: messages.Perform) -> None:
+        def answer(result: object) -> None:
+            if isinstance(result, StoreError) and self.refusal is not None:  # The store was closed under it.
+                result = self.stopped_error()
+            message.outcome.fail(result) if isinstance(result, Exception) else message.outcome.set(result)
+
+        self.ports.run(partial(message.work, self, *message.arguments), answer)
+
+    def _on_sleep(self, _message: messages.Sleep) -> None:
+        if not self.is_busy and (journal := self.journal) is not None:
+            journal.conversation.history.lent = None
+            if journal.durable:
+                self._phase = phases.ASLEEP
+
+    def _on_flush(self, message: Flush) -> None:
+        message.journal.when_stored(message.then)
+
+    def _on_stored(self, message: messages.Stored) -> None:
+        message.journal.confirm()
+        if isinstance(self._phase, phases.Writing):
+            self._await_write(self._phase)
+
+    def _on_journal_failed(self, message: messages.JournalFailed) -> None:
+        if message.journal is self.journal:
+            self._fail(message.error)
+
+    def _on_phase_done(self, message: PhaseDone) -> None:
+        phase, result = self._phase, message.result
+        if message.phase is not phase:
+            return
+        if isinstance(phase, phases.Erasing):
+            self._stop_for_good()
+        elif isinstance(phase, phases.Closing):
+            self._closed(phase.journal, phase.turn, result)
+        elif isinstance(result, Exception):
+            self._fail(result)
+        elif isinstance(phase, phases.Reviewing):
+            self._reviewed(phase, result)
+        else:
+            self._loaded(*result)
+
+    # Choosing the next work
+
+    def _wake(self) -> None:
+        """Something has arrived. Unless the agent is at rest, `_next` will see it when the present phase ends."""
+        phase = self._phase
+        if type(phase) is phases.Following and phase.timer is not None:
+            phase.timer.cancel()
+        if isinstance(phase, phases.Asleep):
+            self._load(None) if self._waiters.arrivals or self._waiters.stop is None else self._end()
+        elif isinstance(phase, phases.Idle | phases.Paused | phases.Following):
+            self._next(phase.journal)
+
+    def _next(self, journal: Journal, is_fresh: bool = False) -> None:
+        """`is_fresh` says that the store has just been read."""
+        waiters, conversation = self._waiters, journal.conversation
+        if journal.durable and not is_fresh and waiters.needs_reading():
+            return self._load(journal)
+        if self._may_write(journal) and waiters.arrivals:
+            self._admission(journal).admit(waiters.take_arrivals(not journal.durable))
+        if waiters.answers and conversation.turn is None:
+            self._clear_answers(journal, tuple(waiters.answers))
+        work = next_work(conversation, waiters, self._may_write(journal), self.can_run)
+        if work is Work.BEGIN:
+            self._begin(journal)
+        elif work is Work.REST:
+            self._rest(phases.Idle(journal))
+        elif work is Work.REVIEW:
+            self._review(journal)
+        elif work is Work.EDIT:
+            self._edit(journal)
+        elif work is Work.STOP:
+            self._release(journal)
+        elif is_fresh and journal.is_stored:
+            self._follow(journal)
+        else:
+            self._load(journal)  # Only a reading shows whether the other owner lives.
+
+    def _may_write(self, journal: Journal) -> bool:
+        return journal.conversation.owner in (None, self.ports.leases.owner, self._dead_owner)
+
+    def _admission(self, journal: Journal, turn: RunningTurn | None = None) -> Admission:
+        return Admission(journal, self._waiters, self.publisher, self.options, self.ports, turn)
+
+    def _start(self, phase: phases.Phase, work: Callable[[], Awaitable[object]]) -> None:
+        self._phase = phase
+        self.ports.run(work, lambda result: self.post(PhaseDone(phase, result)))
+
+    def _await_write(self, phase: phases.Writing) -> None:
+        self._phase = phase
+        if phase.journal.has_stored(phase.mark):
+            _AFTER_WRITE[type(phase)](self, phase)
+
+    def _rest(self, phase: phases.Loaded) -> None:
+        self._phase = phase
+        phase.journal.mark()
+        if self._waiters.readers:
+            self._waiters.serve_readers(phase.journal)
+        if self._waiters.has_news:
+            self._wake()
+
+    # Reading the store
+
+    def _load(self, journal: Journal | None) -> None:
+        if journal is not None and not journal.is_stored:
+            return self._await_write(phases.Flushing(journal, journal.mark()))
+        self._waiters.begin_reading()
+        phase = self._phase = phases.Loading()
+        journal = journal or Journal(self.name, self.ports.store.durable)
+        self.ports.load(journal, lambda result: self.post(PhaseDone(phase, result)))
+
+    def _loaded(self, journal: Journal, dead_owner: bytes | None) -> None:
+        if dead_owner != self._dead_owner:
+            self._dead_owner = dead_owner
+        self.publisher.skip_to(journal.conversation.seq)
+        if self.options.history and journal.is_blank:
+            journal.add([SEED, [msgspec.structs.astuple(message) for message in self.options.history]])
+        self._next(journal, is_fresh=True)
+
+    def _follow(self, journal: Journal) -> None:
+        self._admission(journal).follow(self._waiters.take_arrivals(False))
+        timer = self.ports.call_later(_FOLLOW_SECONDS, self.post, Poke()) if self._waiters.has_callers else None
+        self._rest(phases.Following(journal, timer))
+
+    # Between turns
+
+    def _edit(self, journal: Journal) -> None:
+        edit, _ = self._waiters.edits[0]
+        try:
+            result = edit.work(journal)
+        except Error as error:
+            result = error
+        self._await_write(phases.Editing(journal, journal.mark(), result))
+
+    def _edited(self, phase: phases.Editing) -> None:
+        outcome = self._waiters.take_edit().outcome
+        outcome.fail(phase.result) if isinstance(phase.result, Error) else outcome.set(phase.result)
+        self._next(phase.journal)
+
+    def _review(self, journal: Journal) -> None:
+        assert journal.conversation.turn is not None
+        waiting = self._waiters.of(journal.conversation.turn.request.id)
+        is_cancelled = any(type(message) is messages.Cancel for message in waiting)
+        program = self.options.program if self.can_run else None
+        work = partial(review, journal, self.ports, self.post, program, is_cancelled, bool(self._waiters.edits))
+        self._start(phases.Reviewing(journal, tuple(self._waiters.answers or ())), work)
+
+    def _reviewed(self, phase: phases.Reviewing, found: Review) -> None:
+        journal, open_turn = phase.journal, phase.journal.conversation.turn
+        assert open_turn is not None
+        if self._waiters.stop is not None:
+            return self._next(journal)
+        self._clear_answers(journal, phase.answers)
+        # A turn that works for another agent waits for that one to ask again, so that its events reach it.
+        is_unwanted = open_turn.request.root is not None and not self._waiters.has_callers
+        if not self.can_run or is_unwanted or found.still_waits:
+            self._admission(journal).tell_of_pause(
+                paused_reply(journal.conversation, found.asked, self.ports.clock.now())
+            )
+            if journal.durable and self._waiters.has_callers:
+                self.ports.activity.watch(self.post)
+            return self._rest(phases.Paused(journal))
+        journal.add([RESUME, self.ports.leases.claim(journal)])
+        self.publisher.skip_to(journal.conversation.seq)
+        verdict = self._supervision.verdict_on(open_turn.request.id) if self._supervision else None
+        launch = plan_resumption(journal, found, self.options, verdict)
+        self._await_write(phases.Claiming(journal, journal.mark(), launch))
+
+    def _clear_answers(self, journal: Journal, question_ids: tuple[str, ...]) -> None:
+        for row in self._waiters.take_answers(question_ids):
+            journal.put(DUE, row, None)
+
+    # A turn
+
+    def _begin(self, journal: Journal) -> None:
+        conversation, options = journal.conversation, self.options
+        window, digest = next(iter(conversation.queue.values())).window, None
+        if options.program.digest != conversation.script:
+            digest = options.program.digest
+            self.ports.scripts.keep(options.program, journal)
+        journal.add((BEGIN, self.ports.leases.claim(journal), digest, options.window if window is None else window))
+        self._await_write(phases.Claiming(journal, journal.mark(), Launch(options)))
+
+    def _run(self, phase: phases.Claiming) -> None:
+        journal, waiters = phase.journal, self._waiters
+        assert journal.conversation.turn is not None
+        waiting = waiters.of(journal.conversation.turn.request.id)
+        variables, parent = (waiting[0].waiter.variables, waiting[0].waiter.parent) if waiting else (None, None)
+        variables = Context() if variables is None else variables
+        turn = RunningTurn(journal, self.ports, self.post, self.publisher.next_seq, phase.launch, variables, parent)
+        turn.configure(self.options, self.publisher.sinks(self.options, waiting))
+        self._phase = phases.Running(journal, turn)
+        turn.open()
+        for request_id in journal.conversation.joining:
+            turn.invite(request_id, next((each.waiter.variables for each in waiters.of(request_id)), None))
+        if waiters.stop is not None:
+            self._halt(turn)
+        if waiters.arrivals:
+            self._admission(journal, turn).admit(waiters.take_arrivals(True))
+        turn.start()
+        if waiters.readers:
+            waiters.serve_readers(journal)
+
+    def _halt(self, turn: RunningTurn) -> None:
+        stop = self._waiters.stop
+        assert stop is not None
+        turn.stop("suspended" if turn.journal.durable and stop.erase is None else "failed", stop.reason)
+
+    def _close(self, journal: Journal, turn: RunningTurn) -> None:
+        if isinstance(turn.error, StoreError):
+            journal.fail(turn.error)
+        is_erased = self._waiters.stop is not None and self._waiters.stop.erase is not None
+        if (cleanup := closing.cleanup_for(turn, is_erased)) is None:
+            self._closed(journal, turn, None)
+        else:
+            self._start(phases.Closing(journal, turn), cleanup)
+
+    def _closed(self, journal: Journal, turn: RunningTurn, error: Exception | None) -> None:
+        self._phase = phases.Idle(journal)
+        if journal.failure or error or turn.ending == "suspended":
+            turn.fall_silent()
+        if journal.failure is not None:
+            return self._recover(journal, journal.failure)
+        if error is not None:
+            return self._fail(error)
+        if turn.ending == "suspended":
+            return self._next(journal)
+        if turn.ending == "paused":  # What was sent before the pause must not seem to have come after it.
+            self._admission(journal).admit(self._waiters.take_requests())
+        closing.record_outcome(turn, lambda: self.publisher.seq)
+        self._await_write(phases.Finishing(journal, journal.mark(), turn))
+
+    def _finished(self, phase: phases.Finishing) -> None:
+        if unheard := deliver(phase.turn, self._waiters, self.ports):
+            self._admission(phase.journal).report(unheard)
+        self._next(phase.journal)
+
+    # Failing and stopping
+
+    def _fail(self, error: Exception) -> None:
+        """Throw away everything that is not in the store."""
+        phase, journal = self._phase, self.journal
+        if isinstance(phase, phases.Erasing | phases.Stopped):
+            return
+        if not isinstance(error, Conflict | StoreError | AgentStopped):
+            self._supervise(error, journal)
+        if type(phase) is phases.Running:
+            phase.turn.stop()
+        if journal is not None:
+            journal.fail(error)
+        if not isinstance(phase, phases.Running | phases.Closing):  # Those first stop the turn's children.
+            self._recover(journal, error)
+
+    def _supervise(self, error: Exception, journal: Journal | None) -> None:
+        self._supervision = self._supervision or Supervision(self.name)
+        turn = journal and journal.conversation.turn
+        turn_id = turn.request.id if turn and turn.questions is None else None
+        if reason := self._supervision.judge(
+            error, turn_id, self.ports.clock.monotonic(), self.options.limits.restarts
+        ):
+            self._waiters.ask_to_stop(messages.Stop(reason))
+            self.stop_because(reason)
+        else:
+            self.ports.activity.count_restart()
+
+    def _recover(self, journal: Journal | None, error: Exception) -> None:
+        self._phase = phases.ASLEEP
+        if is_lasting := isinstance(error, StoreError | AgentStopped):
+            log(WARNING, "store failed", agent=self.name, error=str(error))
+            self._waiters.fail_all(error)
+        if self._waiters.stop is not None:
+            self._end()
+        elif not is_lasting:
+            self._load(journal.take_back_claim() if journal and isinstance(error, Conflict) else None)
+
+    def _release(self, journal: Journal) -> None:
+        conversation, stop = journal.conversation, self._waiters.stop
+        assert stop is not None
+        if not journal.durable:
+            for request_id in list(conversation.queue):
+                self._admission(journal).drop(request_id, stop.reason)
+        elif conversation.owner == self.ports.leases.owner and self.ports.directory.running(self.name) in (self, None):
+            journal.add([RELEASE, self.publisher.seq])
+        self._await_write(phases.Releasing(journal, journal.mark()))
+
+    def _released(self, phase: phases.Releasing) -> None:
+        self._waiters.serve_readers(phase.journal)
+        self._end()
+
+    def _end(self) -> None:
+        stop = self._waiters.stop
+        assert stop is not None
+        if (journal := self.journal) is not None:
+            journal.fail(stop.reason)
+        self._waiters.fail_all(stop.reason)
+        if stop.erase is None:
+            self._stop_for_good()
+        else:
+            self._start(phases.Erasing(), stop.erase)
+
+    def _stop_for_good(self) -> None:
+        self._phase, self.is_busy = phases.Stopped(), False
+        self.ports.activity.forget(self)
+        self._leave()
+
+
+_TRANSITIONS: dict[type, Callable[[AgentActor, Any], None]] = {
+    messages.Submit: AgentActor._on_arrival,
+    messages.Watch: AgentActor._on_arrival,
+    messages.Cancel: AgentActor._on_arrival,
+    messages.Edit: AgentActor._on_arrival,
+    messages.Read: AgentActor._on_arrival,
+    messages.Answered: AgentActor._on_arrival,
+    messages.Poke: AgentActor._on_arrival,
+    messages.Forwarded: AgentActor._on_arrival,
+    messages.Perform: AgentActor._on_perform,
+    messages.Configure: AgentActor._on_settings,
+    messages.Subscribe: AgentActor._on_settings,
+    messages.Unsubscribe: AgentActor._on_settings,
+    messages.Resubscribed: AgentActor._on_resubscribed,
+    messages.Stop: AgentActor._on_stop,
+    messages.Sleep: AgentActor._on_sleep,
+    messages.Flush: AgentActor._on_flush,
+    messages.Stored: AgentActor._on_stored,
+    messages.JournalFailed: AgentActor._on_journal_failed,
+    messages.PhaseDone: AgentActor._on_phase_done,
+}
+
+_AFTER_WRITE: dict[type, Callable[[AgentActor, Any], None]] = {
+    phases.Flushing: lambda actor, phase: actor._load(phase.journal),
+    phases.Claiming: AgentActor._run,
+    phases.Finishing: AgentActor._finished,
+    phases.Editing: AgentActor._edited,
+    phases.Releasing: AgentActor._released,
+}

@@ -1,0 +1,85 @@
+"""Listing an agent's questions, and answering them. Give these to the actor's `perform`."""
+
+from __future__ import annotations
+
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.messages import Answered
+from greenroom.actors.agent.replies import paused_reply, result_of
+from greenroom.actors.journal import questions
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.handlers.schema import Invalid
+from greenroom.protocol.data import copy, encode
+from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error, LimitExceeded, UsageError
+from greenroom.protocol.limits import MB, over
+from greenroom.protocol.replies import Decision, Question, Reply
+
+
+async def pending(actor: AgentAddress) -> list[Question]:
+    return await questions.pending(actor.ports.store, actor.name, actor.ports.clock.now())
+
+
+async def decisions(actor: AgentAddress) -> list[tuple[Question, Decision]]:
+    return await questions.settled(actor.ports.store, actor.name, actor.ports.clock.now())
+
+
+async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> Reply:
+    """Record a decision, and wait for the turn's next reply."""
+    store = actor.ports.store
+    question, holding = await questions.look_up(store, actor.name, question_id, decision.timestamp)
+    if holding is None:
+        _check(actor, question, decision)
+        turn_id = question.turn if question.asker == actor.name else await actor.read(_open_turn_id)
+        holding = await questions.decide(store, question, decision)
+    if holding is not decision:
+        by = f" by {holding.by}" if holding.by else ""
+        raise AlreadyDecided(f"the question was already {holding.verdict}{by}")
+    if actor.refusal is not None:
+        raise actor.stopped_error()
+    reply: Reply | None
+    if actor.can_run:
+        replied = actor.watch(
+            turn_id, Answered(question_id, questions.due_key(0, actor.name, question_id) if store.durable else None)
+        )
+        reply = await replied
+    else:
+        reply = await _reply_so_far(actor, turn_id)
+    if reply is None:
+        raise AgentStopped(f"{actor} was deleted")
+    return reply
+
+
+def _check(actor: AgentAddress, question: Question, decision: Decision) -> None:
+    """Refuse an answer that cannot be meant, while the question can still get another."""
+    if over(len(encode([decision.value, decision.reason, decision.by])), actor.options.limits.message_mb, MB):
+        raise LimitExceeded(f"the answer is over Limits.message_mb={actor.options.limits.message_mb}")
+    if question.kind == "approval" and decision.verdict == "answered":
+        raise UsageError("this question asks for approval, so answer it with approve() or deny()")
+    if decision.verdict != "approved" or decision.value is None:
+        return
+    if question.kind != "approval":
+        raise UsageError("this question is not about a tool call, so it takes no arguments; answer it with resume()")
+    asker = actor if question.asker == actor.name else actor.ports.directory.running(question.asker)
+    if isinstance(asker, AgentAddress) and (tool := asker.options.tools.own.by_name.get(question.payload["tool"])):
+        try:
+            tool.schema.validate(copy(decision.value))
+        except Invalid as error:
+            raise UsageError(f"the arguments do not suit {tool.name!r}, so the question stays open. {error}") from None
+
+
+def _open_turn_id(conversation: Conversation) -> str | None:
+    return conversation.turn.request.id if conversation.turn else None
+
+
+async def _reply_so_far(actor: AgentAddress, turn_id: str | None) -> Reply | None:
+    """A process without the agent's code does not wait for one that has it."""
+    asked = await pending(actor)
+
+    def view(conversation: Conversation) -> Reply | Error | None:
+        if turn_id in conversation.ended:
+            return result_of(conversation.ended[turn_id])
+        return paused_reply(conversation, asked, actor.ports.clock.now()) if conversation.turn else None
+
+    result = await actor.read(view)
+    if isinstance(result, Error):
+        raise result
+    return result

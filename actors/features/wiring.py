@@ -1,0 +1,77 @@
+"""Joining the features to a runtime. Each is imported when it is first needed, so a program pays only for its own."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, TypeVar
+
+import greenroom.handlers.features
+import greenroom.handlers.providers  # noqa: F401  These two register what options and model strings call for.
+from greenroom.actors.runtime.registry import Registry
+from greenroom.actors.stores.base import Store
+from greenroom.actors.turn.codec import UntrustedCodecs
+from greenroom.handlers.options import Options
+from greenroom.handlers.services import Agents, Memories, Schedules
+
+R = TypeVar("R", bound=Registry)
+
+
+def with_features(registry: R) -> R:
+    ports, hooks = registry.ports, registry.ports.hooks
+
+    def agents() -> Agents:
+        from greenroom.actors.features.children import OtherAgents
+
+        return OtherAgents(registry)
+
+    def memories() -> Memories:
+        from greenroom.actors.features.memory.namespaces import Namespaces
+
+        return Namespaces(ports.store, ports.loop, ports.clock, ports.threads)
+
+    def schedules() -> Schedules:
+        from greenroom.actors.features.schedules.scheduler import Scheduler
+
+        return Scheduler(registry)
+
+    def codecs() -> UntrustedCodecs:
+        from greenroom.actors.features.scripts.codecs import Codecs
+
+        return Codecs()
+
+    hooks.services = {Agents: agents, Memories: memories, Schedules: schedules, UntrustedCodecs: codecs}
+    hooks.on_turn_stop["asked"] = _stop_children
+    hooks.on_erase += [_erase_memory, _erase_schedules]
+    hooks.on_options.append(partial(_declare_schedules, registry))
+    hooks.on_due["schedule "] = lambda *due: ports.service(Schedules).remind(*due)
+    return registry
+
+
+async def _stop_children(turn: Any, for_good: bool) -> None:
+    from greenroom.actors.features.children import stop_children
+
+    await stop_children(turn, for_good)
+
+
+async def _erase_memory(store: Store, name: str, scrub: bool) -> None:
+    from greenroom.actors.features.memory.rows import erase_memory
+
+    await erase_memory(store, name, scrub=scrub)
+
+
+async def _erase_schedules(store: Store, name: str, scrub: bool) -> None:
+    from greenroom.actors.features.schedules.timetable import erase_timetable
+
+    await erase_timetable(store, name, scrub)
+
+
+def _declare_schedules(registry: Registry, name: str, options: Options, before: Options | None) -> None:
+    ports, schedules = registry.ports, options.given.get("schedules")
+    if before is None:
+        # With no sweeper, this is also how a name that was stopped gets the timers of its schedules back.
+        is_due = schedules is not None or (not ports.store.durable and ports.has_service(Schedules))
+    else:
+        is_due = schedules != before.given.get("schedules")
+    if is_due:
+        now = ports.clock.now()
+        ports.loop.call(lambda: ports.service(Schedules).declare(name, options, now))

@@ -1,0 +1,54 @@
+"""Taking an agent out of the store."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+from greenroom.actors.journal import forks, questions
+from greenroom.actors.journal.records import AGENTS, DECISIONS, INBOX, OPEN, PENDING, SEPARATOR, unpack
+from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.protocol.names import children_prefix
+
+EraseHook = Callable[[Store, str, bool], Awaitable[None]]
+"""Erases what a feature keeps for the agent of this name. It also gets `scrub`, as `Change` has it."""
+
+
+async def erase_family(store: Store, name: str, hooks: Sequence[EraseHook], scrub: bool) -> None:
+    """The agent's own row goes late, so that a deletion which is cut off can be repeated."""
+    for hook in hooks:
+        await hook(store, name, scrub)
+    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
+        await erase(store, key.decode())
+    await erase(store, name, scrub=scrub)
+    for hook in hooks:  # Another process could add more until the agent's row was gone.
+        await hook(store, name, scrub)
+
+
+async def erase(store: Store, name: str, *, scrub: bool = False) -> None:
+    """Erase an agent's stream and rows in one change. Only its forks need its records, so a damaged one can go too."""
+    key = name.encode()
+    while (row := await store.get(AGENTS, key)) is not None:
+        stream = unpack(row)[0]
+        rows, expect = await forks.detachment(store, stream, name)
+        rows |= await _own_rows(store, name) | {(AGENTS, key): None, (OPEN, key): None}
+        with suppress(Conflict):
+            await store.commit(Change(rows=rows, expect=expect | {(AGENTS, key): row}, drop=stream, scrub=scrub))
+            break
+    if late := await _own_rows(store, name):  # Another process may have added some before it lost the stream.
+        with suppress(Conflict):
+            await store.commit(Change(rows=late, expect={(AGENTS, key): None}, scrub=scrub))
+
+
+async def family_rows(store: Store, table: str, name: str) -> list[tuple[bytes, bytes]]:
+    """The rows of an agent and its descendants, in a table whose keys start with a name and the separator."""
+    own = await store.scan_prefix(table, name.encode() + SEPARATOR)
+    return own + await store.scan_prefix(table, children_prefix(name).encode())
+
+
+async def _own_rows(store: Store, name: str) -> dict[Row, bytes | None]:
+    rows: list[Row] = []
+    for table in (INBOX, PENDING, DECISIONS):
+        for key, value in await family_rows(store, table, name):
+            rows += [(table, key), *(() if table == INBOX else questions.reminders(table, value))]
+    return dict.fromkeys(rows)

@@ -1,0 +1,397 @@
+"""A turn while it runs: it steps its scripts, gives each effect a task, and decides when to pause."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import Context, copy_context
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+from msgspec import Struct
+
+from greenroom.actors.agent import messages
+from greenroom.actors.agent.messages import EffectDone, EffectResumes, EffectWaits, Post, StartScript, Stepped
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.questions import noted
+from greenroom.actors.runtime.answer_board import AnswerBoard
+from greenroom.actors.runtime.ports import Ports
+from greenroom.actors.turn import questions
+from greenroom.actors.turn.codec import Codec, UntrustedCodecs, first_input
+from greenroom.actors.turn.joining import passes_middleware
+from greenroom.actors.turn.script_run import ScriptRun
+from greenroom.actors.turn.view import OpenTurn
+from greenroom.agent_scripts import Script
+from greenroom.handlers.effect import Effect, Ending, Handler, current_effect
+from greenroom.handlers.hooks import wrap
+from greenroom.handlers.options import Options
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.errors import AgentStopped, Error
+from greenroom.protocol.events import StatusEvent
+from greenroom.protocol.replies import Decision, Question
+
+_SCRIPT = "script"
+"""The note that holds the digest of the script that an effect runs, so that it finishes on that one."""
+
+
+class Launch(Struct):
+    """How a turn is to start."""
+
+    options: Options
+    """Those that its program and its turn middleware come from."""
+    stored_script: Script | None = None
+    """The script that it began on, if the options now have another."""
+    open_questions: dict[str, Question] | None = None
+    """A turn that goes on asks its open questions again, so they have been read together."""
+    ending: Ending | None = None
+    """Set if it is taken up only to be cancelled, or to fail with `error`."""
+    error: Error | None = None
+
+
+class _Live(Struct):
+    """An effect whose handler runs."""
+
+    run: ScriptRun
+    number: int
+    task: asyncio.Task[None]
+
+
+class RunningTurn(OpenTurn):
+    """The open turn, from when it begins or resumes until it ends or pauses. Its actor calls the plain methods."""
+
+    value: Json = None
+    """What its script returned, once `ending` is `done`."""
+    left_open: Mapping[str, Question] = MappingProxyType({})
+    """The questions that its effects were waiting for when it stopped, by id."""
+    has_left_effects = False
+    """Whether a script has ended without waiting for all that it asked for."""
+    middleware_task: asyncio.Task[None] | None = None
+    """Set until its turn middleware has returned or raised."""
+    _is_started = False
+    _taken: tuple[str, ...] = ()
+    """The steering and follow-up messages that have been let in."""
+    _unchecked: tuple[tuple[str, Context], ...] = ()
+    _checking: asyncio.Task[None] | None = None
+    _board: AnswerBoard | None = None
+    _heard: dict[str, int]
+    """How many of each question's announcements this turn has acted on."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        ports: Ports,
+        post: Post,
+        next_seq: Callable[[], int],
+        launch: Launch,
+        variables: Context,
+        parent: Effect | None,
+    ) -> None:
+        super().__init__(journal, ports, post, next_seq, launch.options, parent)
+        self._launch = launch
+        self._variables = variables
+        self._runs: dict[Effect | None, ScriptRun] = {}
+        """By the effect that each runs within."""
+        self._effects: dict[Effect, _Live] = {}
+        self._parked: dict[Effect, EffectWaits] = {}
+
+    # Starting and stopping
+
+    def open(self) -> None:
+        self.emit(StatusEvent, "thinking")
+        if self._launch.open_questions is not None:
+            self._answers()  # An answer may come before the script has asked its question again.
+        if self._launch.ending is not None:
+            self.stop(self._launch.ending, self._launch.error)
+
+    def start(self) -> None:
+        """Start the script, once the messages that wait to join have been checked."""
+        self._is_started = True
+        if self.ending is not None or self._unchecked or self.middleware_task is not None:
+            return
+        options = self._launch.options
+        if options.middleware.turn or options.conclusions:
+            self.middleware_task = self.ports.start_task(self._run_middleware(), self._variables.copy())
+        else:
+            self._start_script(self._own_script(self._variables))
+
+    def stop(self, ending: Ending = "suspended", error: Error | None = None) -> None:
+        """End the run now. Only the first reason counts."""
+        if self.ending is None:
+            self.ending, self.error = ending, error
+            if self._parked:
+                self.left_open = {each.id: each for waits in self._parked.values() for each in waits.questions}
+            if None in self._runs:
+                self._stop_run(self._runs[None])
+            for task in (self.middleware_task, self._checking):
+                if task is not None:
+                    task.cancel()
+
+    def receive(self, message: messages.TurnMessage) -> None:
+        _TRANSITIONS[type(message)](self, message)
+        if self._parked:
+            self._pause_if_stuck()
+
+    def _pause_if_stuck(self) -> None:
+        """Pause when nothing can run and a question is open."""
+        hosts = len(self._runs) - 1  # An effect that runs a script only waits for that script's effects.
+        if len(self._parked) + hosts == len(self._effects) and not any(run.is_stepping for run in self._runs.values()):
+            self.stop("paused")
+
+    def _on_concluded(self, message: messages.Concluded) -> None:
+        self.middleware_task = None
+        self._finish(message.result)
+
+    def _finish(self, result: object) -> None:
+        if isinstance(result, Error):
+            self.stop("failed", result)
+        elif isinstance(result, Exception):
+            raise result
+        else:
+            self.value = result
+            self.stop("done")
+
+    # Scripts
+
+    def _own_script(self, variables: Context, ended: asyncio.Future[Any] | None = None) -> StartScript:
+        options, stored = self._launch.options, self._launch.stored_script
+        script, trusted = (options.program, options.trusted) if stored is None else (stored, False)
+        return StartScript(self, None, script, options.effects, first_input(self.log), trusted, variables, ended)
+
+    def _start_script(self, started: StartScript) -> None:
+        if started.within is not None and not started.within.active:
+            return
+        scope = f"{started.within.key}." if started.within else ""
+        make = Codec if started.script.source is None else self.ports.service(UntrustedCodecs).make
+        run = self._runs[started.within] = ScriptRun(
+            started, make(self, started, scope), self.journal, self.ports.engines
+        )
+        for request_id in () if scope else self._taken:
+            run.give(request_id)
+        self._advance(run)
+
+    def _advance(self, run: ScriptRun, answer: str | Exception | None = None) -> None:
+        """Step a script until it waits, and start what it has asked for."""
+        if (step := run.advance(answer, self.limits)) is not None:
+            run.wait_for(self.ports.start_task(self._await_step(run.started, step), Context()))
+        if run.has_ended:
+            return self._end_run(run)
+        for number, handler, payload, ordinal in run.take_requests():
+            key = f"{run.scope}{number}"
+            options = self.options if self.options.options_for is None else self.options.options_for(self)
+            effect = Effect(self, key, f"{self.id}.{key}", ordinal, self.log.notes.get(key) or {}, options)
+            task = self.ports.start_task(self._serve(effect, handler, payload), run.started.variables.copy())
+            self._effects[effect] = _Live(run, number, task)
+
+    def _end_run(self, run: ScriptRun) -> None:
+        result, ended = run.result, run.started.ended
+        if ended is None:
+            return self._finish(result)
+        left_behind = self._stop_run(run)
+        if not ended.done():
+            ended.set_result((result, left_behind))
+
+    def _stop_run(self, run: ScriptRun) -> list[Effect]:
+        """Returns the effects that it leaves behind."""
+        del self._runs[run.started.within]
+        run.close()
+        dismissed = [effect for effect, live in self._effects.items() if live.run is run] if run.is_waiting else []
+        for effect in list(dismissed):
+            self.has_left_effects = True
+            self._effects[effect].task.cancel()
+            dismissed += self._dismiss(effect)
+        return dismissed
+
+    def _dismiss(self, effect: Effect) -> list[Effect]:
+        """The effect has its result, or its script no longer wants one. Returns those that ran within it."""
+        effect.active = False
+        del self._effects[effect]
+        if effect in self._parked:
+            self._unpark(effect)
+        return self._stop_run(self._runs[effect]) if effect in self._runs else []
+
+    def _on_effect_done(self, message: EffectDone) -> None:
+        if (live := self._effects.get(message.effect)) is not None:
+            self._dismiss(message.effect)
+            run = live.run
+            run.record(live.number, message.effect.key, message.result)
+            if run.is_waiting and not (run.has_ended or run.is_stepping):
+                # Other results may come in this pass of the loop, and one step can then take them all.
+                run.wait_for(self.loop.asyncio.call_soon(self.post, Stepped(self, run.started, None)))
+            elif run.has_ended or not run.is_stepping:
+                self._advance(run)
+
+    def _on_stepped(self, message: Stepped) -> None:
+        if (run := self._runs.get(message.started.within)) is not None and run.started is message.started:
+            self._advance(run, message.answer)
+
+    def _on_stop_script(self, message: messages.StopScript) -> None:
+        if (run := self._runs.get(message.started.within)) is not None and run.started is message.started:
+            self._stop_run(run)
+
+    # Steering and follow-up messages
+
+    def invite(self, request_id: str, variables: Context | None) -> None:
+        """A message may join if it is on behalf of the same user and passes the turn middleware. Or it runs later."""
+        context = self.journal.conversation.joining[request_id].context
+        if self.ending is not None or request_id in self.log.staged or context not in (None, self.context):
+            return
+        if not self._launch.options.middleware.turn:
+            return self._take(request_id)
+        self._unchecked += ((request_id, Context() if variables is None else variables.copy()),)
+        self._check_next()
+
+    def has_taken(self, request_id: str) -> bool:
+        return request_id in self._taken or request_id in self.log.staged
+
+    def _take(self, request_id: str) -> None:
+        self._taken += (request_id,)
+        if (run := self._runs.get(None)) is not None:
+            run.give(request_id)
+            if not run.is_stepping:
+                self._advance(run)
+
+    def _check_next(self) -> None:
+        if self._checking is None and self._unchecked:
+            request_id, variables = self._unchecked[0]
+            self._checking = self.ports.start_task(self._check(request_id), variables)
+
+    def _on_checked(self, message: messages.Checked) -> None:
+        self._checking, self._unchecked = None, self._unchecked[1:]
+        if message.passed and message.request_id in self.journal.conversation.joining:
+            self._take(message.request_id)
+        self._check_next()
+        if self._is_started:
+            self.start()
+
+    # Questions
+
+    def announce_answer(self, question_id: str) -> None:
+        self._answers().announce(question_id)
+
+    def _answers(self) -> AnswerBoard:
+        if self._board is None:
+            self._board, self._heard = self.ports.answer_boards.setdefault(self.root, AnswerBoard()), {}
+        return self._board
+
+    def _on_effect_waits(self, message: EffectWaits) -> None:
+        if message.effect.active:
+            board, ids = self._answers(), [question.id for question in message.questions]
+            self._parked[message.effect] = message
+            if any(board.announcements[each] != self._heard.get(each, 0) for each in ids):
+                return self._on_effect_resumes(message)
+            board.listen(ids, message.effect, partial(self.post, EffectResumes(self, message.effect)))
+
+    def _on_effect_resumes(self, message: EffectWaits | EffectResumes) -> None:
+        if message.effect in self._parked and not (resumed := self._unpark(message.effect).resumed).done():
+            resumed.set_result(None)
+
+    def _unpark(self, effect: Effect) -> EffectWaits:
+        board, waits = self._answers(), self._parked.pop(effect)
+        ids = [question.id for question in waits.questions]
+        board.stop_listening(ids, effect)
+        self._heard.update((each, board.announcements[each]) for each in ids)
+        return waits
+
+    # What runs in tasks. None of it changes the turn, except by a message.
+
+    async def ask(
+        self, effect: Effect, name: str, kind: questions.Kind, payload: Json, seconds: float | None = None
+    ) -> tuple[Question, Decision]:
+        if not effect.active:
+            raise asyncio.CancelledError
+        self._answers()
+        if name not in effect.notes:
+            await questions.put(self, effect, name, kind, payload, seconds)
+        elif known := (self._launch.open_questions or {}).pop(effect.notes[name], None):
+            await self.park(effect, [known])
+        return await questions.decision_on(self, effect, effect.notes[name])
+
+    async def run_script(
+        self, effect: Effect, script: Script, handlers: Mapping[str, Handler], start: JsonObject, *, trusted: bool
+    ) -> Json:
+        if _SCRIPT not in effect.notes:
+            self.ports.scripts.keep(script, self.journal)
+            effect.note(_SCRIPT, script.digest)
+        elif effect.notes[_SCRIPT] != script.digest:
+            script, trusted = await self.ports.scripts.load(effect.notes[_SCRIPT]), False
+        ended = self.loop.asyncio.create_future()
+        return await self._await_script(
+            StartScript(self, effect, script, handlers, start, trusted, copy_context(), ended)
+        )
+
+    async def _await_script(self, started: StartScript) -> Json:
+        assert started.ended is not None
+        self.post(started)
+        try:
+            result, left_behind = await started.ended
+        except asyncio.CancelledError:
+            self.post(messages.StopScript(self, started))
+            raise
+        if question_ids := noted(effect.notes for effect in left_behind):
+            await questions.withdraw(self, question_ids, "its script ended")
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    async def _run_middleware(self) -> None:
+        options = self._launch.options
+
+        async def proceed(_turn: object) -> Json:
+            # Middleware may have set context variables, such as a span.
+            value = await self._await_script(self._own_script(copy_context(), self.loop.asyncio.create_future()))
+            for conclude in options.conclusions:
+                value = await conclude(self, value)
+            return value
+
+        hooks = options.middleware.turn
+        try:
+            result = await (wrap(hooks, proceed) if hooks else proceed)(self)
+        except Exception as error:
+            result = error
+        except asyncio.CancelledError:
+            if self.ending is None:
+                self._abandon()
+            raise
+        self.post(messages.Concluded(self, result))
+
+    async def _check(self, request_id: str) -> None:
+        request = self.journal.conversation.joining.get(request_id)
+        passed = request is not None and await passes_middleware(self, request, self._launch.options.middleware.turn)
+        self.post(messages.Checked(self, request_id, passed))
+
+    async def _await_step(self, started: StartScript, step: Callable[[], Awaitable[str]]) -> None:
+        try:
+            answer: str | Exception = await step()
+        except Exception as error:
+            answer = error
+        self.post(Stepped(self, started, answer))
+
+    async def _serve(self, effect: Effect, handler: Handler, payload: Json) -> None:
+        current_effect.set(effect)
+        try:
+            result = await handler(effect, payload)
+        except Exception as error:
+            result = error
+        except asyncio.CancelledError:
+            if effect.active:
+                self._abandon()
+            raise
+        self.post(EffectDone(self, effect, result))
+
+    def _abandon(self) -> None:
+        """A task was cancelled, and not by the turn."""
+        self.post(messages.JournalFailed(self.journal, AgentStopped("the runtime's event loop is shutting down")))
+
+
+_TRANSITIONS: dict[type, Callable[[RunningTurn, Any], None]] = {
+    EffectDone: RunningTurn._on_effect_done,
+    EffectWaits: RunningTurn._on_effect_waits,
+    EffectResumes: RunningTurn._on_effect_resumes,
+    StartScript: RunningTurn._start_script,
+    messages.StopScript: RunningTurn._on_stop_script,
+    Stepped: RunningTurn._on_stepped,
+    messages.Checked: RunningTurn._on_checked,
+    messages.Concluded: RunningTurn._on_concluded,
+    messages.Halt: lambda turn, _: turn.stop("cancelled"),
+}

@@ -1,0 +1,202 @@
+"""A running turn as its handlers see it. What must wait, or changes what the turn does next, becomes a message."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from greenroom.actors.agent.messages import EffectResumes, EffectWaits, Flush, Halt, Post
+from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.records import APPEND, NOTE, PATCH, REVISE, STAGE, USAGE
+from greenroom.actors.runtime.ports import Ports
+from greenroom.handlers.delivery.outlet import Sink
+from greenroom.handlers.effect import Effect, Ending, current_effect
+from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.options import Options
+from greenroom.handlers.working_state import WorkingState
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.state import Patch
+from greenroom.protocol.data import Json, JsonObject, copy
+from greenroom.protocol.errors import Error
+from greenroom.protocol.events import Event, MessageEvent
+from greenroom.protocol.limits import Limits
+from greenroom.protocol.replies import Question
+from greenroom.protocol.usage import ModelCall
+
+T = TypeVar("T")
+
+
+class OpenTurn:
+    """`TurnView`, in `handlers/effect.py`, describes these members."""
+
+    joins = False
+    ending: Ending | None = None
+    error: Error | None = None
+
+    def __init__(
+        self,
+        journal: Journal,
+        ports: Ports,
+        post: Post,
+        next_seq: Callable[[], int],
+        options: Options,
+        parent: Effect | None,
+    ) -> None:
+        conversation, log = journal.conversation, journal.conversation.turn
+        assert log is not None
+        self.journal = journal
+        self.ports = ports
+        self.post = post
+        self.log = log
+        self.id = log.request.id
+        self.agent = journal.name
+        self.history = conversation.history
+        self.state = conversation.state
+        self.parent = parent
+        self.loop = ports.loop
+        self.threads = ports.threads
+        self.clock = ports.clock
+        self.options = options
+        self.working_state = WorkingState()
+        self.drafts: dict[str, Draft] = {}
+        self.outputs: dict[str, Any] = {}
+        self._sinks: list[Sink] = []
+        self._next_seq = next_seq
+
+    def configure(self, options: Options, sinks: list[Sink]) -> None:
+        self.options, self._sinks = options, sinks
+
+    def fall_silent(self) -> list[Sink]:
+        """Send no more events. Returns where they went."""
+        sinks, self._sinks = self._sinks, []
+        return sinks
+
+    @property
+    def limits(self) -> Limits:
+        return self.options.limits
+
+    @property
+    def root(self) -> str:
+        """The agent that takes the answers to its questions."""
+        return self.log.request.root or self.agent
+
+    @property
+    def context(self) -> Json:
+        return self.log.request.context
+
+    @property
+    def calls(self) -> dict[str, JsonObject]:
+        return self.log.calls
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return self.log.results
+
+    @property
+    def usage(self) -> list[ModelCall]:
+        return self.log.usage
+
+    @property
+    def function(self) -> str:
+        return self.log.request.function
+
+    @property
+    def input(self) -> Json:
+        return copy(self.log.request.input)
+
+    @property
+    def window(self) -> int | None:
+        return self.log.window
+
+    @property
+    def listening(self) -> bool:
+        return bool(self._sinks)
+
+    @property
+    def follow_ups(self) -> int:
+        return sum(request.mode == "follow_up" for request in self.log.joined) if self.log.joined else 0
+
+    def service(self, protocol: Callable[..., T]) -> T:
+        return self.ports.service(protocol)
+
+    def on_close(self, owner: object, close: Callable[[], Awaitable[None]]) -> None:
+        self.ports.closers.setdefault(owner, close)
+
+    def count_marked(self, mark: str) -> int:
+        return sum(message.mark(mark) is not None for message in self.log.staged.values())
+
+    def message_named(self, value: Json) -> Message | None:
+        is_named = isinstance(value, dict) and isinstance(value.get("id"), str)
+        return self.log.staged.get(value["id"]) if is_named else None
+
+    def revise_call(self, call_id: str, arguments: JsonObject) -> None:
+        if self.ending is None:
+            self.journal.add((REVISE, call_id, arguments))
+
+    def elapsed(self) -> int:
+        return int(self.clock.now() * 1000) - self.log.request.time
+
+    def emit(self, kind: type[Event], *fields: object) -> None:
+        if self._sinks:
+            event = kind(self.agent, self.id, self._next_seq(), *fields)
+            for sink in self._sinks:
+                sink.put(event)
+
+    async def pace(self) -> None:
+        await asyncio.sleep(0)
+        for sink in self._sinks:
+            await sink.room()
+
+    def spend(self, call: ModelCall) -> None:
+        if self.ending is None:
+            effect = current_effect.get()
+            self.count(call, effect.key if effect is not None and effect.turn.id == self.id else None)
+
+    def count(self, call: ModelCall, key: str | None) -> None:
+        self.journal.add([USAGE, *call.to_fields(key)])
+
+    def patch(self, private: bool, patch: Patch) -> None:
+        if self.ending is None:
+            self.journal.add([PATCH, private, patch])
+
+    def note(self, key: str, name: str, value: Json) -> JsonObject:
+        self.journal.add((NOTE, key, name, value))
+        return self.log.notes[key]
+
+    def stage(self, key: str, body: JsonObject, marks: JsonObject | None = None) -> Message:
+        self.journal.add([STAGE, key, self.elapsed(), body, marks])
+        return self.log.staged[f"{self.id}.{key}"]
+
+    def append(self, message: Message, announce: bool = True) -> None:
+        self.journal.add((APPEND, self.log.key_of(message.id)))
+        if announce and self._sinks:
+            self.emit(MessageEvent, message.to_dict())
+
+    def commit(self) -> Awaitable[None]:
+        return flush(self.journal, self.post)
+
+    def cancel(self) -> None:
+        self.post(Halt(self))
+
+    async def park(self, effect: Effect, asked: Iterable[Question]) -> None:
+        """Wait, without counting as work, until one of these questions may have been settled."""
+        resumed = self.loop.asyncio.create_future()
+        self.post(EffectWaits(self, effect, tuple(asked), resumed))
+        try:
+            await resumed
+        except asyncio.CancelledError:
+            self.post(EffectResumes(self, effect))
+            raise
+
+
+def flush(journal: Journal, post: Post) -> asyncio.Future[None]:
+    """Settles once everything in the journal so far is stored."""
+    stored = asyncio.get_running_loop().create_future()
+
+    def settle(failure: Exception | None) -> None:
+        if not stored.done():
+            stored.set_result(None) if failure is None else stored.set_exception(failure)
+
+    post(Flush(journal, settle))
+    return stored

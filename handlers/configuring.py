@@ -1,0 +1,98 @@
+"""Checking the options that a user gives, and folding the features that they call for into `Options`."""
+
+from __future__ import annotations
+
+import difflib
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from greenroom.handlers.concurrency.waiting import off_loop
+from greenroom.handlers.delivery.subscribers import to_outlet
+from greenroom.handlers.feature import Feature
+from greenroom.handlers.hooks import Hooks
+from greenroom.handlers.models.backend import to_backend
+from greenroom.handlers.models.call import call_model, compact
+from greenroom.handlers.models.final_answer import conclude_with_output
+from greenroom.handlers.models.output import Output
+from greenroom.handlers.options import Options, check_window, expect
+from greenroom.handlers.tools.call import call_tool
+from greenroom.handlers.tools.toolbox import to_toolbox
+from greenroom.protocol.conversation.messages import to_messages
+from greenroom.protocol.data import clean_text, load_serialiser
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.limits import Limits
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "llm": to_backend,
+    "system": lambda value: clean_text(expect("system", value, str, "text")),
+    "tools": to_toolbox,
+    "subscribers": lambda value: tuple(map(to_outlet, expect("subscribers", value, list | tuple, "a list"))),
+    "middleware": lambda value: Hooks(expect("middleware", value, list | tuple, "a list")),
+    "limits": lambda value: expect("limits", value, Limits, "a greenroom.Limits"),
+    "output": lambda value: value if isinstance(value, Output) else Output(value),
+    "window": check_window,
+    "history": lambda value: tuple(to_messages(value, time.time())),
+}
+"""The options that every agent has. Each is the field of `Options` with the same name."""
+
+_PLAIN_CHAT = {"llm", "system", "subscribers", "limits", "window", "history"}
+"""With only these, a turn converts none of the user's values to JSON."""
+
+_features: dict[str, Callable[[Options], Feature]] = {}
+"""By the name of an option that calls for it, in the order that they are folded."""
+_slow = {"tools", "output"}
+_base = Options(given={}, tools=to_toolbox(()), effects={"llm": call_model, "tool": call_tool, "compact": compact})
+
+
+def register_feature(feature: Callable[[Options], Feature], *names: str, slow: bool = False) -> None:
+    """Have these options call for a feature. A `slow` one reads files. With no names, every agent has it."""
+    global _base
+    if not names:
+        _base = feature(_base).added_to(_base)
+    _features.update(dict.fromkeys(names, feature))
+    _slow.update(names if slow else ())
+
+
+def fold(given: Mapping[str, Any]) -> Options:
+    """The options for values that have been through their readers."""
+    options = _base.replace(given=given, **{name: value for name, value in given.items() if name in _READERS})
+    if outer := given.get("runtime_middleware"):
+        own = options.middleware.items
+        options = options.replace(runtime_middleware=outer, middleware=Hooks([*outer.items, *own]) if own else outer)
+    if not _features.keys().isdisjoint(given):
+        for feature in dict.fromkeys(feature for name, feature in _features.items() if name in given):
+            options = feature(options).added_to(options)
+    if options.output is not None:
+        options = options.replace(conclusions=(*options.conclusions, conclude_with_output))
+    return options
+
+
+def changed(options: Options | None, changes: Mapping[str, Any]) -> Options:
+    """Some options, or else the defaults, with a user's changes. `None` restores an option's default."""
+    given = dict(options.given) if options else {}
+    for name, value in changes.items():
+        if name not in _READERS and name not in _features:
+            raise _unknown(name)
+        if value is None:
+            given.pop(name, None)
+        else:
+            given[name] = _READERS[name](value) if name in _READERS else value
+    if not given.keys() <= _PLAIN_CHAT:
+        load_serialiser()
+    return fold(given)
+
+
+async def read_ahead(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The same options, with those that read files or import libraries made ready where no loop is held up."""
+    slow = {name: value for name, value in given.items() if name in _slow and value is not None}
+    if isinstance(given.get("llm"), str):
+        slow["llm"] = given["llm"]
+    return {**given, **(await off_loop(lambda: changed(None, slow).given) if slow else {})}
+
+
+def _unknown(name: str) -> UsageError:
+    names = [*_READERS, *_features]
+    close = difflib.get_close_matches(name, names, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"
+    return UsageError(f"there is no option {name!r}; {hint}")

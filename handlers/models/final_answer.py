@@ -1,0 +1,64 @@
+"""Checking a turn's answer against `output`. Validators are the user's code, so each runs once, off the loop."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from greenroom.handlers.concurrency.calling import Overdue, call
+from greenroom.handlers.concurrency.threads import Threads
+from greenroom.handlers.effect import Effect, TurnView
+from greenroom.handlers.options import Options
+from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.clipping import whole_text
+from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.errors import OutputError, describe
+from greenroom.protocol.limits import over
+
+
+async def validate(options: Options, text: str, threads: Threads) -> Any:
+    """The answer's value. Raises `Invalid` if the answer is at fault, and `OutputError` if a validator is."""
+    assert options.output is not None
+    seconds = options.limits.tool_seconds
+    try:
+        return await call(partial(options.output.read, text), threads, seconds)
+    except Invalid:
+        raise
+    except Overdue:
+        raise OutputError(f"checking the answer took over Limits.tool_seconds={seconds}") from None
+    except Exception as error:
+        raise OutputError(f"a validator of `output` raised {describe(error)}") from error
+
+
+async def accept(turn: TurnView, options: Options, text: str) -> None:
+    """The same, once for each text. The turn keeps the value for its reply."""
+    if text not in turn.outputs:
+        turn.outputs[text] = await validate(options, text, turn.threads)
+
+
+async def review(effect: Effect, reply: JsonObject) -> str | None:
+    """What to tell the model if its answer is not valid. Raises once it has been told often enough."""
+    if reply["stop"] == "refusal":
+        raise OutputError(f"the model refused to answer: {reply['content'][:500]}")
+    if reply["stop"] == "length":  # Even if it parses, it may be the start of a longer value.
+        raise OutputError("the model ran out of tokens before its answer was whole; raise max_tokens")
+    try:
+        await accept(effect.turn, effect.options, reply["content"])
+    except Invalid as error:
+        tries = effect.turn.count_marked("correction") + 1
+        if over(tries, effect.options.limits.output_retries):
+            raise OutputError(f"the model's answer did not match `output` in {tries} tries: {error}") from error
+        return f"Your answer does not match the schema: {error}. Answer again, with JSON alone."
+    return None
+
+
+async def conclude_with_output(turn: TurnView, value: Json) -> Json:
+    """An answer has not been checked here if a script wrote it, or if it came before a restart."""
+    message = turn.message_named(value)
+    if message is not None and turn.options.output is not None:
+        try:
+            await accept(turn, turn.options, whole_text(message))
+        except Invalid as error:
+            if turn.function == "chat":
+                raise OutputError(f"the turn's answer does not match `output`: {error}") from error
+    return value

@@ -1,0 +1,48 @@
+"""What a handler can ask of the runtime, through `effect.turn.service(protocol)`. `actors/features/` supplies each."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from greenroom.handlers.effect import Effect
+from greenroom.handlers.options import Options
+from greenroom.protocol.data import Json
+from greenroom.protocol.replies import Reply
+
+
+class Agents(Protocol):
+    async def ask(
+        self,
+        effect: Effect,
+        name: str,
+        given: Json,
+        *,
+        function: str = "chat",
+        options: Options | None = None,
+        timeout: float | None = None,
+    ) -> Reply:
+        """Have the peer `name` run a turn or, given `options`, a fresh child, and return the finished reply.
+
+        However often the effect runs, that turn runs once. Its events, questions and usage become this turn's, and
+        cancelling the handler cancels it. Raises its error, `ToolError` if it was cancelled, or `Timeout` if it
+        works for `timeout` seconds without ending or pausing.
+        """
+
+    async def signal(self, effect: Effect, agent: str, name: str, data: Json) -> None:
+        """Store a signal for another agent, once however often the effect runs."""
+
+
+class Memories(Protocol):
+    def open(self, name: object) -> Any:
+        """One namespace of the runtime's memory."""
+
+    async def discard(self, name: str) -> None:
+        """Erase a namespace that will not be used again."""
+
+
+class Schedules(Protocol):
+    def declare(self, agent: str, options: Options, now: float) -> None:
+        """Make the store agree with the option `schedules`."""
+
+    def remind(self, agent: str, name: str, reminder: bytes) -> None:
+        """A run has been found due in the store."""

@@ -1,0 +1,20 @@
+"""A contract for import-linter, whose own check for circles compares packages and not modules."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from importlinter import Contract, ContractCheck, output
+
+
+class NoCircles(Contract):
+    """No module imports itself by way of others. Imports for typing and imports inside functions count."""
+
+    def check(self, graph, verbose):
+        imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+        try:
+            TopologicalSorter(imports).prepare()
+        except CycleError as error:
+            return ContractCheck(kept=False, metadata={"circle": error.args[1]})
+        return ContractCheck(kept=True)
+
+    def render_broken_contract(self, check):
+        output.print_error(" <- ".join(check.metadata["circle"]))
