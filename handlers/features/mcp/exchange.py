@@ -129,7 +129,7 @@ class Exchange:
         effect, payload = self.effect, {"server": self.connection.server.label, **form}
         attempts = count()
         while True:
-            decision = await effect.turn.ask(effect, f"{name} {next(attempts)}", "input", payload, seconds)
+            _, decision = await effect.turn.ask(effect, f"{name} {next(attempts)}", "input", payload, seconds)
             if decision.verdict not in ("answered", "approved"):
                 return types.ElicitResult(action="decline" if decision.verdict == "denied" else "cancel")
             try:
