@@ -1,6 +1,7 @@
 import pytest
 
 import greenroom
+from greenroom.testing import Fault, ScriptedModel, call
 from support import said, wait_until
 from support.serving import Stream, attached, get, post, serving, text_of
 
@@ -108,3 +109,58 @@ def test_a_client_that_drops_does_not_cancel_the_turn(rt, model):
         wait_until(lambda: get(client, "kinds").status_code == 200)  # So the server has seen it go.
         model.go.set()
         wait_until(lambda: said(rt.get("alice"))[1:] == [("assistant", "before after")])
+
+
+@pytest.mark.parametrize(
+    ("part", "keys"), [("ZOE", ["Zoë", "a/zoe"]), ("a/z", ["a%2Fzoe"]), ("port/b", ["bob"]), ("nobody", [])]
+)
+def test_agents_are_found_by_any_part_of_a_name(client, part, keys):
+    for key in ("Zoë", "a%2Fzoe", "bob"):
+        post(client, "chat", f"support/{key}", message="hi")
+    found, after = [], ""
+    while after is not None:
+        page = get(client, "agents", contains=part, limit=1, after=after).json()
+        found, after = found + [each["name"] for each in page["agents"]], page["next"]
+    assert found == [f"support/{key.replace('/', '%2F')}" for key in keys]
+
+
+def test_history_gives_only_what_follows_a_settled_message_unless_that_has_gone(rt, client):
+    agent = rt.spawn("a", llm=ScriptedModel(greenroom.ModelError("down"), "2", "3"))
+    post(client, "chat", "a", message="one")
+    first = get(client, "history", agent="a").json()
+    assert [(each["after"], each["error"]) for each in first["endings"]] == [(first["settled"], "ModelError: down")]
+    agent.chat("two")
+    second = get(client, "history", agent="a", after=first["settled"]).json()
+    assert [each["content"] for each in second["messages"]] == ["two", "2"]
+    assert (second["after"], second["endings"]) == (first["settled"], [])
+    agent.clear_history()
+    agent.chat("three")
+    third = get(client, "history", agent="a", after=second["settled"]).json()
+    assert (third["after"], third["endings"], len(third["messages"])) == (None, [], 2)
+
+
+def test_a_cancel_that_names_a_turn_leaves_the_next_one_running(rt, client):
+    model = ScriptedModel(["a", Fault()], ["b", Fault()])
+    rt.spawn("a", llm=model)
+    first, second = (post(client, "send", "a", message=text).json()["turn"] for text in ("one", "two"))
+    wait_until(lambda: model.prompts)
+    assert [each["id"] for each in get(client, "history", agent="a").json()["waiting"]] == [second]
+    for expected in (True, False):
+        assert client.post("/api/cancel", params={"agent": "a", "turn": first}).json() == {"cancelled": expected}
+        wait_until(lambda: get(client, "history", agent="a").json()["turn"] == second)
+
+
+@pytest.mark.parametrize("then", [["Working", Fault()], greenroom.ModelError("down")], ids=["runs on", "fails"])
+def test_without_waiting_the_answer_is_about_the_decision_and_not_the_turn(rt, client, then):
+    pay = greenroom.tool(lambda euros: "paid", name="pay", approval=True)
+    (question,) = rt.spawn("a", llm=ScriptedModel(call("pay", euros=5), then), tools=[pay]).chat("Pay").pending
+
+    def answer(route, **body):
+        return client.post(f"/api/{route}?agent=a&wait=false", json={"id": question.id, **body})
+
+    assert answer("approve", arguments={"pounds": 2}).status_code == 400
+    assert answer("approve", arguments={"euros": 2}).json() == {"id": question.id}
+    assert answer("deny").status_code == 409
+    (settled,) = get(client, "decisions", agent="a").json()["decisions"]
+    assert (settled["question"]["id"], settled["decision"]["value"]) == (question.id, {"euros": 2})
+    assert get(client, "decisions", agent="a", since=settled["decision"]["timestamp"] + 1).json()["decisions"] == []

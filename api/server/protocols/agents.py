@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
+import unicodedata
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from greenroom.protocol.data import JsonObject, Record
+from greenroom.protocol.errors import AlreadyDecided
 from greenroom.protocol.names import children_prefix
-from greenroom.protocol.replies import AgentState, Question, Reply, Status
+from greenroom.protocol.replies import AgentState, Decision, Question, Reply, Status
 from greenroom.server.access import Grant
+from greenroom.server.history import History, open_turn, read_history
 from greenroom.server.protocols.content import Given, Name, to_message
 from greenroom.server.protocols.events import turn_frames
 from greenroom.server.service import Answer, Caller, Run
+from greenroom.server.web.errors import Refused
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
+
+_NAMES_AT_ONCE = 1000
+_DECISION_POLL_SECONDS = 0.05
 
 
 class Steer(Struct, forbid_unknown_fields=True):
@@ -70,10 +79,6 @@ class Grants(Record, frozen=True):
     can: list[Grant]
 
 
-class History(Record, frozen=True):
-    messages: list[JsonObject]
-
-
 class Timeline(Record, frozen=True):
     timeline: list[JsonObject]
 
@@ -95,17 +100,59 @@ class Questions(Record, frozen=True):
     questions: list[Question]
 
 
+class Settled(Record, frozen=True):
+    question: Question
+    decision: Decision
+
+
+class Stored(Record, frozen=True):
+    """A decision holds, and its turn goes on."""
+
+    id: str
+
+
+class Decisions(Record, frozen=True):
+    decisions: list[Settled]
+
+
 async def agents(
-    caller: Caller, prefix: str = "", after: str = "", limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    caller: Caller,
+    prefix: str = "",
+    contains: str = "",
+    after: str = "",
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100,
 ) -> Agents:
-    """The caller's agents, by name. Give `next` as `after` for the next page."""
+    """The caller's agents, by name. `contains` ignores case and accents. Give `next` as `after` for the next page."""
     found: dict[str, Listed] = {}
     for start, most in _ranges(caller, limit + 1):
         if start.startswith(prefix) or prefix.startswith(start):
-            page = await caller.service.runtime.aio.summaries(max(start, prefix, key=len), after or None, most)
-            found |= {each.name: Listed(each.name, each.state, each.kind or None) for each in page}
+            page = await _matching(caller, max(start, prefix, key=len), _folded(contains), after, most)
+            found |= {each.name: each for each in page}
     names = sorted(filter(caller.access.allows, found))
     return Agents([found[name] for name in names[:limit]], names[limit - 1] if len(names) > limit else None)
+
+
+async def _matching(caller: Caller, prefix: str, part: str, after: str, most: int) -> list[Listed]:
+    """No index has the parts of names, so a search reads on until it has enough."""
+    found: list[Listed] = []
+    size = _NAMES_AT_ONCE if part and most > 1 else most
+    while True:
+        page = await caller.service.runtime.aio.summaries(prefix, after or None, size)
+        found += [Listed(each.name, each.state, each.kind or None) for each in page if _has(each.name, part)]
+        if len(found) >= most or len(page) < size or most == 1:
+            return found[:most]
+        after = page[-1].name
+
+
+def _has(name: str, part: str) -> bool:
+    """A key is looked for as it was given, and also as its name escapes it."""
+    return not part or part in _folded(name) or part in _folded(unquote(name))
+
+
+def _folded(text: str) -> str:
+    if not text.isascii():
+        text = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    return text.casefold()
 
 
 def _ranges(caller: Caller, most: int) -> list[tuple[str, int]]:
@@ -132,9 +179,9 @@ async def status(caller: Caller, agent: Name) -> Status:
     return await (await caller.existing(agent)).aio.status()
 
 
-async def history(caller: Caller, agent: Name) -> History:
-    """An agent's conversation."""
-    return History(await caller.history(agent))
+async def history(caller: Caller, agent: Name, after: str = "") -> History:
+    """An agent's conversation. Give the last answer's `settled` as `after` for only what may have changed since."""
+    return await read_history(await caller.existing(agent), caller.access, after)
 
 
 async def timeline(caller: Caller, agent: Name) -> Timeline:
@@ -172,9 +219,10 @@ async def invoke(caller: Caller, agent: Name, body: Invoke) -> Reply:
     return await (await caller.invoke(agent, body.state, body.key)).outcome
 
 
-async def cancel(caller: Caller, agent: Name) -> Cancelled:
-    """Cancel the current turn, and say whether there was one."""
-    return Cancelled(await (await caller.existing(agent)).aio.cancel())
+async def cancel(caller: Caller, agent: Name, turn: str = "") -> Cancelled:
+    """Cancel the current turn, and say whether there was one. With `turn`, any other is left to run."""
+    found = await caller.existing(agent)
+    return Cancelled((not turn or await open_turn(found) == turn) and await found.aio.cancel())
 
 
 async def questions(caller: Caller, agent: str = "") -> Questions:
@@ -184,24 +232,53 @@ async def questions(caller: Caller, agent: str = "") -> Questions:
     return Questions([each for each in await caller.service.runtime.aio.pending() if caller.access.allows(each.agent)])
 
 
-async def approve(caller: Caller, agent: Name, body: Approve) -> Reply:
-    """Let a tool call run, and get the turn's next reply. It needs the grant `approve`, or for `arguments`, `edit`."""
-    return await (await caller.answer(agent, [Answer(body.id, "approved", body.arguments)])).outcome
+async def decisions(caller: Caller, agent: Name, since: float = 0) -> Decisions:
+    """An agent's settled questions, each with how it was settled and by whom. It needs the grant `inspect`."""
+    found = await caller.existing(agent)
+    if "inspect" not in caller.access.can:
+        raise Refused(403, "this needs the grant 'inspect', which the caller's Access lacks")
+    return Decisions([Settled(*pair) for pair in await found.aio.decisions() if pair[1].timestamp >= since])
 
 
-async def deny(caller: Caller, agent: Name, body: Deny) -> Reply:
-    """Refuse a question, and get the turn's next reply. It needs the grant that accepting it would."""
-    return await (await caller.answer(agent, [Answer(body.id, "denied", reason=body.reason)])).outcome
+async def approve(caller: Caller, agent: Name, body: Approve, wait: bool = True) -> Stored | Reply:
+    """Let a tool call run, and get the turn's next reply. It needs the grant `approve`, or for `arguments`, `edit`.
+
+    With `wait=false`, the answer is `{"id"}`, and comes once the decision is stored.
+    """
+    return await _answer(caller, agent, Answer(body.id, "approved", body.arguments), wait)
 
 
-async def resume(caller: Caller, agent: Name, body: Resume) -> Reply:
-    """Answer what `interrupt` asked, and get the turn's next reply. It needs the grant `answer`."""
-    return await (await caller.answer(agent, [Answer(body.id, "answered", body.value)])).outcome
+async def deny(caller: Caller, agent: Name, body: Deny, wait: bool = True) -> Stored | Reply:
+    """Refuse a question, and answer as `approve` does. It needs the grant that accepting it would."""
+    return await _answer(caller, agent, Answer(body.id, "denied", reason=body.reason), wait)
+
+
+async def resume(caller: Caller, agent: Name, body: Resume, wait: bool = True) -> Stored | Reply:
+    """Give what `interrupt` asked for, and answer as `approve` does. It needs the grant `answer`."""
+    return await _answer(caller, agent, Answer(body.id, "answered", body.value), wait)
+
+
+async def _answer(caller: Caller, agent: str, answer: Answer, wait: bool) -> Stored | Reply:
+    outcome = asyncio.ensure_future((await caller.answer(agent, [answer])).outcome)
+    if wait:
+        return await outcome
+    found, own = await caller.existing(agent), (*answer, caller.access.user)
+
+    async def is_stored() -> bool:
+        return any(own == (q.id, d.verdict, d.value, d.reason, d.by) for q, d in await found.aio.decisions())
+
+    while not (await asyncio.wait([outcome], timeout=_DECISION_POLL_SECONDS))[0]:
+        if await is_stored():
+            return Stored(answer.id)
+    # A turn that fails after the decision is stored is no failure to decide.
+    if (error := outcome.exception()) and (isinstance(error, AlreadyDecided) or not await is_stored()):
+        raise error
+    return Stored(answer.id)
 
 
 OPERATIONS = [
     *(Operation("GET", f"/api/{f.__name__}", f) for f in (access, agents, kinds, questions)),
-    *(Operation("GET", f"/api/{f.__name__}", f) for f in (status, history, timeline, graph)),
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (status, history, timeline, graph, decisions)),
     *(Operation("POST", f"/api/{f.__name__}", f) for f in (chat, invoke, cancel, approve, deny, resume)),
     *(Operation("POST", f"/api/{f.__name__}", f, 202) for f in (send, steer)),
 ]
