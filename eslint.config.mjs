@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 
 export default [
-  { ignores: [".venv/", "build/"] },
+  { ignores: [".venv/", "build/", "api/server/inspector/vendor/"] },
   js.configs.recommended,
   {
     files: ["**/*.js"],

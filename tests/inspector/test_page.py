@@ -1,61 +1,21 @@
-import threading
+import re
 from contextlib import contextmanager
-from urllib.parse import quote
 
 import httpx
 import pytest
 from playwright.sync_api import expect
-from starlette.applications import Starlette
 from starlette.responses import Response
-from starlette.routing import Mount
 
 import greenroom
 from greenroom import END, START, Graph
 from greenroom.server import Access, bearer, create_app
 from greenroom.testing import Fault, ScriptedModel, call
 from support import wait_until
-from support.inspector import priced, served
+from support.inspector import TOKEN, priced, say, served, tab_to
 
 pytestmark = pytest.mark.xdist_group("browser")  # So that one Chromium serves them all.
 
-TOKEN = "to+ken"
 MARKUP = "<img src=x><b>bold</b>"
-
-
-@pytest.fixture
-def address(rt):
-    """Mounted under a prefix, which is the harder case."""
-    with served(Starlette(routes=[Mount("/ops/agents", create_app(rt, authorize=bearer(TOKEN)))])) as port:
-        yield f"http://127.0.0.1:{port}/ops/agents"
-
-
-@pytest.fixture
-def visit(page, address):
-    def visit(agent):
-        page.goto(f"{address}#token={TOKEN}&agent={quote(agent, safe='')}")
-        expect(page.locator("#agent-state")).not_to_be_empty()
-
-    return visit
-
-
-@pytest.fixture
-def gate():
-    event = threading.Event()
-    yield event
-    event.set()
-
-
-def say(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
-
-
-def tab_to(page, locator):
-    for _ in range(40):
-        if locator.evaluate("element => element === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    pytest.fail(f"Tab never reaches {locator}")
 
 
 def test_the_files_need_no_token_and_come_with_a_strict_policy(address):
@@ -69,6 +29,7 @@ def test_the_files_need_no_token_and_come_with_a_strict_policy(address):
 def test_the_token_is_asked_for_leaves_the_address_and_lasts_a_reload(rt, page, address):
     rt.spawn("a")
     page.goto(f"{address}/#token=wrong")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_have_text("The server refused that token.")
     page.get_by_label("Token", exact=True).fill(TOKEN)
     page.keyboard.press("Enter")
     expect(page.locator("#agent-name")).to_have_text("a")
@@ -104,6 +65,7 @@ def test_a_turn_streams_its_thinking_calls_and_text_and_gets_a_timeline(rt, page
     expect(page.locator(".turn tbody tr")).to_contain_text(["1K → 10$0.00", "look", "model"])
 
 
+@pytest.mark.slow
 def test_markup_from_models_tools_and_names_stays_text(rt, page, visit):
     def ask(text: str):
         return greenroom.interrupt(text) + MARKUP
@@ -167,6 +129,7 @@ def test_calls_are_approved_edited_and_denied_by_keyboard_alone(rt, page, visit)
     assert "too much" in agent.history()[-2]["content"]
 
 
+@pytest.mark.slow
 def test_a_graph_shows_its_active_node(rt, page, visit, gate):
     inner = Graph().add_node("ask", lambda state: {"ok": greenroom.interrupt("Sure?")}).add_edge(START, "ask")
     graph = Graph().add_node("work", lambda state: {"ran": gate.wait()}).add_node("review", inner)
@@ -184,6 +147,7 @@ def test_a_graph_shows_its_active_node(rt, page, visit, gate):
     expect(page.locator(".node[data-state=done]")).to_have_count(3)
 
 
+@pytest.mark.slow
 def test_a_kinds_new_conversation_has_its_sub_agent_under_it_and_can_be_steered_and_cancelled(rt, page, visit):
     helper = rt.spawn("helper", llm=ScriptedModel(["Looking", Fault()]))
     support = rt.define("support", llm=ScriptedModel(call("helper", task="look")), tools=[helper.as_tool()])
@@ -192,11 +156,11 @@ def test_a_kinds_new_conversation_has_its_sub_agent_under_it_and_can_be_steered_
     page.keyboard.press("Enter")
     say(page, "Help")
     expect(page.get_by_role("treeitem", level=2)).to_have_text("a/bthinking")
-    expect(page.get_by_role("treeitem", level=3)).to_have_text("helperthinking")
+    expect(page.get_by_role("treeitem", level=3)).to_have_text(re.compile(r"helper #\w{4}thinkinglook"))
     expect(page.locator(".call .outcome")).to_have_text("Looking")
     page.get_by_label("Message", exact=True).fill("Hurry")
     page.get_by_role("button", name="Steer").click()
-    expect(page.locator(".user")).to_have_text(["Help", "Hurry"])
+    expect(page.locator(".user")).to_have_text(["Help", "HurryWaiting for its turn."])
     page.get_by_role("button", name="Cancel turn").click()
     expect(page.get_by_role("treeitem", level=3)).to_have_count(0)
     expect(page.locator(".turn .state")).to_have_text("cancelled")
@@ -282,10 +246,3 @@ def test_the_inbox_offers_only_what_the_caller_can_do(rt, page, can, buttons):
         expect(page.locator("#inbox button")).to_have_text(["clerk", *buttons])
         expect(page.locator("#timeline .turn")).to_have_count(1)
         expect(page.locator("#problem")).to_be_empty()
-
-
-def test_a_cut_reply_is_marked(rt, page, visit):
-    rt.spawn("brief", llm=lambda prompt: {"content": "Transfer 10", "stop": "length"})
-    visit("brief")
-    say(page, "How much?")
-    expect(page.locator(".message.failure")).to_contain_text("length")

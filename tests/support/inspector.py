@@ -5,11 +5,14 @@ import socket
 import threading
 from contextlib import contextmanager
 
+import pytest
 import uvicorn
 from playwright.sync_api import sync_playwright
 
 from greenroom.protocol.usage import ModelCall, Tokens
 from support import PATIENCE, missing, wait_until
+
+TOKEN = "to+ken"
 
 _FLAGS = [
     "--disable-gpu",
@@ -51,3 +54,16 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def say(page, text):
+    page.get_by_label("Message", exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def tab_to(page, locator):
+    for _ in range(40):
+        if locator.evaluate("element => element === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    pytest.fail(f"Tab never reaches {locator}")

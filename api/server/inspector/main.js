@@ -1,8 +1,9 @@
 // Starts the page, and joins its parts.
 
-import { keepToken, readAddress, writeAddress } from "./core/address.js";
-import { ApiError, follow } from "./core/api.js";
-import { byId, fieldById, onSubmit, setState } from "./core/dom.js";
+import { keepToken, readAddress, token, writeAddress } from "./core/address.js";
+import { ApiError } from "./core/api.js";
+import { byId, fieldById, onSubmit, setState, setText } from "./core/dom.js";
+import { follow } from "./core/events.js";
 import { connectComposer, focusComposer, showProblem } from "./views/composer.js";
 import { createInbox } from "./views/inbox.js";
 import { Tree } from "./views/tree.js";
@@ -15,16 +16,21 @@ const signIn = /** @type {HTMLDialogElement} */ (byId("sign-in"));
 /** @type {Watch | undefined} */
 let watch;
 
-const tree = new Tree({ select, open, onError });
-const refreshInbox = createInbox({ select, selected: () => watch?.name, onError });
+const tree = new Tree({ select, open, suggest: (name) => select(name, false), onError });
+const refreshInbox = createInbox({
+  select,
+  selected: () => watch?.name,
+  onQuestions: (questions) => tree.setQuestions(questions),
+  onError,
+});
 
 /** @param {string} name */
-function select(name) {
+function select(name, isChosen = true) {
   if (name === watch?.name) return;
   watch?.close();
   watch = new Watch(name);
   tree.mark(name);
-  writeAddress(name);
+  writeAddress(name, isChosen);
   refreshInbox();
 }
 
@@ -37,13 +43,15 @@ function open(name) {
 /** @param {unknown} error */
 function onError(error) {
   if (!(error instanceof ApiError)) return;
-  if (error.status !== 401) showProblem(error);
-  else if (!signIn.open) signIn.showModal();
+  if (error.status !== 401) return showProblem(error);
+  setText(byId("sign-in-problem"), token() ? "The server refused that token." : "");
+  if (!signIn.open) signIn.showModal();
 }
 
-function refreshLists() {
+function refresh() {
   tree.refresh();
   refreshInbox();
+  watch?.refresh();
 }
 
 /** @param {AgentEvent} event */
@@ -52,7 +60,7 @@ function onEvent(event) {
     setState(byId("connection"), "live");
     showProblem(null);
     tree.loadKinds().catch(onError);
-    refreshLists();
+    refresh();
   } else if (event.type === "status") {
     tree.setState(event.agent, event.state);
     refreshInbox();
@@ -64,14 +72,14 @@ function onEvent(event) {
 function followAddress() {
   const { agent, hadToken } = readAddress();
   if (hadToken && (watch || signIn.open)) location.reload();
-  else if (agent) select(agent);
+  else if (agent) select(agent, false);
 }
 
 onSubmit(byId("sign-in-form"), () => {
   keepToken(fieldById("token").value.trim());
   location.reload();
 });
-connectComposer({ say: async (route, text) => watch?.say(route, text), cancel: async () => watch?.cancel() });
+connectComposer(() => watch?.refresh());
 addEventListener("hashchange", followAddress);
 followAddress();
 follow(null, {
@@ -81,4 +89,4 @@ follow(null, {
     onError(error);
   },
 });
-setInterval(() => document.hidden || refreshLists(), POLL_MS);
+setInterval(() => document.hidden || refresh(), POLL_MS);

@@ -5,10 +5,23 @@ interface AgentRow {
   state: string;
 }
 
+interface Part {
+  type: string;
+  text?: string;
+  url?: string;
+  media_type?: string;
+  data?: string;
+  name?: string;
+}
+
 interface Message {
   id: string;
   role: string;
-  content: string | { type: string; text?: string }[];
+  content: string | Part[];
+  timestamp?: number;
+  stop?: "length" | "refusal";
+  cancelled?: boolean;
+  excluded?: boolean;
   thinking?: string;
   member?: string;
   tool_calls?: { id: string; name: string; arguments: unknown }[];
@@ -16,6 +29,37 @@ interface Message {
   is_error?: boolean;
   /** The page's own mark on a reply that is being written. */
   streaming?: boolean;
+}
+
+interface Ending {
+  turn: string;
+  status: "done" | "failed" | "cancelled";
+  timestamp: number;
+  after?: string | null;
+  error?: string | null;
+  output?: unknown;
+}
+
+interface HistoryPart {
+  messages: Message[];
+  after: string | null;
+  settled: string | null;
+  turn: string | null;
+  waiting: Message[];
+  endings: Ending[];
+}
+
+interface Decision {
+  verdict: string;
+  value?: unknown;
+  reason?: string | null;
+  by?: string | null;
+  timestamp?: number;
+}
+
+interface Settled {
+  question: Question;
+  decision: Decision;
 }
 
 interface Question {
@@ -76,8 +120,11 @@ interface AgentEvent {
 
 interface TextEntry {
   id: string;
-  kind: "user" | "assistant" | "system" | "thinking" | "failure";
+  kind: "user" | "assistant" | "system" | "thinking" | "failure" | "notice" | "result";
   text: string;
+  attachments?: Part[];
+  /** Why it is not an ordinary, whole message. */
+  mark?: string;
   member?: string;
   streaming?: boolean;
 }
@@ -90,9 +137,33 @@ interface CallEntry {
   status: string;
   /** Its result, or until then its progress. */
   text: string;
+  attachments?: Part[];
 }
 
-type Entry = TextEntry | CallEntry;
+interface DecisionEntry extends Settled {
+  id: string;
+  kind: "decision";
+}
+
+type Entry = TextEntry | CallEntry | DecisionEntry;
+
+/** A question in the inbox. */
+interface Card {
+  id: string;
+  question: Question;
+  /** The user's decision is on its way. */
+  isBusy?: boolean;
+  error?: string;
+  /** When the page learned that it was settled. */
+  settledAt?: number;
+  /** `null` if the server cannot say. */
+  decision?: Decision | null;
+  /** The decision is the one that was made here. */
+  isOwn?: boolean;
+  /** The user's decision came second. */
+  lost?: boolean;
+  isDismissed?: boolean;
+}
 
 /** An element, and how to bring it up to date. */
 interface View<T> {
@@ -101,5 +172,5 @@ interface View<T> {
 }
 
 interface JSON {
-  rawJSON?(text: string): unknown;
+  rawJSON(text: string): unknown;
 }

@@ -1,6 +1,7 @@
 // Keeps the chat, timeline and graph in step with one agent.
 
-import { ApiError, follow, get, post } from "./core/api.js";
+import { ApiError, get, grants } from "./core/api.js";
+import { follow } from "./core/events.js";
 import { coalesced, oncePerFrame } from "./core/pacing.js";
 import { Transcript } from "./core/transcript.js";
 import { showChat } from "./views/chat.js";
@@ -9,6 +10,8 @@ import { showGraph } from "./views/graph.js";
 import { showTimeline } from "./views/timeline.js";
 
 const TICK_MS = 1000;
+/** How far the clocks of the processes that store decisions may differ. */
+const SKEW_SECONDS = 60;
 const PIECES = new Set(["chunk", "thinking", "tool_update", "child"]);
 
 export class Watch {
@@ -19,20 +22,40 @@ export class Watch {
   #turn = "";
   /** @type {string[]} */
   #ended = [];
+  /** What the history last said: the open turn, and the message up to which nothing will change. */
+  #openTurn = "";
+  #settled = "";
+  #lastDecided = 0;
   /** Undefined until it is known. @type {Graph | null | undefined} */
   #graph;
   #timer = setInterval(() => this.#state === "thinking" && !document.hidden && this.#loadTimeline(), TICK_MS);
 
   #draw = oncePerFrame(() => {
     if (this.#stop.signal.aborted) return;
-    showAgent(this.name, this.#state);
+    showAgent(this.name, this.#state, this.#openTurn);
     showChat(this.#transcript.entries(this.#state === "paused"));
   });
 
   #loadHistory = this.#loader(async () => {
     const ended = [...this.#ended];
-    this.#transcript.setHistory((await this.#get("history")).messages, ended);
+    /** @type {HistoryPart} */
+    const part = await this.#get("history", { after: this.#settled });
+    const [turn, settled] = [part.turn ?? "", part.settled ?? ""];
+    // Another process may have done this, with no event here.
+    if (turn !== this.#openTurn || settled !== this.#settled) this.#loadTimeline();
+    [this.#openTurn, this.#settled] = [turn, settled];
+    this.#transcript.addHistory(part, ended);
     this.#ended.splice(0, ended.length);
+    this.#draw();
+    this.#loadDecisions();
+  });
+
+  #loadDecisions = this.#loader(async () => {
+    if (!(await grants()).includes("inspect")) return;
+    /** @type {{decisions: Settled[]}} */
+    const { decisions } = await this.#get("decisions", { since: String(this.#lastDecided - SKEW_SECONDS) });
+    this.#lastDecided = decisions.at(-1)?.decision.timestamp ?? this.#lastDecided;
+    this.#transcript.addDecisions(decisions);
     this.#draw();
   });
 
@@ -52,7 +75,7 @@ export class Watch {
   constructor(name) {
     this.name = name;
     showProblem(null);
-    showAgent(name, "");
+    showAgent(name, "", "");
     showChat([]);
     showTimeline([]);
     showGraph(null, []);
@@ -70,24 +93,19 @@ export class Watch {
     clearInterval(this.#timer);
   }
 
-  /**
-   * @param {string} route `send` or `steer`
-   * @param {string} message
-   */
-  async say(route, message) {
-    const { turn } = await post(route, this.name, { message });
-    this.#transcript.add({ id: turn, role: "user", content: message });
+  /** Catch up with what no event tells of, such as a message that waits for its turn. */
+  refresh() {
     this.#loadHistory();
-  }
-
-  async cancel() {
-    await post("cancel", this.name, {});
   }
 
   /** @param {AgentEvent} event */
   #receive(event) {
     if (event.type === "attached" || event.type === "gap") return void this.#restart(event);
     if (event.agent !== this.name) return;
+    if (event.type === "resumed") {
+      this.#state = event.state;
+      return void this.#loadHistory();
+    }
     this.#transcript.apply(event);
     if (event.type === "status") this.#state = event.state;
     const stopped = event.type === "failed" || event.type === "done";
@@ -95,7 +113,7 @@ export class Watch {
     // No event carries a turn's input, and the history has it only once the turn is at work.
     const began = event.type !== "status" && event.turn !== this.#turn;
     if (began) this.#turn = event.turn;
-    if (began || stopped || event.type === "status") this.#loadHistory();
+    if (began || stopped || event.type === "status" || event.type === "tool_end") this.#loadHistory();
     if (!PIECES.has(event.type)) this.#loadTimeline();
     this.#draw();
   }
@@ -111,9 +129,12 @@ export class Watch {
     this.#draw();
   }
 
-  /** @param {string} route */
-  #get(route) {
-    return get(route, { agent: this.name }, this.#stop.signal);
+  /**
+   * @param {string} route
+   * @param {Record<string, string>} [query]
+   */
+  #get(route, query) {
+    return get(route, { agent: this.name, ...query }, this.#stop.signal);
   }
 
   /** @param {() => Promise<void>} job */

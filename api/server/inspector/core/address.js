@@ -17,12 +17,17 @@ export function readAddress() {
   const fields = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
   const [agent, given] = [fields.get("agent"), fields.get("token")];
   if (given) keepToken(given);
-  writeAddress(agent);
+  history.replaceState(null, "", addressOf(agent));
   return { agent, hadToken: Boolean(given) };
 }
 
-/** @param {string | null} agent */
-export function writeAddress(agent) {
-  const fragment = agent ? `#agent=${encodeURIComponent(agent)}` : "";
-  history.replaceState(null, "", location.pathname + location.search + fragment);
+/**
+ * @param {string} agent
+ * @param {boolean} isChosen whether the user chose it, so that Back should undo it
+ */
+export function writeAddress(agent, isChosen) {
+  history[isChosen ? "pushState" : "replaceState"](null, "", addressOf(agent));
 }
+
+/** @param {string | null} agent */
+const addressOf = (agent) => location.pathname + location.search + (agent ? `#agent=${encodeURIComponent(agent)}` : "");

@@ -44,6 +44,7 @@ export const fieldById = (id) => /** @type {HTMLInputElement} */ (byId(id));
  */
 export function setText(element, text) {
   const node = element.firstChild;
+  if (!node && !text) return;
   if (!(node instanceof Text) || !text.startsWith(node.data)) element.textContent = text;
   else if (text.length > node.length) node.appendData(text.slice(node.length));
 }

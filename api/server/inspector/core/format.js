@@ -1,16 +1,29 @@
 // Values as text, and back.
 
+/** A number that JavaScript would write with other digits, such as `1.0`, or an integer past 2**53. */
+class Spelled extends Number {
+  #source;
+
+  /** @param {string} source */
+  constructor(source) {
+    super(source);
+    this.#source = source;
+  }
+
+  toJSON() {
+    return JSON.rawJSON(this.#source);
+  }
+}
+
 /**
- * JSON.parse, but an integer past 2**53 keeps its digits, so that nobody approves or sends a rounded one.
+ * JSON.parse, but each number keeps its digits, so that nobody approves or sends a changed one.
  * @param {string} text
  * @returns {any}
  */
-export function parse(text) {
-  if (!/\d{16}/.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (_key, value, /** @type {{source?: string}} */ { source } = {}) =>
-    source && Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON?.(source) : value,
+export const parse = (text) =>
+  JSON.parse(text, (_key, value, /** @type {{source?: string}} */ { source } = {}) =>
+    source && typeof value === "number" && String(value) !== source ? new Spelled(source) : value,
   );
-}
 
 /**
  * JSON in which characters that are invisible, or that reorder the text around them, are spelled out.
@@ -27,9 +40,21 @@ export const textOrJson = (value) => (typeof value === "string" ? value : json(v
 
 /** @param {Message["content"]} content */
 export const contentText = (content) =>
-  typeof content === "string"
-    ? content
-    : content.map((part) => (part.type === "text" ? part.text : `[${part.type}]`)).join("\n");
+  typeof content === "string" ? content : content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
+
+/** @param {Message["content"]} content */
+export const attachmentsOf = (content) =>
+  typeof content === "string" ? undefined : content.filter((part) => part.type !== "text");
+
+/**
+ * Such as `approved by ann, with edited arguments`.
+ * @param {Decision} decision
+ */
+export function verdictText({ verdict, by, value, reason }) {
+  const edited = verdict === "approved" && value ? ", with edited arguments" : "";
+  const said = verdict === "answered" ? json(value, 0) : reason;
+  return verdict + (by ? ` by ${by}` : "") + edited + (said ? `: ${said}` : "");
+}
 
 /** @param {unknown} error */
 export const errorText = (error) => (error instanceof Error ? error.message : String(error));
@@ -50,7 +75,7 @@ export const tokens = ({ input_tokens: read, output_tokens: written }) =>
 /** @param {number | null} dollars */
 export function cost(dollars) {
   if (dollars === null) return "";
-  return dollars && dollars < 0.0001 ? "<$0.0001" : `$${dollars.toFixed(dollars < 1 ? 4 : 2)}`;
+  return dollars > 0 && dollars < 0.0001 ? "<$0.0001" : `$${dollars.toFixed(dollars < 1 ? 4 : 2)}`;
 }
 
 /** @param {number} seconds since the epoch */

@@ -2,6 +2,9 @@
 
 const MIN_REST_MS = 100;
 
+/** @param {number} milliseconds */
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
 /**
  * A function that asks for the job to run. Requests made while it runs, or rests, add up to one more run.
  * It rests for as long as it ran, so that a slow server is asked less.
@@ -19,7 +22,7 @@ export function coalesced(job, onError) {
       wanted = false;
       const began = performance.now();
       await job().catch(onError);
-      await new Promise((resolve) => setTimeout(resolve, Math.max(MIN_REST_MS, performance.now() - began)));
+      await sleep(Math.max(MIN_REST_MS, performance.now() - began));
     }
     running = false;
   };

@@ -1,7 +1,9 @@
 // The conversation: messages, thinking and tool calls.
 
 import { byId, html, list, setState, setText } from "../core/dom.js";
-import { json } from "../core/format.js";
+import { json, moment, textOrJson, verdictText } from "../core/format.js";
+import { markdown } from "../core/markdown.js";
+import { attachment } from "../core/media.js";
 
 const PAGE = 200;
 const NEAR_END_PX = 60;
@@ -11,23 +13,43 @@ const chat = byId("chat");
 const showEntries = list(byId("entries"), entryView);
 /** @type {Entry[]} */
 let all = [];
-let shown = PAGE;
+/** The id of the first entry that is shown. @type {string | undefined} */
+let first;
 
 byId("earlier").addEventListener("click", () => {
-  shown += PAGE;
-  chat.focus();
-  showChat(all);
+  const anchor = byId("entries").firstElementChild;
+  const top = () => anchor?.getBoundingClientRect().top ?? 0;
+  const before = top();
+  chat.focus({ preventScroll: true });
+  showFrom(all.findIndex((entry) => entry.id === first) - PAGE);
+  chat.scrollTop += top() - before;
 });
+
+// An image takes up its room only once it is decoded.
+let isFollowing = true;
+chat.addEventListener("load", () => isFollowing && scrollToEnd(), { capture: true });
+chat.addEventListener("scroll", () => (isFollowing = isNearEnd()));
+
+const isNearEnd = () => chat.scrollHeight - chat.scrollTop - chat.clientHeight < NEAR_END_PX;
+const scrollToEnd = () => (chat.scrollTop = chat.scrollHeight);
 
 /** @param {Entry[]} entries */
 export function showChat(entries) {
-  const following = chat.scrollHeight - chat.scrollTop - chat.clientHeight < NEAR_END_PX;
+  isFollowing = isNearEnd();
   all = entries;
-  if (!entries.length) shown = PAGE;
-  byId("earlier").hidden = entries.length <= shown;
   byId("no-messages").hidden = entries.length > 0;
-  showEntries(entries.slice(-shown));
-  if (following) chat.scrollTop = chat.scrollHeight;
+  // While the user reads further up, new entries push no old ones out.
+  const kept = isFollowing ? -1 : entries.findIndex((entry) => entry.id === first);
+  showFrom(kept < 0 ? entries.length - PAGE : kept);
+  if (isFollowing) scrollToEnd();
+}
+
+/** @param {number} index */
+function showFrom(index) {
+  const entries = all.slice(Math.max(0, index));
+  first = entries[0]?.id;
+  byId("earlier").hidden = index <= 0;
+  showEntries(entries);
 }
 
 /**
@@ -36,6 +58,7 @@ export function showChat(entries) {
  */
 function entryView(entry) {
   if (entry.kind === "call") return callView(entry);
+  if (entry.kind === "decision") return decisionView(entry);
   return entry.kind === "thinking" ? thinkingView() : textView(entry);
 }
 
@@ -43,18 +66,40 @@ function entryView(entry) {
  * @param {TextEntry} first
  * @returns {View<TextEntry>}
  */
-function textView({ kind }) {
+function textView({ kind, attachments = [] }) {
   const member = html("span", { class: "member" });
-  const text = html("p", { dir: "auto" });
-  const element = html("article", { class: `message ${kind}`, "aria-label": kind }, member, text);
+  const isMarkdown = kind === "assistant";
+  const text = isMarkdown ? html("div", { class: "markdown" }) : html(kind === "result" ? "pre" : "p", { dir: "auto" });
+  const showText = isMarkdown ? markdown(text) : (/** @type {string} */ plain) => setText(text, plain);
+  const files = html("div", { class: "attachments" }, ...attachments.map(attachment));
+  const mark = html("p", { class: "mark" });
+  const element = html("article", { class: `message ${kind}`, "aria-label": kind }, member, text, files, mark);
   return {
     element,
     update(entry) {
       setText(member, entry.member ?? "");
-      setText(text, entry.text);
+      showText(entry.text);
+      setText(mark, entry.mark ?? "");
       element.ariaBusy = String(Boolean(entry.streaming));
     },
   };
+}
+
+/**
+ * @param {DecisionEntry} first
+ * @returns {View<DecisionEntry>}
+ */
+function decisionView({ question: { kind, payload }, decision }) {
+  const isApproval = kind === "approval";
+  const element = html(
+    "article",
+    { class: "decision", "aria-label": "decision", "data-verdict": decision.verdict },
+    html("p", {}, html("b", {}, isApproval ? payload.tool : "Question"), ` ${verdictText(decision)}`),
+    html("time", {}, moment(decision.timestamp ?? 0)),
+    html("code", {}, isApproval ? json(decision.value ?? payload.arguments, 0) : textOrJson(payload)),
+  );
+  if (isApproval && decision.value) element.append(html("code", {}, "in place of ", json(payload.arguments, 0)));
+  return { element, update() {} };
 }
 
 /** @returns {View<TextEntry>} */
@@ -83,21 +128,32 @@ function callView(first) {
   const outcome = html("span", { class: "outcome", "aria-hidden": "true" });
   const heading = html("h3");
   const result = html("pre");
-  const brief = html("span", { class: "brief" }, json(first.arguments, 0).slice(0, MAX_BRIEF_CHARS));
+  const [brief, given] = [html("span", { class: "brief" }), html("pre")];
+  const files = html("div", { class: "attachments" });
   const element = html(
     "details",
     { class: "call card" },
     html("summary", {}, html("b", {}, first.name), brief, state, outcome),
     html("h3", {}, "Arguments"),
-    html("pre", {}, json(first.arguments)),
+    given,
     heading,
     result,
+    files,
   );
+  /** @type {unknown} */
+  let shownArguments;
   return {
     element,
-    update({ status, text }) {
+    update({ arguments: values, status, text, attachments = [] }) {
+      // An approval can change them.
+      if (values !== shownArguments) {
+        shownArguments = values;
+        setText(brief, json(values, 0).slice(0, MAX_BRIEF_CHARS));
+        setText(given, json(values));
+      }
+      if (!files.hasChildNodes()) files.append(...attachments.map(attachment));
       setState(state, status);
-      setText(outcome, text.slice(0, MAX_BRIEF_CHARS));
+      setText(outcome, text.slice(0, MAX_BRIEF_CHARS) || attachments.map(({ type }) => `[${type}]`).join(" "));
       setText(heading, status === "done" || status === "failed" ? "Result" : "Progress");
       setText(result, text);
       heading.hidden = result.hidden = !text;

@@ -1,143 +1,79 @@
-// Every open question, with the means to approve, edit, answer or deny it that the caller has been granted.
+// Every open question. A settled card keeps its place for a while, so that no other slides under the pointer.
 
-import { get, post } from "../core/api.js";
-import { byId, html, list, onSubmit, setText } from "../core/dom.js";
-import { errorText, json, moment, parse, textOrJson } from "../core/format.js";
+import { get, grants } from "../core/api.js";
+import { byId, list, setText } from "../core/dom.js";
+import { holdMoved } from "../core/hold.js";
 import { coalesced } from "../core/pacing.js";
+import { questionView } from "./question.js";
 
 const MAX_SHOWN = 50;
-const SETTLE_MS = 250;
+const LINGER_MS = 4000;
 
 /**
- * The answer to a decision comes only when the turn next stops, and a browser has few connections to spare.
- * So each request is dropped once its question has gone.
- * @type {Map<string, AbortController>}
- */
-const deciding = new Map();
-
-/**
- * @param {{select(agent: string): void, selected(): string | undefined, onError(error: unknown): void}} page
+ * @param {object} page
+ * @param {(agent: string) => void} page.select
+ * @param {() => string | undefined} page.selected
+ * @param {(questions: Question[]) => void} page.onQuestions
+ * @param {(error: unknown) => void} page.onError
  * @returns {() => void} a function that brings the inbox up to date
  */
-export function createInbox({ select, selected, onError }) {
+export function createInbox({ select, selected, onQuestions, onError }) {
   const inbox = byId("inbox");
-  /** The caller's grants. @type {string[] | undefined} */
-  let can;
-  const showQuestions = list(inbox, (/** @type {Question} */ each) => questionView(each, can ?? [], select, decide));
+  /** In the order that they came, so that a new one moves no other. @type {Map<string, Card>} */
+  const cards = new Map();
+  /** @type {string[]} */
+  let can = [];
+  const showCards = list(inbox, (/** @type {Card} */ card) => questionView(card, { can, select, onChange }));
+
+  function draw() {
+    const hadFocus = inbox.contains(document.activeElement);
+    const isAimedAt = inbox.matches(":hover");
+    for (const { id, settledAt = Infinity, isBusy, lost, error, isDismissed } of cards.values()) {
+      // If the user's own decision may not have counted, the card stays until it has been read.
+      const isStale = performance.now() - settledAt >= LINGER_MS && !isAimedAt && !isBusy && !lost && !error;
+      if (isStale || isDismissed) cards.delete(id);
+    }
+    holdMoved(inbox, () => showCards([...cards.values()]));
+    if (hadFocus && !inbox.contains(document.activeElement)) byId("inbox-title").focus({ preventScroll: true });
+    byId("no-questions").hidden = cards.size > 0;
+  }
 
   const refresh = coalesced(async () => {
-    can ??= (await get("access")).can;
+    can = await grants();
     const { questions } = /** @type {{questions: Question[]}} */ (await get("questions"));
     const open = new Set(questions.map((question) => question.id));
-    for (const [id, request] of deciding) if (!open.has(id)) request.abort();
-    const hadFocus = inbox.contains(document.activeElement);
-    // New questions come last, so they move no button from under the pointer.
-    showQuestions(questions.filter((question, index) => index < MAX_SHOWN || question.agent === selected()));
-    if (hadFocus && !inbox.contains(document.activeElement)) byId("inbox-title").focus();
+    for (const [index, question] of questions.entries()) {
+      const isWanted = index < MAX_SHOWN || question.agent === selected();
+      if (isWanted && !cards.has(question.id)) cards.set(question.id, { id: question.id, question });
+    }
+    for (const card of cards.values()) if (!open.has(card.id)) card.settledAt ??= performance.now();
     setText(byId("inbox-count"), questions.length ? String(questions.length) : "");
-    byId("no-questions").hidden = questions.length > 0;
     document.title = questions.length ? `(${questions.length}) Greenroom` : "Greenroom";
+    onQuestions(questions);
+    draw();
+    if (can.includes("inspect")) await explain();
   }, onError);
 
-  /**
-   * @param {Question} question
-   * @param {string} route
-   * @param {object} fields
-   */
-  async function decide({ id, agent }, route, fields) {
-    const request = new AbortController();
-    deciding.set(id, request);
-    const timer = setInterval(refresh, SETTLE_MS);
-    try {
-      await post(route, agent, { id, ...fields }, request.signal);
-    } finally {
-      clearInterval(timer);
-      deciding.delete(id);
-      refresh();
+  /** Find out how others settled the cards. */
+  async function explain() {
+    const unexplained = [...cards.values()].filter((card) => card.settledAt && card.decision === undefined);
+    for (const [agent, group] of Map.groupBy(unexplained, (card) => card.question.agent)) {
+      // The agent may have been deleted, and its decisions with it.
+      const found = await get("decisions", { agent }).catch(() => null);
+      /** @type {Settled[]} */
+      const decisions = found?.decisions ?? [];
+      for (const card of group) {
+        card.decision ??= decisions.find((each) => each.question.id === card.id)?.decision ?? null;
+      }
+      draw();
     }
   }
 
+  function onChange() {
+    draw();
+    refresh();
+  }
+
+  setInterval(draw, LINGER_MS / 4);
   return refresh;
-}
-
-/**
- * @param {Question} question
- * @param {string[]} can
- * @param {(agent: string) => void} select
- * @param {(question: Question, route: string, fields: object) => Promise<void>} decide
- * @returns {View<Question>}
- */
-function questionView(question, can, select, decide) {
-  const { payload, asker, expires } = question;
-  const isApproval = question.kind === "approval";
-  const text = isApproval ? json(payload.arguments) : textOrJson(payload);
-  const shown = html(isApproval || typeof payload !== "string" ? "pre" : "p", {}, text);
-  const rows = text.split("\n").length;
-  const editor = isApproval
-    ? html("textarea", { "aria-label": "Arguments", spellcheck: "false", rows, hidden: "" }, text)
-    : html("textarea", { "aria-label": "Answer", placeholder: "Answer, as JSON or plain text", rows: 1, required: "" });
-  const accept = html("button", { class: "primary" }, isApproval ? "Approve" : "Answer");
-  const edit = html("button", { type: "button" }, "Edit");
-  const reason = html("input", { "aria-label": "Reason", placeholder: "Reason to deny" });
-  const error = html("p", { class: "error", role: "alert" });
-  const from = html("button", { class: "link", title: asker }, asker);
-  const when = moment(question.timestamp) + (expires ? `, until ${moment(expires)}` : "");
-
-  // Two forms, so that Enter in the reason denies, and never approves.
-  const yes = html("form", { id: `yes-${question.id}` });
-  const no = html("form", { class: "deny" }, reason, html("button", { class: "danger" }, "Deny"));
-  accept.setAttribute("form", yes.id);
-  const title = isApproval ? payload.tool : "Question";
-  const element = html(
-    "article",
-    { class: "question card", "aria-label": `${title} from ${asker}` },
-    html("header", {}, html("b", {}, title), from, html("time", {}, when)),
-  );
-  from.addEventListener("click", () => select(question.agent));
-  if (!can.includes(isApproval ? "approve" : "answer")) {
-    element.append(shown, html("p", { class: "hint" }, "This waits for someone else to answer."));
-    return { element, update() {} };
-  }
-  yes.append(shown, editor);
-  const canEdit = isApproval && can.includes("edit");
-  element.append(yes, html("div", { class: "actions" }, accept, ...(canEdit ? [edit] : []), no), error);
-
-  /** @param {() => [route: string, fields: object]} choose */
-  const submit = (choose) => async () => {
-    if (element.ariaBusy === "true") return;
-    setText(error, "");
-    element.ariaBusy = "true";
-    try {
-      await decide(question, ...choose());
-    } catch (problem) {
-      element.ariaBusy = "false";
-      setText(error, errorText(problem));
-    }
-  };
-  const approval = () => (editor.hidden ? {} : { arguments: readArguments(editor.value) });
-  onSubmit(yes, submit(() => (isApproval ? ["approve", approval()] : ["resume", { value: readAnswer(editor.value) }])));
-  onSubmit(no, submit(() => ["deny", reason.value ? { reason: reason.value } : {}]));
-  edit.addEventListener("click", () => {
-    [shown.hidden, editor.hidden] = [editor.hidden, shown.hidden];
-    edit.textContent = editor.hidden ? "Edit" : "Revert";
-    editor.value = text;
-    editor.focus();
-  });
-  return { element, update() {} };
-}
-
-/** @param {string} text */
-function readArguments(text) {
-  const value = parse(text);
-  if (!text.trimStart().startsWith("{")) throw new TypeError("The arguments must be a JSON object.");
-  return value;
-}
-
-/** @param {string} text */
-function readAnswer(text) {
-  try {
-    return parse(text);
-  } catch {
-    return text;
-  }
 }

@@ -61,7 +61,8 @@ function spanView() {
       name.dataset.status = span.status;
       setText(name, span.kind === "model" ? span.name.replace(/^[\w-]+:/, "") : span.name);
       name.style.setProperty("--depth", String(span.id.split(".").length - 2));
-      const share = (/** @type {number} */ seconds) => `${Math.min(100, (100 * seconds) / (turn.duration || 1))}%`;
+      const whole = Math.max(turn.duration, 0.001);
+      const share = (/** @type {number} */ seconds) => `${Math.min(100, (100 * seconds) / whole)}%`;
       Object.assign(bar.style, { left: share(span.start - turn.start), width: share(span.duration) });
       [duration(span.duration), tokens(span), cost(span.cost)].forEach((text, index) => setText(figures[index], text));
     },
