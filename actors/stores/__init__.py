@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from greenroom.actors.stores.base import Change, Conflict, Store
+from greenroom.actors.stores.base import Change, Conflict, Store, Unavailable
 from greenroom.actors.stores.memory import MemoryStore
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.extras import needs_extra
 
-__all__ = ["Change", "Conflict", "MemoryStore", "Store", "to_store"]
+__all__ = ["Change", "Conflict", "MemoryStore", "Store", "Unavailable", "to_store"]
 
 
 def to_store(store: object, key: object = None, *, create: bool = True) -> Store:
@@ -37,15 +37,15 @@ def _find(store: object, create: bool) -> Store:
     location = os.fsdecode(store) if isinstance(store, str | os.PathLike) else ""
     if location.startswith(("postgresql://", "postgres://")):
         with needs_extra("postgres"):
-            from greenroom.actors.stores.postgres import PostgresStore
+            from greenroom.actors.stores.backends.postgres import PostgresStore
         return PostgresStore(location, create)
     if location.startswith(("redis://", "rediss://")):
         with needs_extra("redis"):
-            from greenroom.actors.stores.redis import RedisStore
+            from greenroom.actors.stores.backends.redis import RedisStore
         return RedisStore(location, create)
     # None of these is meant as the name of a file. The location is not repeated, since it may hold a password.
     if location in ("", ":memory:") or any(sign in location for sign in ("://", "password=", "\0")):
         raise UsageError("store is None for memory, the path of an SQLite file, a postgresql:// or a redis:// URL")
-    from greenroom.actors.stores.sqlite import SQLiteStore
+    from greenroom.actors.stores.backends.sqlite import SQLiteStore
 
     return SQLiteStore(location, create)

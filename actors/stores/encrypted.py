@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from greenroom.actors.journal.records import AGENTS, MEMORY, SCHEDULES
-from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.actors.stores.backends.connection import KEYRING
+from greenroom.actors.stores.backends.threaded import ThreadedStore
+from greenroom.actors.stores.base import Change, Conflict, Row, Store, Tail, snapshot_key
 from greenroom.actors.stores.keyring import check_keys, decrypt, encrypt, unlock
-from greenroom.actors.stores.threaded import KEYRING, ThreadedStore
 from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.errors import StoreError
 
 _INDEX_BYTES = 2
+_NOTIFICATION_PLACE = b"notification"
 _SIGNS_OF_USE = AGENTS, MEMORY, SCHEDULES
 """A store with no row in these holds nothing that will be read again."""
 
@@ -33,14 +37,7 @@ class EncryptedStore(Store):
 
     async def commit(self, change: Change) -> None:
         await self._unlock()
-        sealed = Change(drop=change.drop, scrub=change.scrub)
-        if change.append:
-            stream, position, entry = change.append
-            sealed.append = stream, position, self._seal(entry, _entry_place(stream, position))
-        if change.rows:
-            sealed.rows = {
-                row: None if value is None else self._seal(value, _row_place(row)) for row, value in change.rows.items()
-            }
+        sealed = self._seal_change(change)
         expected = change.expect or {}
         sealed.expect = await self._as_stored(expected)
         while True:
@@ -52,9 +49,15 @@ class EncryptedStore(Store):
                     raise
 
     async def read(self, stream: int, start: int = 0) -> list[bytes]:
+        return (await self.read_tail(stream, start)).entries
+
+    async def read_tail(self, stream: int, start: int = 0, snapshots: str | None = None) -> Tail:
         await self._unlock()
-        entries = enumerate(await self._inner.read(stream, start), start)
-        return [await self._unseal(entry, _entry_place(stream, position)) for position, entry in entries]
+        start, sealed, snapshot = await self._inner.read_tail(stream, start, snapshots)
+        if snapshots is not None and snapshot is not None:
+            snapshot = await self._unseal(snapshot, _row_place((snapshots, snapshot_key(stream, start))))
+        entries = [await self._unseal(entry, _entry_place(stream, at)) for at, entry in enumerate(sealed, start)]
+        return Tail(start, entries, snapshot)
 
     async def get(self, table: str, key: bytes) -> bytes | None:
         await self._unlock()
@@ -68,8 +71,39 @@ class EncryptedStore(Store):
         rows = await self._inner.scan(table, start, stop, limit)
         return [(key, await self._unseal(value, _row_place((table, key)))) for key, value in rows]
 
+    async def listen(self, address: bytes) -> AsyncGenerator[bytes, None]:
+        await self._unlock()
+        async with aclosing(self._inner.listen(address)) as payloads:
+            async for payload in payloads:
+                with suppress(StoreError):  # What no key of the store's has sealed is from a stranger.
+                    yield payload and await self._unseal(payload, _NOTIFICATION_PLACE)
+
+    async def is_listening(self, address: bytes) -> bool:
+        return await self._inner.is_listening(address)
+
+    async def keep_beating(self, heartbeat: Callable[[], Change | None], seconds: float) -> None:
+        def sealed() -> Change | None:
+            change = heartbeat() if self._ciphers else None
+            return change and self._seal_change(change)
+
+        await self._inner.keep_beating(sealed, seconds)
+
     async def close(self) -> None:
         await self._inner.close()
+
+    def _seal_change(self, change: Change) -> Change:
+        """All of it but what it expects."""
+        sealed = Change(drop=change.drop, scrub=change.scrub)
+        if change.append:
+            stream, position, entry = change.append
+            sealed.append = stream, position, self._seal(entry, _entry_place(stream, position))
+        if change.rows:
+            sealed.rows = {
+                row: None if value is None else self._seal(value, _row_place(row)) for row, value in change.rows.items()
+            }
+        if change.notifications:
+            sealed.notifications = [(to, self._seal(plain, _NOTIFICATION_PLACE)) for to, plain in change.notifications]
+        return sealed
 
     async def _as_stored(self, expected: dict[Row, bytes | None]) -> dict[Row, bytes | None]:
         """The encrypted form that these rows have now. Raises `Conflict` if one has another value."""
@@ -82,7 +116,8 @@ class EncryptedStore(Store):
         return stored
 
     def _seal(self, plain: bytes, place: bytes) -> bytes:
-        return (len(self._ciphers) - 1).to_bytes(_INDEX_BYTES) + encrypt(self._ciphers[-1], plain, place)
+        ciphers = self._ciphers  # The heartbeat's thread seals too, while the loop may be loading new keys.
+        return (len(ciphers) - 1).to_bytes(_INDEX_BYTES) + encrypt(ciphers[-1], plain, place)
 
     async def _unseal(self, sealed: bytes, place: bytes) -> bytes:
         index = int.from_bytes(sealed[:_INDEX_BYTES])

@@ -6,7 +6,9 @@ import random
 import pytest
 
 import greenroom
+from greenroom.actors.journal.records import pack
 from greenroom.actors.stores import Change, MemoryStore, to_store
+from greenroom.actors.stores.base import snapshot_key
 from support import said
 from support.storage import KEY, applies, run
 
@@ -164,3 +166,31 @@ def test_a_conversation_goes_on_in_the_next_runtime(durable_store):
             agent.chat(text)
             history = said(agent)
     assert history == [("user", "one"), ("assistant", "1"), ("user", "two"), ("assistant", "3")]
+
+
+@pytest.mark.parametrize("key", [None, KEY], ids=["plain", "encrypted"])
+def test_a_named_stream_is_read_from_its_latest_snapshot(store, key):
+    async def scenario(store):
+        for stream in (5, 2**62, 2**62 + 1, 2**63 - 1):
+            name, entries = b"%d" % stream, [b"a", b"b", b"c", b"d"]
+            assert await store.read_named("names", name) is None
+            await store.commit(Change(rows={("names", name): pack([stream])}))
+            assert await store.read_named("names", name, 0, "snapshots") == (stream, (0, [], None))
+            for position, entry in enumerate(entries):
+                await store.commit(Change((stream, position, entry)))
+            await store.commit(Change(rows={("snapshots", snapshot_key(stream, at)): b"at %d" % at for at in (1, 3)}))
+            for start, snapshots, tail in [
+                (0, None, (0, entries, None)),
+                (0, "snapshots", (3, [b"d"], b"at 3")),
+                (2, "snapshots", (3, [b"d"], b"at 3")),
+                (3, "snapshots", (3, [b"d"], None)),
+                (4, "snapshots", (4, [], None)),
+            ]:
+                assert await store.read_named("names", name, start, snapshots) == (stream, tail)
+                assert await store.read_tail(stream, start, snapshots) == tail
+        for damaged in b"", b"\xc1", pack("text"), pack([-1]):
+            await store.commit(Change(rows={("names", b"damaged"): damaged}))
+            with pytest.raises(greenroom.StoreError, match="damaged"):
+                await store.read_named("names", b"damaged")
+
+    run(store, scenario, key=key)

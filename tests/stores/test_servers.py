@@ -1,17 +1,14 @@
+import asyncio
 import logging
 import socket
 
 import pytest
 
 import greenroom
+from greenroom.actors.journal.records import pack
 from greenroom.actors.stores import Change
-from support.servers import PASSWORD, Redis, running
-from support.storage import all_text_of, chat, ok, run
-
-
-@pytest.fixture(params=["postgres", "redis"])
-def server(request):
-    return request.getfixturevalue(f"{request.param}_server")
+from support.servers import PASSWORD, PgBouncer, Redis, running
+from support.storage import all_text_of, applies, chat, ok, run
 
 
 def tamper(server, url, in_postgres, in_redis):
@@ -148,3 +145,55 @@ def test_a_redis_that_can_lose_turns_is_refused_unless_the_url_accepts_it(settin
 def test_an_unknown_risk_is_refused(redis_server):
     with pytest.raises(greenroom.UsageError, match="accept_loss is crash"):
         greenroom.Runtime(f"{redis_server.url()}?accept_loss=false")
+
+
+def test_reads_that_wait_together_share_round_trips(server, proxy):
+    async def scenario(store):
+        streams = [2**62 + n for n in range(200)]
+        changes = [Change((stream, 0, b"entry"), {("names", b"%d" % stream): pack([stream])}) for stream in streams]
+        await asyncio.gather(*map(store.commit, changes))
+        await store.read(1)
+        proxy.trips = 0
+        assert await store.read_named("names", b"%d" % streams[0], 0, "snapshots") == (2**62, (0, [b"entry"], None))
+        assert proxy.trips == (2 if isinstance(server, Redis) else 1)
+        reads = [(store.read_named("names", b"%d" % n), store.scan("names", b"%d" % n, limit=1)) for n in streams]
+        assert all(await asyncio.gather(*(read for pair in reads for read in pair)))
+        assert proxy.trips < 30
+
+    run(proxy.url, scenario)
+
+
+def test_postgres_works_behind_a_pooler_and_leaves_nothing_in_its_sessions(postgres_server):
+    async def scenario(*stores):
+        assert [payload async for payload in stores[0].listen(b"listener")] == []
+        for position in range(8):
+            assert sum(await asyncio.gather(*(applies(each, Change((1, position, b""))) for each in stores))) == 1
+
+    with running(PgBouncer, postgres_server) as pooler:
+        assert [chat(pooler.url(), *"abcdef") for _ in range(2)][-1] == [*"abcdefabcdef"]
+        run(pooler.url(), scenario, connections=3)
+        with postgres_server.driver.connect(pooler.url()) as connection:
+            left = connection.execute(
+                "SELECT name FROM pg_prepared_statements UNION SELECT pg_listening_channels() "
+                "UNION SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'"
+            )
+            assert left.fetchall() == []
+
+
+def test_redis_scripts_name_every_key_that_they_touch():
+    with running(Redis) as server, server.client() as client, client.monitor() as monitor:
+        with greenroom.Runtime(server.url()) as rt:
+            rt.spawn("alice", llm=ok).chat("hi")
+            rt.get("alice").delete()
+        client.echo("end")
+        declared, touched = [], 0
+        for command in iter(monitor.next_command, None):
+            name, *words = command["command"].split(" ")
+            if name == "ECHO":
+                break
+            if name == "EVALSHA":
+                declared = words[2 : 2 + int(words[1])]
+            elif command["client_type"] == "lua" and not name.startswith("PUB"):
+                assert words[0] in declared
+                touched += 1
+        assert touched > 10

@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 import greenroom
-from greenroom.actors.stores import Change, sqlite
+from greenroom.actors.stores import Change
+from greenroom.actors.stores.backends import sqlite
 from support import PATIENCE, run_python
 from support.storage import chat, ok, raw_bytes, run, sql
 

@@ -120,11 +120,43 @@ class Redis(Server):
         return f"{self.url()}?prefix=test_{secrets.token_hex(8)}"
 
 
+class PgBouncer(Server):
+    """In transaction mode, with one server connection for all its clients."""
+
+    crash_signal = signal.SIGKILL
+
+    def __init__(self, folder, postgres):
+        super().__init__(folder)
+        self.postgres, self.account = postgres, postgres.account
+        self.program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or missing("PgBouncer")
+        self.database = f"test_{secrets.token_hex(8)}"
+        with postgres.driver.connect(postgres.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {self.database}")
+            connection.execute(f"ALTER DATABASE {self.database} SET default_transaction_isolation = serializable")
+        (folder / "users").write_text(f'"greenroom" "{PASSWORD}"')
+        if self.account:
+            shutil.chown(folder, self.account["user"])
+
+    def command(self, port):
+        (self.folder / "settings").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={self.postgres.port} dbname={self.database}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        return [self.program, "settings"]
+
+    def url(self):
+        return self.postgres.url(self.port)
+
+    def answers(self, port):
+        return self.postgres.answers(port)
+
+
 @contextmanager
-def running(kind):
+def running(kind, *arguments):
     """A server of one's own, for a test that crashes it or changes its settings."""
     with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:  # Only its owner can enter pytest's folder.
-        server = kind(Path(folder))
+        server = kind(Path(folder), *arguments)
         try:
             server.start()
             yield server

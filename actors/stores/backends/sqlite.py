@@ -11,13 +11,28 @@ import time
 from contextlib import closing, suppress
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
-from greenroom.actors.stores.base import Change
-from greenroom.actors.stores.scrubbing import is_rewrite_owed, owe_rewrite, scrub
-from greenroom.actors.stores.threaded import LAYOUT, ThreadedStore, Unusable
+from greenroom.actors.stores.backends import datagrams
+from greenroom.actors.stores.backends.connection import (
+    LAYOUT,
+    Connection,
+    Get,
+    ReadTail,
+    Scan,
+    Subscription,
+    Unusable,
+    bundles,
+    check_layout,
+    whole,
+)
+from greenroom.actors.stores.backends.scrubbing import is_rewrite_owed, owe_rewrite, scrub
+from greenroom.actors.stores.backends.threaded import ThreadedStore
+from greenroom.actors.stores.base import Change, Tail, position_in, snapshots_past
 
 _APPLICATION_ID = int.from_bytes(b"GrRm")
-_BUSY_SECONDS = 30
+_OPEN_SECONDS = 30
+_BUSY_SECONDS = 5
 _SCRUB_SECONDS = 2
 _REWRITE_AT_ONCE_BYTES = 4 * 2**20
 _REWRITE_ON_CLOSE_BYTES = 256 * 2**20
@@ -37,6 +52,7 @@ _READ = """
 SELECT length, entry FROM streams LEFT JOIN entries ON entries.stream = streams.stream AND position >= ?
 WHERE streams.stream = ? ORDER BY position
 """
+_SNAPSHOT = "SELECT key, value FROM rows WHERE name = ? AND key >= ? AND key < ? ORDER BY key DESC LIMIT 1"
 
 # Closing any descriptor of a file drops all the process's locks on it, so nobody connects while one is open.
 _creating = threading.Lock()
@@ -45,20 +61,42 @@ _creating = threading.Lock()
 class SQLiteStore(ThreadedStore):
     """Any number of processes on one machine may share the file."""
 
+    def __init__(self, path: str, create: bool = True) -> None:
+        self._path = os.path.abspath(os.path.expanduser(path))
+        super().__init__(f"the SQLite store {self._path}", create)
+
+    def _new_connection(self, is_heartbeat: bool) -> Connection:
+        return _SQLiteConnection(self._path, tidies=not is_heartbeat)
+
+    def _new_subscription(self) -> Subscription:
+        return datagrams.DatagramSubscription(self._path)
+
+    def _is_passing(self, error: Exception) -> bool:
+        return _is_busy(error)
+
+
+def _is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+class _SQLiteConnection(Connection):
     _connection: sqlite3.Connection
     _file: os.stat_result
 
-    def __init__(self, path: str, create: bool = True) -> None:
-        self._path = os.path.abspath(os.path.expanduser(path))
+    def __init__(self, path: str, tidies: bool) -> None:
+        self._path = path
+        self._tidies = tidies
+        """Whether it rewrites the file on closing, if that is owed."""
+        self._is_open = False
         self._has_deleted = False
         self._is_scrubbed = True
         """False while another connection is in the way. Each batch then tries again."""
-        super().__init__(f"the SQLite store {self._path}", create)
 
-    def _open(self) -> None:
+    def open(self, may_create: bool) -> None:
+        self._may_create = may_create
         with _creating:
             self._file = self._find_file()
-        connection = self._connection = self._new_connection(_BUSY_SECONDS)
+        connection = self._connection = self._connect(_OPEN_SECONDS)
         if self._layout() is None:
             os.chmod(self._path, 0o600)  # SQLite gives the files beside it the same mode.
             # A commit changes a few bytes of several pages, and entries are often too big to share one.
@@ -69,15 +107,16 @@ class SQLiteStore(ThreadedStore):
                     for statement in _SCHEMA:
                         connection.execute(statement)
         self._insist("PRAGMA journal_mode = WAL")
-        connection.executescript(_DURABLE)
+        connection.executescript(f"{_DURABLE}; PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
         self._execute = connection.cursor().execute
+        self._is_open = True
 
-    def _new_connection(self, timeout: int) -> sqlite3.Connection:
+    def _connect(self, timeout: int) -> sqlite3.Connection:
         return sqlite3.connect(f"{Path(self._path).as_uri()}?mode=rw", timeout=timeout, isolation_level=None, uri=True)
 
     def _find_file(self) -> os.stat_result:
         if not os.path.exists(self._path):
-            self._check_layout(None)
+            check_layout(None, self._may_create)
             if not os.path.isdir(os.path.dirname(self._path)):
                 raise Unusable("cannot be made, because its folder does not exist")
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
@@ -94,42 +133,67 @@ class SQLiteStore(ThreadedStore):
         if application != _APPLICATION_ID and (application or version or tables):
             raise Unusable("is not a Greenroom store, and was left untouched")
         layout: int | None = version if application else None
-        self._check_layout(layout)
+        check_layout(layout, self._may_create)
         return layout
 
     def _insist(self, pragma: str) -> None:
         """SQLite does not wait for its turn where that could deadlock, as when two processes set a file up."""
-        deadline = time.monotonic() + _BUSY_SECONDS
+        deadline = time.monotonic() + _OPEN_SECONDS
         while True:
             try:
                 self._connection.executescript(pragma)
                 return
             except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                if not _is_busy(error) or time.monotonic() > deadline:
                     raise
             time.sleep(0.005)
 
-    def _is_connected(self) -> bool:
+    def is_usable(self) -> bool:
         if not self._is_scrubbed:
             self._is_scrubbed = scrub(self._connection, 0, _REWRITE_AT_ONCE_BYTES)
         return True
 
-    def _disconnect(self) -> None:
+    def close(self) -> None:
         if not hasattr(self, "_connection"):
             return
         with closing(self._connection):
-            if not self._is_open:
+            if not (self._is_open and self._tidies):
                 return
             if self._has_deleted:
                 scrub(self._connection, _SCRUB_SECONDS, _REWRITE_ON_CLOSE_BYTES)
             if not is_rewrite_owed(self._connection):
                 return
         # A longer rewrite would make others fail, so it is left to the last one out, who alone can lock the file.
-        with closing(self._new_connection(0)) as alone, suppress(sqlite3.OperationalError):
+        with closing(self._connect(0)) as alone, suppress(sqlite3.OperationalError):
             alone.executescript(f"PRAGMA locking_mode = EXCLUSIVE; {_DURABLE}")
             scrub(alone, 0, math.inf)
 
-    def _commit(self, changes: list[Change]) -> list[bool]:
+    def commit(self, changes: list[Change]) -> list[bool]:
+        writes = any(
+            change.append or change.rows or change.expect or change.drop is not None or change.scrub
+            for change in changes
+        )
+        applied = self._write(changes) if writes else [True] * len(changes)
+        for address, bundle in bundles(changes).items():
+            datagrams.send(self._file, address, bundle)
+        return applied
+
+    def fetch(self, queries: list[Any]) -> list[Any]:
+        return [self._answer(query) for query in queries]
+
+    def _answer(self, query: Any) -> object:
+        try:
+            if isinstance(query, Get):
+                return self._get(*query)
+            if isinstance(query, Scan):
+                return self._scan(*query)
+            if isinstance(query, ReadTail):
+                return self._read_tail(*query)
+            return datagrams.is_listening(self._file, query.address)
+        except Exception as error:
+            return error
+
+    def _write(self, changes: list[Change]) -> list[bool]:
         with self._connection:
             self._execute("BEGIN IMMEDIATE")
             applied = [self._apply(change) for change in changes]
@@ -169,9 +233,14 @@ class SQLiteStore(ThreadedStore):
             execute("DELETE FROM streams WHERE stream = ?", (change.drop,))
         return True
 
-    def _read(self, stream: int, start: int) -> tuple[int, list[bytes]]:
+    def _read_tail(self, stream: int, start: int, snapshots: str | None) -> Tail | Unusable:
+        snapshot = None
+        if snapshots is not None:
+            for key, value in self._execute(_SNAPSHOT, (snapshots, *snapshots_past(stream, start))).fetchall():
+                start, snapshot = position_in(key), value
         rows = self._execute(_READ, (start, stream)).fetchall()
-        return rows[0][0] if rows else 0, [entry for _, entry in rows if entry is not None]
+        entries = [entry for _, entry in rows if entry is not None]
+        return whole(rows[0][0] if rows else 0, Tail(start, entries, snapshot))
 
     def _get(self, table: str, key: bytes) -> bytes | None:
         rows = self._execute("SELECT value FROM rows WHERE name = ? AND key = ?", (table, key)).fetchall()

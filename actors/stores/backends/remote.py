@@ -7,12 +7,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from greenroom.actors.stores.backends.threaded import ThreadedStore
 from greenroom.actors.stores.base import Change
-from greenroom.actors.stores.threaded import ThreadedStore
 from greenroom.protocol.errors import UsageError
 
 CONNECT_SECONDS = 10
-SILENCE_SECONDS = 30
+SILENCE_SECONDS = 15
+"""A query fails when the server has been silent for this long."""
+_HEARTBEAT_SILENCE_SECONDS = 3
+PING_SECONDS = 5
+"""A listener that has heard nothing for this long checks its connection."""
+
+
+def silence_for(is_heartbeat: bool) -> float:
+    return _HEARTBEAT_SILENCE_SECONDS if is_heartbeat else SILENCE_SECONDS
 
 
 class Step(NamedTuple):
@@ -43,6 +51,8 @@ def to_steps(changes: list[Change]) -> Iterator[Step]:
 
 class RemoteStore(ThreadedStore):
     """No error shows more of the URL than the host and the database."""
+
+    is_remote = True
 
     def __init__(self, product: str, url: str, create: bool) -> None:
         try:
