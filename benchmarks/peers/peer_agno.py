@@ -4,6 +4,7 @@ from workloads import add, lookup, main, sdk_client
 
 # isort: split
 
+import asyncio
 from dataclasses import dataclass
 
 from agno.agent import Agent
@@ -21,6 +22,7 @@ class Fake(Model):
     """Agno bundles no fake model."""
 
     async def ainvoke(self, messages, **kwargs):
+        await asyncio.sleep(0)
         seen = len(messages)
         if wants_tool(parse(self.id), seen):
             function = {"name": "add", "arguments": TOOL_ARGS_JSON}
@@ -29,6 +31,7 @@ class Fake(Model):
         return ModelResponse(role="assistant", content=reply(seen))
 
     async def ainvoke_stream(self, messages, **kwargs):
+        await asyncio.sleep(0)
         for _ in range(parse(self.id).chunks):
             yield ModelResponse(content=CHUNK)
 

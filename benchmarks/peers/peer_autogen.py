@@ -7,6 +7,7 @@ from workloads import BASE_URL, OPTIONS, add, lookup, main, sdk_http_client
 
 # isort: split
 
+import asyncio
 from functools import cache
 from itertools import count
 
@@ -40,12 +41,14 @@ class Fake(ReplayChatCompletionClient):
         self.script = script
 
     async def create(self, messages, **kwargs):
+        await asyncio.sleep(0)
         seen = len(messages)
         if wants_tool(self.script, seen):
             return result([FunctionCall(f"call_{seen}", TOOL_ARGS_JSON, "add")], "function_calls")
         return result(reply(seen))
 
     async def create_stream(self, messages, **kwargs):
+        await asyncio.sleep(0)
         for _ in range(self.script.chunks):
             yield CHUNK
         yield result(CHUNK * self.script.chunks)

@@ -22,10 +22,12 @@ def model(script, http):
         return greenroom.model(f"openai:{script.name}", base_url=BASE_URL, max_retries=0)
 
     async def stream(prompt):
+        await asyncio.sleep(0)
         for _ in range(script.chunks):
             yield CHUNK
 
     async def complete(prompt):
+        await asyncio.sleep(0)
         seen = len(prompt["messages"])
         if wants_tool(script, seen):
             return {"tool_calls": [{"id": f"call_{seen}", "name": "add", "arguments": TOOL_ARGS_JSON}]}

@@ -4,6 +4,8 @@ from workloads import main
 
 # isort: split
 
+import asyncio
+
 import aiosqlite
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -24,6 +26,7 @@ class Fake(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=AIMessage(reply(len(messages))))])
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **kwargs):
+        await asyncio.sleep(0)
         return self._generate(messages)
 
 

@@ -4,6 +4,8 @@ from workloads import main
 
 # isort: split
 
+import asyncio
+
 from agents import Agent, Model, ModelResponse, Runner, SQLiteSession, Usage, set_tracing_disabled
 from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 from script import reply
@@ -15,6 +17,7 @@ class Fake(Model):
     """The bundled ScriptedModel deep-copies and keeps every input, which would count against the peer."""
 
     async def get_response(self, system_instructions, input, *args, **kwargs):
+        await asyncio.sleep(0)
         seen = 1 if isinstance(input, str) else len(input)
         content = [ResponseOutputText(type="output_text", text=reply(seen), annotations=[])]
         item = ResponseOutputMessage(

@@ -1,7 +1,8 @@
 """What the fake model does, shared by the fake server and the in-process fakes.
 
 A model name is a script: ``r5-c0-d0`` means 5 tool rounds, 0 stream chunks,
-0 ms between chunks.
+0 ms between chunks. Every in-process fake lets the loop run once before it
+answers, as a real model's client does.
 """
 
 import re
