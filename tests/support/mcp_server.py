@@ -110,6 +110,18 @@ def book(
     return f"{name.name}: {seats.data}"
 
 
+@server.prompt()
+def review(path: str, focus: str = "bugs") -> str:
+    """Review a file."""
+    record("calls", "review")
+    return f"Review {path} for {focus}."
+
+
+@server.prompt(name="say hello")
+def say_hello():
+    return [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Ahoy."}]
+
+
 if label == "library":
     server.resource("notes://today", name="today", description="Today's notes.")(lambda: "Buy bolts.")
     server.resource("notes://logo", name="logo", mime_type="image/png")(lambda: b"\x89PNG")

@@ -79,6 +79,15 @@ def test_tools_and_resources(rt, servers):
         assert use(agent, "all_read_resource", uri=uri).startswith("Resource 7: ")
 
 
+def test_prompts(rt, servers):
+    agent = rt.spawn("a", llm=lambda prompt: prompt["messages"][-1]["content"], tools=servers)
+    assert ("all:args-prompt", "<city> [state]") in [(command.name, command.hint) for command in agent.commands()]
+    assert agent.chat("/all:args-prompt Albany New York").content == "What's weather in Albany, New York?"
+    assert "Resource 3: " in agent.chat("/all:resource-prompt Text 3").content
+    with pytest.raises(greenroom.Error, match="/all:resource-prompt failed"):
+        agent.chat("/all:resource-prompt Sound 3")
+
+
 def test_a_call_stays_open_through_a_pause(rt, servers):
     agent = spawn(rt, servers, limits=greenroom.Limits(tool_seconds=PATIENCE))
     (question,) = agent.chat(order(ASK)).pending
@@ -112,6 +121,16 @@ def test_a_question_goes_to_the_conversation_whose_call_asked(rt, servers):
     assert turn.result().status == "done"
     assert "- Name: Two" in two.resume(second.id, {"name": "Two"}).content
     assert "- Name: One" in one.resume(first.id, {"name": "One"}).content
+
+
+def test_questions_that_could_be_either_conversations_reach_neither(rt, servers):
+    events = []
+    busy = spawn(rt, servers, "busy", subscribers=[events.append])
+    askers = [spawn(rt, servers, name) for name in ("one", "two")]
+    busy.send(order("all_trigger-long-running-operation", duration=2, steps=20))
+    wait_until(lambda: any(event.type == "tool_update" for event in events))
+    for turn in [agent.send(order(ASK)) for agent in askers]:
+        assert "cannot tell which call asks this" in turn.result().content
 
 
 def test_two_calls_of_one_reply_can_both_ask(rt, servers):

@@ -34,6 +34,7 @@ class Connection:
         self.server = server
         self.tools: Sequence[Tool] | None = None
         """As last listed. They are kept while the server is down."""
+        self.prompts: dict[str, types.Prompt] = {}
         self.problem = ""
         """Why the last attempt to connect failed, or why the connection was given up."""
         self.calls = Calls()
@@ -132,7 +133,7 @@ class Connection:
 
     async def _list(self, client: Client, link: _Link) -> None:
         listing = await link.lister.list(client)
-        link.has_resources = listing.has_resources
+        link.has_resources, self.prompts = listing.has_resources, listing.prompts
         self.tools = await on_thread(self._adopt, listing)  # Checking a schema takes a millisecond or so.
 
     def _give_up(self, link: _Link, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""One request to a server, with the questions that the server asks on the way. Nothing is ever sent twice."""
+"""One request to a server, with the questions that the server asks on the way. No tool call is sent twice."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ class Exchange:
     """Takes the client, and the SDK's keywords for a request that may need input."""
     seconds: float | None
     is_offered: Callable[[], bool] = lambda: True
+    repeatable: bool = False
+    """Whether a round that a crash cut off may be sent again, since the request only reads."""
 
     async def run(self) -> Any:
         effect = self.effect
@@ -57,7 +59,7 @@ class Exchange:
         for number in range(_MAX_ROUNDS):
             name = f"mcp round {number}"
             if name not in effect.notes:
-                if effect.notes.get(RUNNING) and effect.notes.get(_SENT, 0) >= number:
+                if effect.notes.get(RUNNING) and effect.notes.get(_SENT, 0) >= number and not self.repeatable:
                     raise unknown_outcome("was cut off")
                 result = await self._round(number, asked, answers)
                 if not isinstance(result, Elicitation | types.InputRequiredResult):
@@ -83,6 +85,7 @@ class Exchange:
 
     async def _attempt(self, number: int, given: dict[str, Any]) -> Any:
         outcome = "The tool stopped at its question." if number else "The tool did not run."
+        outcome = "Try again." if self.repeatable else outcome
         try:
             # The model can call again, but a person's approval or answer would be used up.
             client = await self.connection.client(patient=number > 0 or "approval" in self.effect.notes)

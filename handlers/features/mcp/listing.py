@@ -1,4 +1,4 @@
-"""Listing a server's tools, so that a faulty one costs only itself."""
+"""Listing what a server offers, so that a faulty tool costs only itself."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Listing:
     faults: dict[str, str] = field(default_factory=dict)
     """Why each tool that could not be read was left out, by name."""
     has_resources: bool = False
+    prompts: dict[str, types.Prompt] = field(default_factory=dict)
+    """By their names as commands."""
 
 
 class Lister:
@@ -62,7 +64,7 @@ class Lister:
                 raise ToolError(f"its list of tools is over the limit of {_MAX_BYTES // MB} MB or {_MAX_PAGES} pages")
             if (cursor := page.next_cursor) in cursors:
                 break
-        listing.has_resources = await _has_resources(client)
+        listing.has_resources, listing.prompts = await _has_resources(client), await _list_prompts(client)
         return listing
 
     async def screen(self, message: MCPMessage[Any], call_next: SendNext) -> JsonObject:
@@ -95,6 +97,19 @@ async def _has_resources(client: Client) -> bool:
         page = await client.list_resources()
         return bool(page.resources or page.next_cursor or (await client.list_resource_templates()).resource_templates)
     return False
+
+
+async def _list_prompts(client: Client) -> dict[str, types.Prompt]:
+    prompts: dict[str, types.Prompt] = {}
+    cursors: set[str | None] = set()
+    cursor = None
+    with anyio.move_on_after(_EXTRAS_SECONDS), suppress(MCPError, OAuthError, ValueError):
+        while client.server_capabilities.prompts is not None and cursor not in cursors and len(prompts) < _MAX_TOOLS:
+            cursors.add(cursor)
+            page = await client.list_prompts(cursor=cursor)
+            prompts |= {"_".join(prompt.name.split()): prompt for prompt in page.prompts}
+            cursor = page.next_cursor
+    return prompts
 
 
 def _essentials(entry: object) -> JsonObject:

@@ -13,12 +13,15 @@ import httpx2
 
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import TurnView
+from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.mcp.config import read_entries
 from greenroom.handlers.features.mcp.connection import Connection
 from greenroom.handlers.features.mcp.listing import Listing
+from greenroom.handlers.features.mcp.prompts import OnClose, Prompts
 from greenroom.handlers.features.mcp.remote_tool import RemoteTool
 from greenroom.handlers.features.mcp.resources import RESOURCE_TOOLS
 from greenroom.handlers.features.mcp.servers import HttpServer, Server, StdioServer
+from greenroom.handlers.options import Options
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.handlers.tools.toolbox import ToolSet
 from greenroom.protocol.conversation.messages import is_identifier
@@ -42,7 +45,7 @@ class MCP(ToolSet):
         headers: Sent with each request to the URL.
         auth: Authorizes each request to the URL. The default is what `greenroom mcp login` has stored for it.
         sse: The URL speaks the older transport, HTTP with server-sent events.
-        prefix: Names each tool `prefix_name`.
+        prefix: Names each tool `prefix_name`, and makes each of the server's prompts a command, `/prefix:name`.
         tools: The server's names for the tools to offer, if not all.
         exclude: The server's names for tools to leave out.
         approval: `True`, the server's names for the tools that need approval, or a function of a name and arguments.
@@ -150,10 +153,13 @@ class MCP(ToolSet):
         await self._connection(turn).client(patient=True)
 
     def _connection(self, turn: TurnView) -> Connection:
-        connection = self._connections.get(turn.loop)
+        return self._connection_on(turn.loop, turn.on_close)
+
+    def _connection_on(self, loop: Loop, on_close: OnClose) -> Connection:
+        connection = self._connections.get(loop)
         if connection is None:
-            connection = self._connections[turn.loop] = Connection(self._server, self._connect_timeout, self._adopt)
-            turn.on_close(self, partial(self._close, turn.loop))
+            connection = self._connections[loop] = Connection(self._server, self._connect_timeout, self._adopt)
+            on_close(self, partial(self._close, loop))
         return connection
 
     async def _close(self, loop: Loop) -> None:
@@ -186,6 +192,18 @@ class MCP(ToolSet):
         if callable(rule):
             return replace(self._policy, approval=partial(rule, name))
         return replace(self._policy, approval=rule if isinstance(rule, bool) else name in rule)
+
+
+def feature(options: Options) -> Feature:
+    """The prompts of the servers that have a prefix. A script or a graph has its own `chat`, which they would skip."""
+    servers = {each._prefix: each._connection_on for each in reversed(options.tools.sets) if isinstance(each, MCP)}
+    servers.pop("", None)
+    if not servers or options.given.keys() & {"script", "graph"}:
+        return Feature()
+    prompts = Prompts(servers)
+    return Feature(
+        scripts=("prompts",), effects={"prompt": prompts.fetch}, route=prompts.route, exports={"prompts": prompts}
+    )
 
 
 def _names(option: str, given: object) -> frozenset[str]:

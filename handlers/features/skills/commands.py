@@ -25,7 +25,7 @@ class SlashCommand(Record, frozen=True):
     name: str
     description: str
     hint: str
-    kind: Literal["template", "skill", "extension"]
+    kind: Literal["template", "skill", "extension", "mcp"]
     path: str
 
 
