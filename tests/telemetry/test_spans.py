@@ -5,6 +5,7 @@ import threading
 import pytest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
+from opentelemetry.semconv.schemas import Schemas
 from opentelemetry.trace import SpanKind, StatusCode
 
 import greenroom
@@ -243,3 +244,29 @@ def test_a_signals_span_is_under_its_senders(traced, seen):
     with seen.span("request"):
         agent.signal("paid", 1).result()
     assert seen.paths() == ["request", "request > invoke_agent a"]
+
+
+def test_spans_and_metrics_name_the_version_of_the_conventions(traced, seen):
+    traced.spawn("a").chat("hi")
+    (scope,) = seen.reader.get_metrics_data().resource_metrics[0].scope_metrics
+    named = {scope.schema_url, *(span.instrumentation_scope.schema_url for span in seen.spans())}
+    assert named == {Schemas.V1_41_0.value}
+
+
+@pytest.mark.parametrize("first", ["Hel", {"thinking": "Hm"}])
+def test_only_a_streamed_call_has_a_time_to_its_first_chunk(traced, seen, first):
+    async def llm(prompt):
+        await asyncio.sleep(0.02)
+        yield first
+        await asyncio.sleep(0.02)
+        yield "lo"
+
+    agent = traced.spawn("a", llm=llm)
+    agent.chat("whole")
+    assert [event.delta for event in agent.chat_stream("streamed") if event.type == "chunk"][-1] == "lo"
+    whole, streamed = seen.spans("chat")
+    name = gen_ai_attributes.GEN_AI_RESPONSE_TIME_TO_FIRST_CHUNK
+    assert name not in whole.attributes
+    assert 0.015 < streamed.attributes[name] < (streamed.end_time - streamed.start_time) / 1e9 - 0.015
+    (point,) = seen.points(gen_ai_metrics.GEN_AI_CLIENT_OPERATION_TIME_TO_FIRST_CHUNK)
+    assert (point.count, point.sum) == (1, streamed.attributes[name])

@@ -9,6 +9,7 @@ from opentelemetry import metrics, trace
 
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.telemetry import content, spending
+from greenroom.handlers.features.telemetry.first_chunk import timing_first_chunk
 from greenroom.handlers.features.telemetry.operation import Instruments, Operation
 from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.models.request import ModelRequest
@@ -64,7 +65,8 @@ class Telemetry:
             if operation.wants_content:
                 operation.span.set_attributes(content.of_prompt(request.prompt))
             try:
-                reply = await proceed(request)
+                with timing_first_chunk(request, operation.report_first_chunk):
+                    reply = await proceed(request)
             finally:
                 await operation.report_usage(request.usage[counted:], own=True)
             if isinstance(given := {"content": reply} if isinstance(reply, str) else reply, Mapping):

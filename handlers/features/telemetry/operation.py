@@ -15,6 +15,8 @@ from greenroom.protocol.errors import describe
 from greenroom.protocol.usage import ModelCall, Usage
 
 _SCOPE = "greenroom"
+_SCHEMA = "https://opentelemetry.io/schemas/1.41.0"
+"""Names the version of the conventions that the spans and metrics follow."""
 # The buckets that the conventions advise.
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
@@ -27,12 +29,18 @@ class Instruments:
         self, traces: trace.TracerProvider | None, meters: metrics.MeterProvider | None, content: bool
     ) -> None:
         self.content = content
-        self.tracer = trace.get_tracer(_SCOPE, tracer_provider=traces)
-        meter = metrics.get_meter(_SCOPE, meter_provider=meters)
+        self.tracer = trace.get_tracer(_SCOPE, tracer_provider=traces, schema_url=_SCHEMA)
+        meter = metrics.get_meter(_SCOPE, meter_provider=meters, schema_url=_SCHEMA)
         self.duration = meter.create_histogram(
             "gen_ai.client.operation.duration",
             "s",
             "GenAI operation duration.",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self.first_chunk = meter.create_histogram(
+            "gen_ai.client.operation.time_to_first_chunk",
+            "s",
+            "Time from a request to the first chunk of its reply.",
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
         self.tokens = meter.create_histogram(
@@ -91,6 +99,10 @@ class Operation:
         self._failed = True
         self._labels["error.type"] = kind
         self.span.set_status(trace.StatusCode.ERROR, message if self.wants_content else None)
+
+    def report_first_chunk(self, seconds: float) -> None:
+        self.span.set_attribute("gen_ai.response.time_to_first_chunk", seconds)
+        self._instruments.first_chunk.record(seconds, self._labels)
 
     async def report_usage(self, calls: Sequence[ModelCall], *, own: bool = False) -> None:
         """Put the sum of some calls on the span. Only those that are this operation's `own` go into the metrics."""
