@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 import greenroom
 from greenroom import END, START, Graph
+from greenroom.server import Access, create_app
 from greenroom.testing import Fault, ScriptedModel, call
 from support import wait_until
 from support.inspector import say, served
@@ -183,3 +184,14 @@ def test_a_tools_name_is_not_broken_to_make_room(rt, page, visit):
     rt.spawn("long-name-" * 12, llm=ScriptedModel(call(name)), tools=[tool]).chat("Go")
     visit("long-name-" * 12)
     assert page.locator(".question b").bounding_box()["height"] < 24
+
+
+def test_a_caller_who_cannot_inspect_sees_a_chats_result_and_not_that_of_an_invoke(rt, page):
+    graph = Graph().add_node("count", lambda state: {"total": 3}).add_edge(START, "count").add_edge("count", END)
+    agent = rt.spawn("g", graph=graph)
+    agent.invoke({"secret": 1})
+    agent.chat("go")
+    with served(create_app(rt, authorize=lambda request: Access(agents=["g"]))) as port:
+        page.goto(f"http://127.0.0.1:{port}/#agent=g")
+        expect(page.locator(".result")).to_contain_text(['"total": 3'])
+        assert "secret" not in page.content()

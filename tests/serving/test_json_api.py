@@ -128,7 +128,7 @@ def test_history_gives_only_what_follows_a_settled_message_unless_that_has_gone(
     agent = rt.spawn("a", llm=ScriptedModel(greenroom.ModelError("down"), "2", "3"))
     post(client, "chat", "a", message="one")
     first = get(client, "history", agent="a").json()
-    assert [(each["after"], each["error"]) for each in first["endings"]] == [(first["settled"], "ModelError: down")]
+    assert [(each["after"], each["message"]) for each in first["endings"]] == [(first["settled"], "down")]
     agent.chat("two")
     second = get(client, "history", agent="a", after=first["settled"]).json()
     assert [each["content"] for each in second["messages"]] == ["two", "2"]

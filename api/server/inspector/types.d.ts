@@ -37,6 +37,7 @@ interface Ending {
   timestamp: number;
   after?: string | null;
   error?: string | null;
+  message?: string;
   output?: unknown;
 }
 

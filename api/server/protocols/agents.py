@@ -15,7 +15,7 @@ from greenroom.protocol.errors import AlreadyDecided
 from greenroom.protocol.names import children_prefix
 from greenroom.protocol.replies import AgentState, Decision, Question, Reply, Status
 from greenroom.server.access import Grant
-from greenroom.server.history import History, open_turn, read_history
+from greenroom.server.history import Transcript, read_open_turn, read_transcript
 from greenroom.server.protocols.content import Given, Name, to_message
 from greenroom.server.protocols.events import turn_frames
 from greenroom.server.service import Answer, Caller, Run
@@ -179,9 +179,9 @@ async def status(caller: Caller, agent: Name) -> Status:
     return await (await caller.existing(agent)).aio.status()
 
 
-async def history(caller: Caller, agent: Name, after: str = "") -> History:
+async def history(caller: Caller, agent: Name, after: str = "") -> Transcript:
     """An agent's conversation. Give the last answer's `settled` as `after` for only what may have changed since."""
-    return await read_history(await caller.existing(agent), caller.access, after)
+    return await read_transcript(await caller.existing(agent), caller.access, after)
 
 
 async def timeline(caller: Caller, agent: Name) -> Timeline:
@@ -222,7 +222,7 @@ async def invoke(caller: Caller, agent: Name, body: Invoke) -> Reply:
 async def cancel(caller: Caller, agent: Name, turn: str = "") -> Cancelled:
     """Cancel the current turn, and say whether there was one. With `turn`, any other is left to run."""
     found = await caller.existing(agent)
-    return Cancelled((not turn or await open_turn(found) == turn) and await found.aio.cancel())
+    return Cancelled((not turn or await read_open_turn(found) == turn) and await found.aio.cancel())
 
 
 async def questions(caller: Caller, agent: str = "") -> Questions:

@@ -78,9 +78,9 @@ export class Transcript {
         return;
       case "failed": {
         // The history will tell of it too, unless it was the store that failed.
-        const [turn, error] = [event.turn, `${event.error}: ${event.message}`];
+        const { turn, error, message } = event;
         if (this.#endings.has(turn)) return;
-        return void this.#endings.set(turn, { turn, status: "failed", timestamp: Date.now() / 1000, error });
+        return void this.#endings.set(turn, { turn, status: "failed", timestamp: Date.now() / 1000, error, message });
       }
       case "gap":
         this.#recent.clear();
@@ -174,10 +174,10 @@ function textEntries({ id, role, content, thinking, member, streaming, stop, can
  * @param {Ending} ending
  * @returns {TextEntry}
  */
-function endingEntry({ turn, status, error, output }) {
+function endingEntry({ turn, status, error, message, output }) {
   const id = `${turn} ending`;
   if (status === "done") return { id, kind: "result", member: "Result", text: textOrJson(output) };
-  if (status === "failed") return { id, kind: "failure", text: `The turn failed. ${error}` };
+  if (status === "failed") return { id, kind: "failure", text: `The turn failed. ${error}: ${message}` };
   return { id, kind: "notice", text: "The turn was cancelled." };
 }
 

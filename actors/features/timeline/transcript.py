@@ -1,0 +1,91 @@
+"""A conversation as a chat shows it: its messages, those that wait, and the endings that no message tells of."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import islice, takewhile
+from typing import Literal
+
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.turn_log import Ended
+from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.data import Json, JsonObject, Record, copy
+
+_RECENT_TURNS = 50
+"""How far back to look for turns that added no message."""
+
+
+class Ending(Record, frozen=True):
+    """A turn that failed, was cancelled, or gave a result that is not a message."""
+
+    turn: str
+    status: Literal["done", "failed", "cancelled"]
+    timestamp: float
+    after: str | None
+    """The id of the turn's last message, if it added any."""
+    is_chat: bool
+    """Whether it began with a message, as opposed to a call or an `invoke`."""
+    error: str | None = None
+    """The name of the error's class."""
+    message: str = ""
+    output: Json = None
+
+
+class Transcript(Record, frozen=True):
+    messages: list[JsonObject]
+    after: str | None
+    """The id of the message before these, or `None` if they start the conversation."""
+    settled: str | None
+    """The id of the last message before the open turn. Those past it may still change."""
+    turn: str | None
+    """The id of the open turn."""
+    waiting: list[JsonObject]
+    """Messages whose turns have not begun."""
+    endings: list[Ending]
+
+
+def open_turn(conversation: Conversation) -> str | None:
+    """The id of the turn that is running or paused."""
+    return None if conversation.turn is None else conversation.turn.request.id
+
+
+def transcript(after: str, conversation: Conversation) -> Transcript:
+    """It is one read, so that a message is never both waiting and in the history."""
+    messages, turn = conversation.history.messages, conversation.turn
+    start = next((at for at in range(len(messages), 0, -1) if messages[at - 1].id == after), 0) if after else 0
+    settled = len(messages) if turn is None else turn.start_length
+    return Transcript(
+        messages=list(map(_plain, messages[start:])),
+        after=after if start else None,
+        settled=messages[settled - 1].id if settled else None,
+        turn=open_turn(conversation),
+        waiting=[each.message().to_dict() for each in conversation.queue.values() if each.function == "chat"],
+        endings=_endings(conversation, messages[start:], after if start else ""),
+    )
+
+
+def _plain(message: Message) -> JsonObject:
+    return message.to_dict() | ({"stop": stop} if (stop := message.mark("stop")) else {})
+
+
+def _endings(conversation: Conversation, messages: list[Message], after: str) -> list[Ending]:
+    def ending_of(message_id: str) -> Ended | None:
+        return conversation.ended.get(message_id.partition(".")[0])
+
+    last: dict[str, str | None] = {ended.turn: each.id for each in messages if (ended := ending_of(each.id))}
+    known = ending_of(after)
+    recent = islice(reversed(conversation.ended.values()), _RECENT_TURNS)
+    for ended in takewhile(lambda each: each is not known, recent):
+        if ended.turn not in conversation.nodes:  # Otherwise it has messages, here or on another branch.
+            last.setdefault(ended.turn, None)
+    endings = []
+    for turn, message_id in last.items():
+        ended = conversation.ended[turn]
+        ending = partial(Ending, turn, ended.status, ended.timestamp, message_id, turn in conversation.nodes)
+        if ended.status == "failed":
+            endings.append(ending(*ended.output))
+        elif ended.status == "cancelled":
+            endings.append(ending())
+        elif ended.message is None and ended.output is not None:
+            endings.append(ending(output=copy(ended.output)))
+    return sorted(endings, key=lambda each: each.timestamp)
