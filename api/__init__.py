@@ -54,7 +54,6 @@ from greenroom.protocol.errors import (
     UnknownModel,
     UsageError,
 )
-from greenroom.protocol.events import Event
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.replies import Decision, Question, Reply, Status
 from greenroom.protocol.usage import Usage
@@ -62,10 +61,11 @@ from greenroom.runtime import AsyncRuntime, Kind, Runtime, spawn
 from greenroom.turn import EventStream, Turn
 
 if TYPE_CHECKING:
-    from greenroom import testing
+    from greenroom import events, testing
     from greenroom.actors.features.branches.tree import Branch
     from greenroom.cluster import Cluster as Cluster
     from greenroom.definitions import DefinitionError
+    from greenroom.events import Event
     from greenroom.handlers.features.code_tools import CodeTools as CodeTools
     from greenroom.handlers.features.compaction import Compaction
     from greenroom.handlers.features.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
@@ -85,6 +85,7 @@ _LAZY = {
     "actors.features.branches.tree": ("Branch",),
     "cluster": ("Cluster",),
     "definitions": ("DefinitionError",),
+    "events": ("Event",),
     "handlers.features.code_tools": ("CodeTools",),
     "handlers.features.compaction": ("Compaction",),
     "handlers.features.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
@@ -181,6 +182,7 @@ __all__ = [
     "UsageError",
     "WebSearch",
     "add_messages",
+    "events",
     "interrupt",
     "model",
     "once",
@@ -193,8 +195,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "testing":
-            return import_module("greenroom.testing")
+        if name in ("events", "testing"):
+            return import_module(f"greenroom.{name}")
         for module, names in _LAZY.items():
             if name in names:
                 return globals().setdefault(name, getattr(import_module(f"greenroom.{module}"), name))

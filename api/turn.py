@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenroom.actors.agent.address import AgentAddress, cancel_quietly
 from greenroom.actors.agent.messages import Submit
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.concurrency.waiting import run_blocking
-from greenroom.protocol.events import Event
 from greenroom.protocol.replies import Reply
+
+if TYPE_CHECKING:
+    from greenroom.events import Event
 
 _PATIENCE_SECONDS = 5
 """Python may not notice for a long time that a reader has gone, and the agent must not wait for that."""
@@ -56,7 +58,7 @@ class EventStream(Turn):
     """
 
     def __init__(self, actor: AgentAddress, message: Submit) -> None:
-        self._channel: Channel[Event] = Channel(_PATIENCE_SECONDS)
+        self._channel: Channel[Any] = Channel(_PATIENCE_SECONDS)
         self._iterated = False
         super().__init__(actor, message)
         self._waiter.stream = self._channel
@@ -80,7 +82,8 @@ class EventStream(Turn):
         self._actor.check_wait()
         if not await self._channel.readable():
             raise StopAsyncIteration
-        return self._channel.items.popleft()
+        event: Event = self._channel.items.popleft()
+        return event
 
     def result(self, timeout: float | None = None) -> Reply:
         """Stop reading events, and wait for the reply."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from greenroom.protocol.data import Json, JsonObject, Record
 from greenroom.protocol.replies import AgentState, Reply
 
 
 class Event(Record, frozen=True, tag_field="type"):
-    """Something that happened in a turn. `seq` only rises for one agent, across restarts too."""
+    """Something that happened in a turn. `seq` only rises for one agent, across restarts too.
+
+    Users know `AnyEvent`, in `feature_events.py`, so a new class of event joins that union.
+    """
 
     type: ClassVar[str]
     agent: str
@@ -20,14 +23,14 @@ class Event(Record, frozen=True, tag_field="type"):
 class StatusEvent(Event, frozen=True, tag="status"):
     """The agent began or stopped working."""
 
-    type: ClassVar[str] = "status"
+    type: ClassVar[Literal["status"]] = "status"
     state: AgentState
 
 
 class Chunk(Event, frozen=True, tag="chunk"):
     """A piece of the text of the message `id`."""
 
-    type: ClassVar[str] = "chunk"
+    type: ClassVar[Literal["chunk"]] = "chunk"
     id: str
     delta: str
 
@@ -35,15 +38,33 @@ class Chunk(Event, frozen=True, tag="chunk"):
 class Thinking(Event, frozen=True, tag="thinking"):
     """A piece of the model's reasoning for the message `id`."""
 
-    type: ClassVar[str] = "thinking"
+    type: ClassVar[Literal["thinking"]] = "thinking"
     id: str
     delta: str
 
 
-class Retry(Event, frozen=True, tag="retry"):
-    """Discard the chunks and thinking of the message `id` so far: the model starts it again."""
+class Partial(Event, frozen=True, tag="partial"):
+    """The typed answer in the message `id`, as far as it has come. The application's validators have not seen it."""
 
-    type: ClassVar[str] = "retry"
+    type: ClassVar[Literal["partial"]] = "partial"
+    id: str
+    output: Any
+
+
+class ToolDelta(Event, frozen=True, tag="tool_delta"):
+    """A piece of the arguments, as JSON text, of the call numbered `index` in the message `id`."""
+
+    type: ClassVar[Literal["tool_delta"]] = "tool_delta"
+    id: str
+    index: int
+    name: str
+    delta: str
+
+
+class Retry(Event, frozen=True, tag="retry"):
+    """Discard all that has come of the message `id`: the model starts it again."""
+
+    type: ClassVar[Literal["retry"]] = "retry"
     id: str
     reason: str
 
@@ -54,30 +75,30 @@ class Repaired(Event, frozen=True, tag="repaired"):
     `positions` are those in the history of the messages that changed.
     """
 
-    type: ClassVar[str] = "repaired"
+    type: ClassVar[Literal["repaired"]] = "repaired"
     action: Literal["drop_reasoning", "replace_media", "leave_out", "compact"]
     positions: list[int]
     reason: str
 
 
 class Compacted(Event, frozen=True, tag="compacted"):
-    """Prompts now hold a summary in place of the messages before `position` in the history."""
+    """From here on, prompts hold the messages before `position` in the history in a shorter form."""
 
-    type: ClassVar[str] = "compacted"
+    type: ClassVar[Literal["compacted"]] = "compacted"
     position: int
 
 
 class MessageEvent(Event, frozen=True, tag="message"):
     """A message joined the history between the turn's input and its reply."""
 
-    type: ClassVar[str] = "message"
+    type: ClassVar[Literal["message"]] = "message"
     message: JsonObject
 
 
 class ToolStart(Event, frozen=True, tag="tool_start"):
     """A tool was asked for. `id` is the runtime's own id for the call."""
 
-    type: ClassVar[str] = "tool_start"
+    type: ClassVar[Literal["tool_start"]] = "tool_start"
     id: str
     name: str
     arguments: Json
@@ -88,7 +109,7 @@ class ToolStart(Event, frozen=True, tag="tool_start"):
 class ToolUpdate(Event, frozen=True, tag="tool_update"):
     """A running tool reported progress."""
 
-    type: ClassVar[str] = "tool_update"
+    type: ClassVar[Literal["tool_update"]] = "tool_update"
     id: str
     name: str
     update: Json
@@ -97,7 +118,7 @@ class ToolUpdate(Event, frozen=True, tag="tool_update"):
 class ToolEnd(Event, frozen=True, tag="tool_end"):
     """A call has its result. `content` is the text that the model sees; `details` never reach the model."""
 
-    type: ClassVar[str] = "tool_end"
+    type: ClassVar[Literal["tool_end"]] = "tool_end"
     id: str
     name: str
     content: str
@@ -108,14 +129,14 @@ class ToolEnd(Event, frozen=True, tag="tool_end"):
 class Done(Event, frozen=True, tag="done"):
     """The turn finished, paused or was cancelled; `reply.status` says which."""
 
-    type: ClassVar[str] = "done"
+    type: ClassVar[Literal["done"]] = "done"
     reply: Reply
 
 
 class Failed(Event, frozen=True, tag="failed"):
     """The turn failed. `error` is the name of a `greenroom.Error` class."""
 
-    type: ClassVar[str] = "failed"
+    type: ClassVar[Literal["failed"]] = "failed"
     error: str
     message: str
 
@@ -123,5 +144,5 @@ class Failed(Event, frozen=True, tag="failed"):
 class Lagged(Event, frozen=True, tag="lagged"):
     """This subscriber fell behind and lost `missed` events, the last of them numbered `seq`."""
 
-    type: ClassVar[str] = "lagged"
+    type: ClassVar[Literal["lagged"]] = "lagged"
     missed: int

@@ -7,7 +7,7 @@ import pytest
 import greenroom
 
 NAMES = """
-    Agent AsyncAgent AsyncRuntime Cluster EventStream Kind Runtime Store Turn spawn testing
+    Agent AsyncAgent AsyncRuntime Cluster EventStream Kind Runtime Store Turn spawn events testing
     Branch Decision Event Image Limits Question Reply Stats Status Summary Usage
     Document HostedTool Model Provider WebSearch model register_provider
     CodeMode CodeTools MCP Memory ToolContext ToolResult ToolSet interrupt once tool
@@ -21,7 +21,7 @@ NAMES = """
 AGENT = """
     name ref as_tool chat chat_stream send steer follow_up cancel status usage stop delete
     call call_stream invoke invoke_stream compact configure add_tools remove_tools subscribe unsubscribe commands
-    history set_history clear_history export_history import_history state branches rewind fork timeline graph
+    history search set_history clear_history export_history import_history state branches rewind fork timeline graph
     pending approve deny resume decisions signal schedule unschedule schedules
 """
 RUNTIME = "spawn define load get agents summaries kinds pending memory subscribe unsubscribe stats close"

@@ -10,17 +10,12 @@ from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.paths import path_to, snapshot
+from greenroom.actors.journal.paths import snapshot
 from greenroom.actors.journal.records import HEAD, SEED, Record
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject, decode
 from greenroom.protocol.replies import AgentState, Status
 from greenroom.protocol.usage import Usage
-
-
-def history(at: str | None, conversation: Conversation) -> list[JsonObject]:
-    messages = conversation.history.messages if at is None else [node.message for node in path_to(conversation, at)]
-    return [message.to_dict() for message in messages]
 
 
 def records_to(at: str | None, conversation: Conversation) -> list[Record]:

@@ -10,7 +10,7 @@ import asyncio
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import ClassVar, cast
+from typing import cast
 from weakref import WeakKeyDictionary
 
 from greenroom.actors.agent.actor import AgentActor
@@ -39,6 +39,7 @@ from greenroom.protocol.errors import (
     ToolError,
 )
 from greenroom.protocol.events import Event
+from greenroom.protocol.feature_events import ChildEvent
 from greenroom.protocol.limits import over
 from greenroom.protocol.names import child_name, depth_of
 from greenroom.protocol.replies import Reply
@@ -53,14 +54,6 @@ _PEER_CANCEL_SECONDS = 5
 
 _held: WeakKeyDictionary[OpenTurn, dict[str, Delegation]] = WeakKeyDictionary()
 """For each turn, by its effects' keys, the requests that hold another agent's actor."""
-
-
-class ChildEvent(Event, frozen=True, tag="child"):
-    """An event of an agent that works, at any depth, for this agent's call `id`."""
-
-    type: ClassVar[str] = "child"
-    id: str
-    event: Event
 
 
 class OtherAgents:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,13 +21,33 @@ if TYPE_CHECKING:
 
 
 class AsyncConversation(Handle):
-    async def history(self, at: str | None = None) -> list[JsonObject]:
-        """The conversation, as plain dicts with `id`, `role`, `content` and `timestamp`.
+    async def history(
+        self,
+        at: str | None = None,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        since: datetime | float | None = None,
+        until: datetime | float | None = None,
+    ) -> list[JsonObject]:
+        """The conversation, oldest first, as plain dicts with `id`, `role`, `content` and `timestamp`.
 
         Args:
             at: The id of a message, on any branch, to end at.
+            limit: Give only the newest messages, up to this many.
+            before: The id of a message to end before. For the page before another, give that page's first id.
+            since: Leave out the messages from before this time.
+            until: Leave out those from this time on.
         """
-        return await self._actor.read(partial(views.history, check_message_id(at)))
+        from greenroom.actors.features.history.pages import Page
+
+        return await self._actor.read(Page(check_message_id(at), limit, check_message_id(before), since, until))
+
+    async def search(self, query: str, limit: int = 10) -> list[JsonObject]:
+        """The messages of `history()` that best match the query's words, best first."""
+        from greenroom.actors.features.history.search import search
+
+        return await self._actor.perform(search, query, limit)
 
     async def state(self) -> JsonObject:
         """A copy of the conversation's `state`, as its tools and scripts last stored it."""
@@ -82,6 +103,7 @@ class AsyncConversation(Handle):
 
 class Conversation(Handle):
     history = blocking(AsyncConversation.history)
+    search = blocking(AsyncConversation.search)
     state = blocking(AsyncConversation.state)
     set_history = blocking(AsyncConversation.set_history)
     clear_history = blocking(AsyncConversation.clear_history)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pykka
 
@@ -20,7 +20,10 @@ from greenroom.protocol.errors import Error, UsageError
 from greenroom.protocol.events import Event
 from greenroom.protocol.log import WARNING, log
 
-Subscriber = pykka.ActorRef[Any] | Callable[[Event], object]
+if TYPE_CHECKING:
+    from greenroom.protocol.feature_events import AnyEvent
+
+Subscriber = pykka.ActorRef[Any] | Callable[["AnyEvent"], object]
 
 _GRACE_SECONDS = 0.025
 """How long a turn's caller is kept waiting for its subscribers."""

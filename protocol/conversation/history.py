@@ -38,6 +38,7 @@ class History:
     """Messages in order, with the indexes that let a prompt be cut from them without a pass over them all."""
 
     __slots__ = (
+        "__weakref__",
         "_bodies",
         "_offsets",
         "_starts",

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import msgspec
 
 from greenroom.actors.cluster.packing import pack_error, pack_plain
-from greenroom.actors.features.children import ChildEvent
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.errors import UsageError, describe, flatten
 from greenroom.protocol.events import Event, Failed
+from greenroom.protocol.feature_events import ChildEvent
 
 STREAM_WINDOW = 1024
 """How many events a stream may send beyond those that the caller has taken."""

@@ -7,7 +7,6 @@ import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.features.memory.entries import MAX_QUERY_CHARS, MAX_TEXT_CHARS, Embed, Entry
 from greenroom.handlers.options import expect
+from greenroom.handlers.search.bounds import check_limit, read_time
 from greenroom.protocol.data import clean_text, encode, new_id, to_plain
 from greenroom.protocol.errors import ModelError, UsageError
 from greenroom.protocol.names import check_name
@@ -112,13 +112,13 @@ class StoredNamespace:
             self._index = None
 
     async def recent(self, limit: int, since: object = None, until: object = None) -> list[Entry]:
-        window = _read_time("since", since, -math.inf), _read_time("until", until, math.inf)
-        _check_limit(limit)
+        window = read_time("since", since, -math.inf), read_time("until", until, math.inf)
+        check_limit(limit, _MAX_LIMIT)
         return await self._consult(lambda index: index.recent(limit, *window))
 
     async def search(self, query: str, limit: int, embed: Embed | None) -> list[Entry]:
         query = _read_text("a query", query, MAX_QUERY_CHARS)
-        _check_limit(limit)
+        check_limit(limit, _MAX_LIMIT)
         if not query.strip():
             return []
         [vector] = await self._embed(embed, [query])
@@ -172,18 +172,3 @@ def _read_text(name: str, text: object, most: int) -> str:
     if len(checked) > most:
         raise UsageError(f"{name} is over {most} characters")
     return clean_text(checked)
-
-
-def _check_limit(limit: object) -> None:
-    if type(limit) is not int or not 1 <= limit <= _MAX_LIMIT:
-        raise UsageError(f"limit is a whole number from 1 to {_MAX_LIMIT}; got {limit!r:.40}")
-
-
-def _read_time(name: str, time: object, default: float) -> float:
-    if time is None:
-        return default
-    if isinstance(time, datetime):
-        return time.timestamp()
-    if isinstance(time, bool) or not isinstance(time, int | float) or not abs(time) < 1e18:
-        raise UsageError(f"{name} is a datetime, or seconds since 1970; got {time!r:.40}")
-    return float(time)

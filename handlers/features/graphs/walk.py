@@ -11,7 +11,6 @@ from typing import Any
 
 from greenroom.handlers.effect import Effect, Handler, Held, TurnView
 from greenroom.handlers.features.graphs.control import END, START, Send
-from greenroom.handlers.features.graphs.events import NodeEnd, NodeStart, StateUpdate
 from greenroom.handlers.features.graphs.messages import add_messages, identified
 from greenroom.handlers.features.graphs.nodes.base import Visit
 from greenroom.handlers.features.graphs.plan import Plan
@@ -20,6 +19,7 @@ from greenroom.handlers.invocation import invoke
 from greenroom.handlers.tools.lazy import reading_result
 from greenroom.protocol.data import Json, JsonObject, copy, encode, to_plain
 from greenroom.protocol.errors import LimitExceeded, NodeError, RecoveryError, UsageError
+from greenroom.protocol.feature_events import NodeEnd, NodeStart, StateUpdate
 from greenroom.protocol.limits import MB, over
 
 

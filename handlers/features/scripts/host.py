@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import ClassVar
 
 from greenroom.handlers.causes import withholding
 from greenroom.handlers.effect import Effect, Handler, TurnView
@@ -14,19 +13,11 @@ from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import ScriptError, ToolError
-from greenroom.protocol.events import Event
+from greenroom.protocol.feature_events import Custom
 from greenroom.protocol.log import DEBUG, ERROR, INFO, WARNING, log
 
 _LEVELS = {"debug": DEBUG, "log": INFO, "info": INFO, "warn": WARNING, "error": ERROR}
 _MAX_LOG_CHARS = 10_000
-
-
-class Custom(Event, frozen=True, tag="custom"):
-    """A script called `host.emit(name, data)`."""
-
-    type: ClassVar[str] = "custom"
-    name: str
-    data: Json
 
 
 async def use_tool(effect: Effect, payload: Json) -> Json:

@@ -8,10 +8,10 @@ from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.teams.asking import Directory
 from greenroom.handlers.features.teams.sub_agent import SubAgent
 from greenroom.handlers.features.teams.supervisor import Supervisor
-from greenroom.handlers.features.teams.swarm import Handoff, Swarm
+from greenroom.handlers.features.teams.swarm import Swarm
 from greenroom.handlers.options import Options, expect
 
-__all__ = ["Handoff", "SubAgent", "Supervisor", "Swarm", "feature"]
+__all__ = ["SubAgent", "Supervisor", "Swarm", "feature"]
 
 
 def feature(options: Options) -> Feature:

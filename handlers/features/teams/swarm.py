@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache, partial
-from typing import Any, ClassVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from greenroom.handlers.effect import Effect, Handler, TurnView
@@ -16,7 +16,7 @@ from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError, UsageError
-from greenroom.protocol.events import Event
+from greenroom.protocol.feature_events import Handoff
 
 _PREFIX = "transfer_to_"
 _MEMBER_OPTIONS = ("llm", "system", "tools", "middleware", "limits")
@@ -27,14 +27,6 @@ _COUNT = "swarm handoffs"  # a turn's id, and how many it has made
 
 _AUTHOR = "member"
 """The mark on a model's reply that names the member who gave it."""
-
-
-class Handoff(Event, frozen=True, tag="handoff"):
-    """The conversation passed from one member of a swarm to another."""
-
-    type: ClassVar[str] = "handoff"
-    source: str
-    target: str
 
 
 class Swarm:
