@@ -25,7 +25,7 @@ from greenroom.actors.turn import closing
 from greenroom.actors.turn.review import Review, plan_resumption, review
 from greenroom.actors.turn.turn import Launch, RunningTurn
 from greenroom.handlers.options import Options
-from greenroom.protocol.errors import AgentStopped, Error, StoreError
+from greenroom.protocol.errors import AgentStopped, Error, QuestionNotFound, StoreError
 from greenroom.protocol.log import WARNING, log
 
 _FOLLOW_SECONDS = 0.02
@@ -379,6 +379,8 @@ class AgentActor(AgentAddress):
         phase, journal = self._phase, self.journal
         if isinstance(phase, phases.Erasing | phases.Stopped):
             return
+        if isinstance(error, QuestionNotFound):  # Another process has deleted the agent that it was put to.
+            error = Conflict()
         if not isinstance(error, Conflict | StoreError | AgentStopped):
             self._supervise(error, journal)
         if type(phase) is phases.Running:

@@ -1,0 +1,58 @@
+"""The engine's invariants, under seeded schedules and faults. CONTRIBUTING.md says how to run many more seeds."""
+
+import asyncio
+import threading
+
+import pytest
+
+from greenroom.actors.agent.actor import AgentActor
+from greenroom.actors.agent.phases import Finishing
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.turn.view import OpenTurn
+from support.simulation.world import simulate
+
+
+def faults_in(seeds):
+    return {seed: faults[0] for seed in seeds if (faults := simulate(seed).faults)}
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 600, 100))])
+def test_the_invariants_hold(first):
+    assert faults_in(range(first, first + 100)) == {}
+
+
+def test_a_seed_replays_exactly_and_starts_no_thread():
+    before = set(threading.enumerate())
+    first, second = ([simulate(seed).trace for seed in range(10)] for _ in range(2))
+    assert first == second and all(first)
+    assert set(threading.enumerate()) <= before
+
+
+def run_a_tool_before_its_intent_is_stored(monkeypatch):
+    monkeypatch.setattr(OpenTurn, "commit", lambda turn: asyncio.sleep(0))
+
+
+def reply_before_the_end_is_stored(monkeypatch):
+    await_write = AgentActor._await_write
+
+    def hasty(actor, phase):
+        actor._finished(phase) if isinstance(phase, Finishing) else await_write(actor, phase)
+
+    monkeypatch.setattr(AgentActor, "_await_write", hasty)
+
+
+def forget_which_requests_have_been_accepted(monkeypatch):
+    monkeypatch.setattr(Conversation, "is_new", lambda conversation, request: request.key not in conversation.keys)
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        pytest.param(run_a_tool_before_its_intent_is_stored, "ran twice", marks=pytest.mark.slow),
+        (reply_before_the_end_is_stored, "before its end was stored"),
+        (forget_which_requests_have_been_accepted, "accepted twice"),
+    ],
+)
+def test_a_planted_bug_is_found(monkeypatch, plant, symptom):
+    plant(monkeypatch)
+    assert any(symptom in fault for seed in range(600) for fault in simulate(seed).faults)

@@ -1,0 +1,85 @@
+"""What the store holds, folded as it is written, and the invariants that hold at every step."""
+
+from collections import Counter
+
+from greenroom.actors.journal import records
+from greenroom.actors.journal.conversation import FOLD, Conversation
+
+
+class Ledger:
+    def __init__(self):
+        self.conversations = {}
+        self.faults = []
+        self.trace = []
+        self.runs = Counter()
+        self.approved = set()
+        self._streams = {}
+        self._accepted = set()
+        self._erased = set()
+        self._last_seq = {}
+
+    def check(self, holds, fault):
+        """A failure is kept and not raised, since the engine would take it for a failure of its own."""
+        if not holds:
+            self.faults.append(fault)
+
+    def written(self, change):
+        for (table, key), value in (change.rows or {}).items():
+            if table == records.AGENTS and value is not None:
+                self._streams[records.unpack(value)[0]] = self.conversations[key.decode()] = Conversation()
+            elif table == records.AGENTS:
+                self.conversations.pop(key.decode(), None)
+        if change.append:
+            stream, position, entry = change.append
+            for record in records.unseal(entry, position, "a simulated agent"):
+                self._fold(self._streams[stream], record)
+
+    def _fold(self, conversation, record):
+        self.trace.append(record[0])
+        ended = dict(conversation.ended)
+        if record[0] == records.ACCEPT:
+            self.check(not conversation.knows(record[1]), f"the request {record[2:4]} was accepted twice")
+        FOLD[record[0]](conversation, record)
+        self.check(all(conversation.ended[each] is ended[each] for each in ended), "a request ended twice")
+        if record[0] == records.END:
+            self.check(not conversation.history.unanswered, "a turn ended with a call that has no result")
+
+    def acknowledged(self, name, turn_id):
+        self.check(self._has(name, turn_id, lambda each: each.knows(turn_id)), "acceptance came before its write")
+        self._accepted.add((name, turn_id))
+
+    def replied(self, name, turn_id, status):
+        def is_stored(conversation):
+            return turn_id in conversation.ended and conversation.ended[turn_id].status == status
+
+        self.trace.append((name, turn_id, status))
+        self.check(self._has(name, turn_id, is_stored), f"a {status} reply came before its end was stored")
+
+    def _has(self, name, turn_id, holds):
+        return any(holds(conversation) for conversation in self._streams.values())
+
+    def ran(self, call_id, label, needs_approval):
+        self.runs[call_id] += 1
+        self.trace.append(call_id)
+        self.check(self.runs[call_id] == 1, f"the call {call_id} of {label} ran twice")
+        self.check(not needs_approval or label in self.approved, f"{label} ran without approval")
+
+    def heard(self, listener, event):
+        """The numbers start again when the agent is deleted, which may be before the listener's last event."""
+        stream = next((each for each, known in self._streams.items() if known.knows(event.turn)), None)
+        key = listener, event.agent, stream
+        self.check(stream is None or event.seq > self._last_seq.get(key, 0), f"seq fell at {event}")
+        self._last_seq[key] = event.seq
+
+    def unended(self):
+        """The accepted requests that have not ended, though their conversations have not been deleted."""
+        return [
+            (name, turn_id)
+            for name, turn_id in self._accepted
+            if name in self.conversations
+            and self.conversations[name].knows(turn_id)
+            and turn_id not in self.conversations[name].ended
+        ]
+
+    def homes_of(self, turn_id):
+        return sum(conversation.knows(turn_id) for conversation in self._streams.values())

@@ -1,0 +1,261 @@
+"""One seeded run: users act at random while faults strike, then the faults stop and everything must come to rest."""
+
+import asyncio
+import itertools
+import logging
+from contextlib import contextmanager
+from random import Random
+from unittest import mock
+
+import greenroom
+from greenroom.actors.journal import records
+from greenroom.actors.stores import MemoryStore
+from support.simulation.ledger import Ledger
+from support.simulation.store import Connection
+from support.simulation.time import VirtualClock, VirtualLoop
+
+NAMES = ["desk/a", "desk/b"]
+PLANS = ["", "", "work", "work work", "pay", "pay work", "ask", "helper", "helper:pay", "work helper:ask", "pay pay"]
+EXPECTED = (
+    greenroom.StoreError,
+    greenroom.AgentStopped,
+    greenroom.AlreadyDecided,
+    greenroom.QuestionNotFound,
+    greenroom.RecoveryError,
+)
+
+
+class Watchful:
+    """Turn middleware changes how a turn starts and stops, and how a message joins it."""
+
+    async def turn(self, turn, proceed):
+        await asyncio.sleep(0.001)
+        return await proceed(turn)
+
+
+class Process:
+    def __init__(self, world):
+        self.world, self.connection, self.callers = world, Connection(world), []
+        self.runtime = greenroom.Runtime(self.connection, loop=world.loop, clock=world.clock)
+        tools = [self.work, greenroom.tool(self.pay, approval=True, expires=world.expires), self.ask]
+        helper = greenroom.SubAgent({"tools": tools}, name="helper")
+        options = {"tools": [*tools, helper], "subscribers": [self.hear], "middleware": world.middleware}
+        self.desk = self.runtime.define("desk", llm=self.model, window=world.window, **options)
+
+    async def hear(self, event):
+        if not self.connection.is_dead:
+            self.world.ledger.heard(self, event)
+
+    async def model(self, prompt):
+        """A message is a number and a plan: the tools to call at once, each perhaps with a plan of its own."""
+        await self.world.pause()
+        last = prompt["messages"][-1]
+        number, *plan = last["content"].split() if last["role"] == "user" else [""]
+        calls = []
+        for place, step in enumerate(plan):
+            tool, _, inner = step.partition(":")
+            label = f"{number}.{place}"
+            calls.append(
+                {"name": tool, "arguments": {"task": f"{label} {inner}"} if tool == "helper" else {"label": label}}
+            )
+        return {"tool_calls": calls} if calls else f"reply to {len(prompt['messages'])}"
+
+    async def work(self, label: str, context: greenroom.ToolContext):
+        await self._act(context, label)
+
+    async def pay(self, label: str, context: greenroom.ToolContext):
+        await self._act(context, label, needs_approval=True)
+
+    async def ask(self, label: str, context: greenroom.ToolContext):
+        answer = greenroom.interrupt({"arguments": {"label": label}})
+        self.world.ledger.check(answer == label, f"{label} got the answer to {answer}")
+        await self._act(context, label)
+
+    async def _act(self, context, label, needs_approval=False):
+        if not self.connection.is_dead:
+            self.world.ledger.ran(context.call_id, label, needs_approval)
+        await self.world.pause()
+
+
+class World:
+    def __init__(self, seed, loop):
+        self.random = random = Random(seed)
+        self.loop, self.clock, self.store, self.ledger = loop, VirtualClock(loop), MemoryStore(), Ledger()
+        self.latency = random.choice([0.001, 0.02, 0.1])
+        self.failures, self.slowness = random.choice([0, 0, 0.01]), random.choice([0, 0, 0.005])
+        self.is_calm = not (self.failures or self.slowness)
+        """Whether nothing has happened that may cost a call its result."""
+        self.expires, self.window = random.choice([None, None, 0.3]), random.choice([None, 4])
+        self.middleware = random.choice([[], [], [Watchful()]])
+        self.processes = [Process(self) for _ in range(random.choice([2, 3]))]
+        self.leaving, self.sent, self.numbers = [], [], itertools.count()
+
+    async def pause(self):
+        await asyncio.sleep(self.random.choice([0, 0.01, 0.1, 0.4]) * self.random.random())
+
+    async def run(self):
+        actions = {
+            self.send: 10,
+            self.join: 3,
+            self.repeat: 1,
+            self.cancel: 2,
+            self.answer: 6,
+            self.read: 1,
+            self.clear: 0.5,
+            self.delete: 0.5,
+            self.crash: 1,
+            self.restart: 0.5,
+        }
+        for action in self.random.choices(list(actions), list(actions.values()), k=self.random.randint(4, 16)):
+            process = self.random.choice(self.processes)
+            agent = process.desk(self.random.choice(NAMES[: self.random.randint(1, 2)]).removeprefix("desk/"))
+            self.start(process, action(process, agent))
+            await self.pause()
+        self.failures = self.slowness = 0
+        await self.come_to_rest()
+        await self.check_rest()
+        await asyncio.gather(*self.leaving, *(process.runtime.aio.close() for process in self.processes))
+
+    def start(self, process, action):
+        async def act():
+            try:
+                await action
+            except EXPECTED:
+                pass
+            except Exception as error:
+                self.ledger.check(process.connection.is_dead, f"a caller got {error!r}")
+
+        process.callers.append(self.loop.create_task(act()))
+
+    # What users do
+
+    async def send(self, process, agent):
+        message = f"{next(self.numbers)} {self.random.choice(PLANS)}"
+        key = message if self.random.random() < 0.5 else None
+        await self.follow(agent, self.random.choice([agent.send, agent.chat_stream])(message, key=key), message, key)
+
+    async def join(self, process, agent):
+        message = f"{next(self.numbers)} {self.random.choice(PLANS)}"
+        await self.follow(agent, await self.random.choice([agent.aio.steer, agent.aio.follow_up])(message), message)
+
+    async def repeat(self, process, agent):
+        if keys := [key for name, key, _ in self.sent if key and name == agent.name]:
+            await self.follow(agent, agent.send(key := self.random.choice(keys), key=key), key, key)
+
+    async def follow(self, agent, turn, message, key=None):
+        self.sent.append((agent.name, key, turn))
+        await turn.accepted
+        self.ledger.acknowledged(agent.name, turn.id)
+        if (reply := await turn).status != "paused":
+            self.ledger.replied(agent.name, turn.id, reply.status)
+
+    async def cancel(self, process, agent):
+        if self.sent and self.random.random() < 0.5:
+            return self.random.choice(self.sent[-3:])[2].cancel()
+        await agent.aio.cancel()
+
+    async def answer(self, process, agent):
+        if asked := await agent.aio.pending():
+            await self.decide(agent, self.random.choice(asked))
+
+    async def decide(self, agent, question):
+        label = question.payload["arguments"]["label"]
+        if self.random.random() < 0.2:
+            await agent.aio.deny(question.id)
+        elif question.kind == "approval":
+            self.ledger.approved.add(label)
+            await agent.aio.approve(question.id)
+        else:
+            await agent.aio.resume(question.id, label)
+
+    async def read(self, process, agent):
+        await self.random.choice([agent.aio.history, agent.aio.status])()
+
+    async def clear(self, process, agent):
+        await agent.aio.clear_history()
+
+    async def delete(self, process, agent):
+        await agent.aio.delete()
+
+    # What happens to processes
+
+    async def crash(self, process, agent):
+        process.connection.is_dead = True
+        await self.restart(process, agent)
+
+    async def restart(self, process, agent):
+        if process in self.processes:
+            self.is_calm = False
+            self.processes[self.processes.index(process)] = Process(self)
+            self.leaving.append(self.loop.create_task(process.runtime.aio.close()))
+
+    # The end
+
+    async def come_to_rest(self):
+        for _ in range(200):
+            await asyncio.sleep(0.3)
+            process = self.random.choice(self.processes)
+            if await self.store.scan(records.PENDING):
+                for question in await process.runtime.aio.pending():
+                    self.start(process, self.decide(process.desk(question.agent.removeprefix("desk/")), question))
+            elif not (await self.leftovers() or self.waiting()):
+                return
+
+    def waiting(self):
+        return [caller for process in self.processes for caller in process.callers if not caller.done()]
+
+    async def leftovers(self):
+        tables = (records.OPEN, records.INBOX, records.DUE, records.PENDING)
+        rows = [(table, key) for table in tables for key, _ in await self.store.scan(table)]
+        return [row for row in rows if b"/~" not in row[1] or self.is_calm] + self.ledger.unended()
+
+    async def check_rest(self):
+        check, conversations = self.ledger.check, self.ledger.conversations
+        check(not self.waiting(), f"callers still wait: {self.waiting()}")
+        check(not await self.leftovers(), f"work is left: {await self.leftovers()}")
+        for _, key, turn in self.sent:
+            is_told = turn.accepted.done and turn.accepted.error is None
+            check(key or not is_told or self.ledger.homes_of(turn.id) == 1, "a deleted request came back")
+        for process in self.processes:
+            check(not (await process.runtime.aio.stats()).restarts, "an actor crashed")
+            for name in NAMES:
+                stored = conversations[name].history.messages if name in conversations else []
+                seen = await process.desk(name.removeprefix("desk/")).aio.history()
+                check(seen == [message.to_dict() for message in stored], f"{name} differs from the store")
+                if self.is_calm:
+                    cut_off = [each for each in stored if "was cut off. Its outcome" in str(each.body["content"])]
+                    check(not cut_off, "a living process lost a call")
+
+
+@contextmanager
+def _seeded_ids(seed):
+    random = Random(f"ids {seed}")
+    logging.disable()
+    try:
+        with mock.patch("os.urandom", random.randbytes), mock.patch("random._urandom", random.randbytes):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def simulate(seed):
+    """The ledger of one run. Its `faults` are the invariants that broke."""
+    loop = VirtualLoop()
+    problems = []
+    loop.set_exception_handler(
+        lambda _, context: problems.append(f"{context['message']}: {context.get('exception')!r}")
+    )
+
+    async def run():
+        world = World(seed, loop)
+        try:
+            async with asyncio.timeout(600):
+                await world.run()
+        except TimeoutError:
+            problems.append("the run never ended")
+        return world.ledger
+
+    with _seeded_ids(seed), asyncio.Runner(loop_factory=lambda: loop) as runner:
+        ledger = runner.run(run())
+    ledger.faults += problems
+    return ledger
