@@ -6,7 +6,7 @@ import re
 
 from ast_grep_py import SgNode, SgRoot
 
-from greenroom.handlers.features.code_tools.edits import Edit
+from greenroom.handlers.features.workspace.edits import Edit
 from greenroom.protocol.errors import ToolError
 
 _VARIABLE = re.compile(r"(\$\$\$|\$)([A-Z_][A-Z0-9_]*)|\$\$\$")

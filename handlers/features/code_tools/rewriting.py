@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from greenroom.handlers.features.code_tools.edits import apply, unified_diff
 from greenroom.handlers.features.code_tools.patterns import Pattern
 from greenroom.handlers.features.code_tools.sources import Source, read_sources, write_sources
+from greenroom.handlers.features.workspace.edits import apply, unified_diff
 from greenroom.protocol.errors import ToolError
 
 _MAX_MATCHES = 200

@@ -36,6 +36,7 @@ _PREFACE = (
     "Each skill below has instructions for one kind of task. When a task matches a skill's description, "
     "call read_skill with its name before you begin, and follow what it says."
 )
+_SCRIPTS = "A skill's files are in its location. Run its scripts with the shell tool, by their full paths."
 
 
 class Skill:
@@ -44,6 +45,7 @@ class Skill:
         self.path = path
         self.real_path = path.resolve()
         self.folder = path.parent.resolve()
+        self.location = clean_text(str(self.folder))
         # Some skills have a title as their name, and other clients then go by the folder.
         names = [unicodedata.normalize("NFC", name) for name in (document.field("name"), self.folder.name)]
         self.name = next(filter(_NAME.fullmatch, names), "")
@@ -51,7 +53,7 @@ class Skill:
             raise UsageError(f"{path}: name is 1 to 64 letters, digits or hyphens; got {names[0] or names[1]!r:.80}")
         self.is_listed = not document.flag("disable-model-invocation", False) and _codex_allows_model(self.folder)
         self.is_command = document.flag("user-invocable", True)
-        self.body, uses = _OWN_FOLDER.subn(lambda _: clean_text(str(self.folder)), document.body, _MAX_OWN_FOLDER_USES)
+        self.body, uses = _OWN_FOLDER.subn(lambda _: self.location, document.body, _MAX_OWN_FOLDER_USES)
         if uses == _MAX_OWN_FOLDER_USES:
             raise UsageError(f"{path}: it names its own folder {uses} times or more")
         self.description = f"{document.field('description')} {document.field('when_to_use')}".strip()
@@ -67,7 +69,9 @@ class Skill:
     def _expand(self, arguments: str) -> str:
         placeholders = Placeholders(self.entry.command.name, self.body, self._hint, self._argument_names, is_skill=True)
         text, rest = placeholders.fill(arguments)
-        return f'<skill name="{self.name}">\n{text}\n</skill>\n\n{rest}'.rstrip()
+        # A skill that is not listed has no other place to say where its scripts are.
+        where = "" if self.is_listed or not any(self._files()) else f' location="{escape(self.location)}"'
+        return f'<skill name="{self.name}"{where}>\n{text}\n</skill>\n\n{rest}'.rstrip()
 
     def instructions(self) -> str:
         if not self.is_listed:
@@ -86,19 +90,25 @@ class Skills(ToolSet):
     def __init__(self, given: object) -> None:
         self._skills = load_all("skills", given, _find, Skill, _NONE_FOUND)
         self.commands = [skill.entry for skill in self._skills.values() if skill.is_command]
-        listing = "".join(
-            f"<skill><name>{skill.name}</name><description>{escape(skill.description, False)}</description></skill>\n"
-            for skill in self._skills.values()
-            if skill.is_listed
-        )
-        self._instructions = listing and f"{_PREFACE}\n\n<available_skills>\n{listing}</available_skills>"
+        self._instructions = {has_shell: self._listing(has_shell) for has_shell in (False, True)}
         self._tools = [FunctionTool(self.read_skill)]
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
         return self._tools
 
     def instructions(self, turn: TurnView) -> str:
-        return self._instructions
+        return self._instructions[any(hasattr(tool_set, "has_shell") for tool_set in turn.options.tools.sets)]
+
+    def _listing(self, has_shell: bool) -> str:
+        listing = "".join(
+            f"<skill><name>{skill.name}</name><description>{escape(skill.description, False)}</description>"
+            + (f"<location>{escape(skill.location, False)}</location>" if has_shell else "")
+            + "</skill>\n"
+            for skill in self._skills.values()
+            if skill.is_listed
+        )
+        preface = f"{_PREFACE} {_SCRIPTS}" if has_shell else _PREFACE
+        return listing and f"{preface}\n\n<available_skills>\n{listing}</available_skills>"
 
     @tool(idempotent=True)
     def read_skill(self, name: str, file: str | None = None) -> str:

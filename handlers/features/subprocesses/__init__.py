@@ -16,11 +16,16 @@ _INHERITED = (
 )  # fmt: skip
 
 
-def tethered(command: Sequence[str]) -> list[str]:
-    """The command under a parent that ends it when this process ends. Start it in a new session."""
+def tethered(command: Sequence[str], report: int | None = None) -> list[str]:
+    """The command under a parent that ends it when this process ends, or on SIGHUP. Start it in a new session.
+
+    Given the descriptor `report`, the parent writes the command's exit code there, and on Linux it also ends the
+    processes that have left the session.
+    """
     if sys.platform == "win32":
         return list(command)
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")), str(os.getpid()), *command]
+    tether = str(Path(__file__).with_name("tether.py"))
+    return [sys.executable, "-I", "-S", tether, str(os.getpid()), "" if report is None else str(report), *command]
 
 
 def environment(added: Mapping[str, str] | None) -> dict[str, str]:

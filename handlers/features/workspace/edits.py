@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -32,6 +32,21 @@ def apply(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = No
         pieces += text[start : edit.start], edit.text
         start = edit.end
     return "".join(pieces) + text[start:end]
+
+
+def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """How many items the two share at their start, and how many more at their end."""
+    head = _common_start(old, new)
+    return head, _common_start(old[head:][::-1], new[head:][::-1])
+
+
+def _common_start(old: Sequence[object], new: Sequence[object]) -> int:
+    """It compares halves, because a loop over each byte of a large file would take seconds."""
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
+    return low
 
 
 def unified_diff(name: str, text: str, edits: list[Edit]) -> str:
@@ -66,7 +81,10 @@ def _blocks(text: str, lines: list[str], edits: list[Edit]) -> Iterator[_Block]:
         line = bisect_right(starts, edit.start) - 1
         if line >= stop:
             if group:
-                yield _Block(first, stop, _lines(apply(text, group, starts[first], starts[stop])))
+                new = _lines(apply(text, group, starts[first], starts[stop]))
+                head, tail = common_ends(lines[first:stop], new)
+                if first + head < stop - tail or head < len(new) - tail:
+                    yield _Block(first + head, stop - tail, new[head : len(new) - tail])
             first, group = line, []
         group.append(edit)
         stop = min(bisect_right(starts, edit.end), len(lines))

@@ -1,0 +1,1 @@
+"""Tools for the files of one folder, and a shell. The public class is in `api/workspace.py`."""

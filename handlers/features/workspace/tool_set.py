@@ -1,0 +1,210 @@
+"""The tools of `greenroom.Workspace`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
+from weakref import WeakValueDictionary
+
+from pydantic import Field
+
+from greenroom.handlers.concurrency.calling import on_thread
+from greenroom.handlers.effect import Effect, TurnView, current_effect
+from greenroom.handlers.features.subprocesses import environment, existing_folder, texts_by_name
+from greenroom.handlers.features.workspace import shell
+from greenroom.handlers.features.workspace.changes import UNDO, Change
+from greenroom.handlers.features.workspace.files import File, digest
+from greenroom.handlers.features.workspace.text import Text
+from greenroom.handlers.invocation import check_seconds
+from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.context import ToolContext
+from greenroom.handlers.tools.result import ToolResult
+from greenroom.handlers.tools.tool import FunctionTool, Tool, tool
+from greenroom.handlers.tools.toolbox import ToolSet
+from greenroom.protocol.data import JsonObject, clean_text
+from greenroom.protocol.errors import ToolError, UsageError
+from greenroom.protocol.extras import needs_extra
+
+with needs_extra("workspace"):
+    from greenroom.handlers.features.workspace.search import Search, find_ripgrep
+
+_CHANGING = ("write_file", "edit_file", "shell")
+_Count = Annotated[int, Field(ge=1)]
+_locks: WeakValueDictionary[tuple[str, Path], asyncio.Lock] = WeakValueDictionary()
+"""By turn and file."""
+
+
+class WorkspaceTools(ToolSet):
+    has_shell = True
+    """Skills look for this, to tell the model how to run their scripts."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        approval: bool | Collection[str] = True,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = 300,
+    ) -> None:
+        self.root: Path = existing_folder("root", root)
+        """The folder, with links followed."""
+        with needs_extra("workspace"):
+            find_ripgrep()
+        self._env = environment(None) | shell.UNATTENDED | texts_by_name("env", env)
+        self._timeout = check_seconds("timeout", timeout)
+        functions: dict[str, Callable[..., Any]] = {
+            "read_file": tool(self._read, idempotent=True),
+            "write_file": self._write,
+            "edit_file": self._edit,
+            "find_files": tool(self._find, idempotent=True),
+            "search_files": tool(self._search, idempotent=True),
+            "shell": tool(self._shell, timeout=None),
+        }
+        gated = (_CHANGING if approval else ()) if isinstance(approval, bool) else approval
+        if not isinstance(gated, list | tuple | set | frozenset) or any(name not in list(functions) for name in gated):
+            raise UsageError(f"approval is True, False or a list from {', '.join(functions)}; got {approval!r:.80}")
+        self._tools = [FunctionTool(tool(each, name=name, approval=name in gated)) for name, each in functions.items()]
+
+    async def tools(self, turn: TurnView) -> Sequence[Tool]:
+        return self._tools
+
+    async def _read(self, path: str, offset: _Count = 1, limit: _Count = 2000) -> str:
+        """Read a text file. Each line comes after its number and a tab, which are not part of the file.
+
+        Args:
+            path: From the workspace's root.
+            offset: The first line to read.
+            limit: The most lines to read.
+        """
+        async with self._holding(path) as (effect, file):
+            data = await on_thread(file.read)
+            if data is None:
+                effect.turn.patch(True, {_seen_key(file): None})
+                raise ToolError(f"There is no file {file.name}.")
+            page, found = await on_thread(lambda: (Text(file.name, data).page(offset, limit), digest(data)))
+            effect.turn.patch(True, {_seen_key(file): found})
+            return page
+
+    async def _write(self, path: str, content: str) -> str:
+        """Make a file, with any folders that it needs, or replace the whole of one that you have read.
+
+        Args:
+            path: From the workspace's root.
+            content: All of its text.
+        """
+        async with self._holding(path) as (effect, file):
+            data, is_known = await _read_unchanged(effect, file)
+            if data is not None and not is_known:
+                raise ToolError(f"{file.name} exists. Read it before you replace it.")
+            await self._apply(effect, await on_thread(Change.write, file, data, content), is_known=True)
+            return f"{'Made' if data is None else 'Wrote'} {file.name}."
+
+    async def _edit(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
+        """Replace a piece of text in a file.
+
+        Args:
+            path: From the workspace's root.
+            old: The exact text, without line numbers. It must be in the file only once.
+            new: The text to put in its place.
+            replace_all: Replace every occurrence of old.
+        """
+        async with self._holding(path) as (effect, file):
+            data, is_known = await _read_unchanged(effect, file)
+            await self._apply(effect, await on_thread(Change.edit, file, data, old, new, replace_all), is_known)
+            return f"Edited {file.name}."
+
+    def _find(self, context: ToolContext, pattern: str = "*", path: str = ".") -> str:
+        """List files by name, leaving out what .gitignore does.
+
+        Args:
+            pattern: A glob, such as `*.py` for any folder, or `src/**/*.{js,ts}`.
+            path: The folder to look in.
+        """
+        return Search(self.root, path, pattern, context.cancelled).files()
+
+    def _search(
+        self,
+        context: ToolContext,
+        pattern: str,
+        path: str = ".",
+        glob: str = "*",
+        ignore_case: bool = False,
+        literal: bool = False,
+    ) -> str:
+        """Find lines in files, leaving out what .gitignore does. Gives path:line:text for each.
+
+        Args:
+            pattern: A regular expression, as ripgrep takes them.
+            path: The file or folder to search.
+            glob: Search only the files that match it, as in find_files.
+            ignore_case: Match both upper and lower case.
+            literal: The pattern is plain text.
+        """
+        return Search(self.root, path, glob, context.cancelled).lines(clean_text(pattern), ignore_case, literal)
+
+    def _shell(
+        self, context: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] | None = None
+    ) -> ToolResult:
+        """Run a command in a new shell at the workspace's root, with no input. Background processes end with it.
+
+        Args:
+            command: The command line.
+            timeout: Seconds after which to stop it, if that is sooner than the workspace's limit.
+        """
+        seconds = min((each for each in (timeout, self._timeout) if each is not None), default=None)
+        return shell.run(command, self.root, self._env, seconds, context)
+
+    @asynccontextmanager
+    async def _holding(self, path: str) -> AsyncIterator[tuple[Effect, File]]:
+        """The calls of one reply run at once. Those on one file take turns, in the order that the model gave."""
+        effect = current_effect.get()
+        assert effect is not None
+        file = File.inside(self.root, path)
+        async with _locks.setdefault((effect.turn.id, file.path), asyncio.Lock()):
+            yield effect, file
+
+    async def _apply(self, effect: Effect, change: Change, is_known: bool) -> None:
+        if change.new == change.old:
+            return
+        turn = effect.turn
+        turn.patch(True, {UNDO: await on_thread(change.undo_record, self.root)})
+        await turn.commit()  # Whenever a crash comes, no edit is on disk without its way back.
+        if not effect.active:
+            raise asyncio.CancelledError
+        await on_thread(change.file.replace, change.old, change.new)
+        if is_known:
+            turn.patch(True, {_seen_key(change.file): await on_thread(digest, change.new)})
+
+
+async def _read_unchanged(effect: Effect, file: File) -> tuple[bytes | None, bool]:
+    """The file's contents, and whether this conversation has read it. Raises if they differ from what it read."""
+    seen = effect.turn.state.private.get(_seen_key(file))
+    data = await on_thread(file.read)
+    if seen is not None and data is not None and seen != await on_thread(digest, data):
+        raise file.changed()
+    return data, seen is not None
+
+
+def _seen_key(file: File) -> str:
+    return f"workspace.seen.{clean_text(str(file.path))}"
+
+
+def pending_diff(workspace: WorkspaceTools, payload: JsonObject) -> str | None:
+    """The diff for the payload of a request for approval, if that is for a write or an edit."""
+    name = payload.get("tool")
+    if name not in ("write_file", "edit_file"):
+        return None
+    try:
+        arguments = next(each for each in workspace._tools if each.name == name).schema.validate(payload["arguments"])
+    except Invalid:  # It is for another tool with the same name.
+        return None
+    file = File.inside(workspace.root, arguments["path"])
+    if name == "write_file":
+        return Change.write(file, file.read(), arguments["content"]).diff()
+    return Change.edit(
+        file, file.read(), arguments["old"], arguments["new"], arguments.get("replace_all", False)
+    ).diff()
