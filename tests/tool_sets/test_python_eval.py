@@ -66,12 +66,13 @@ def test_no_code_runs_after_a_failed_start_up(rt, tmp_path, caplog):
 
 def test_cancelling_keeps_the_variables_and_a_crash_is_told(rt, tmp_path):
     agent = coder(rt, tmp_path)
-    turn = agent.send(order("python_eval", code=f"x = 1\n{SPIN}"))
+    run(agent, "x = 1; lazy = (n for n in [5])")
+    turn = agent.send(order("python_eval", code=f"x = 2\n{SPIN}"))
     started(tmp_path)
     turn.cancel()
-    assert run(agent, "x") == "1"
+    assert run(agent, "x, next(lazy)") == "(1, 5)"
     assert "outcome is unknown" in run(agent, "import os; os._exit(1)")
-    assert run(agent, "'x' in dir()") == "[This is a new interpreter. Any earlier variables are gone.]\nFalse"
+    assert run(agent, "x") == "[These variables could not be restored, and are gone: lazy]\n1"
 
 
 def test_each_agent_has_its_own_interpreter_which_ends_with_the_runtime(tmp_path):
@@ -129,7 +130,18 @@ def test_a_damaged_connection_file_is_named_as_the_cause(rt, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"root": "no/such"}, {"python": "no/such"}, {"kernel": "no/such"}, {"approval": "no"}, {"startup": 1}]
+    "options",
+    [
+        {"root": "no/such"},
+        {"python": "no/such"},
+        {"kernel": "no/such"},
+        {"approval": "no"},
+        {"startup": 1},
+        {"root": None},
+        {"targets": {"project": {}}},
+        {"targets": {"app": 1}},
+        {"variables_kb": -1},
+    ],
 )
 def test_bad_settings_are_refused(tmp_path, options):
     with pytest.raises(greenroom.UsageError):
@@ -143,7 +155,7 @@ def test_the_least_recently_used_interpreter_makes_way(rt, tmp_path):
     pids = [run(agent, PID) for agent in agents]
     wait_until(lambda: not is_running(pids[0]))
     assert run(agents[1], "os.getpid()") == pids[1]
-    assert run(agents[0], "os").startswith("[This is a new interpreter.")
+    assert run(agents[0], "os.getpid()").isdigit()
 
 
 @pytest.mark.slow
@@ -152,5 +164,5 @@ def test_code_that_ignores_an_interrupt_is_killed(rt, tmp_path):
     turn = agent.send(order("python_eval", code=f"import signal; signal.signal(2, signal.SIG_IGN)\n{SPIN}"))
     pid = started(tmp_path)
     turn.cancel()
-    assert run(agent, "1").startswith("[This is a new interpreter.")
+    assert run(agent, PID) != pid
     wait_until(lambda: not is_running(pid))

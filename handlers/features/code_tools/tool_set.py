@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import sys
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from greenroom.handlers.concurrency.loop import Loop
-from greenroom.handlers.effect import TurnView, current_effect
+from greenroom.handlers.checks import check_count
+from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.code_tools.changes import summarise
-from greenroom.handlers.features.code_tools.interpreter import Interpreter
+from greenroom.handlers.features.code_tools.evaluation.application import InApplication
+from greenroom.handlers.features.code_tools.evaluation.evaluator import Evaluator
+from greenroom.handlers.features.code_tools.evaluation.interpreter import Interpreter, find_cloudpickle
+from greenroom.handlers.features.code_tools.evaluation.tool import PROJECT, PythonEval
 from greenroom.handlers.features.code_tools.rewriting import rewrite, search
 from greenroom.handlers.features.subprocesses import environment, existing_folder, find_program
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import FunctionTool, Policy, Tool, tool
 from greenroom.handlers.tools.toolbox import ToolSet
+from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.extras import needs_extra
-from greenroom.protocol.names import lasting_name
 
-_MAX_INTERPRETERS = 16
 _OWN_PYTHONS = (".venv/bin/python", "venv/bin/python", ".venv/Scripts/python.exe", "venv/Scripts/python.exe")
 
 
@@ -33,55 +34,74 @@ class CodeTools(ToolSet):
     """`python_eval`, `ast_search` and `ast_replace`, for the Python project in `root`. Nothing here is sandboxed.
 
     Args:
-        root: The project's folder.
+        root: The project's folder. Without one, there is only `python_eval`, for the `targets`.
+        targets: Namespaces of the running application, by name, in which the model may also evaluate.
         python: Its interpreter. The default is the one in its `.venv` or `venv`, or else the host's.
         startup: Code that each new interpreter runs first, such as the application's set-up.
         env: Variables for the interpreter. Of the host's own, it gets only the likes of `PATH` and `HOME`.
         kernel: The connection file of a running Jupyter kernel, to evaluate there instead.
+        variables_kb: The room for the project's variables in the store. With 0, none is stored.
         approval: Whether a person must approve each evaluation, and each replacement that writes.
         timeout: Seconds for one call, or `None` for no limit. The default is `Limits.tool_seconds`.
     """
 
     def __init__(
         self,
-        root: str | os.PathLike[str],
+        root: str | os.PathLike[str] | None = None,
         *,
+        targets: Mapping[str, Mapping[str, Any]] | None = None,
         python: str | os.PathLike[str] | None = None,
         startup: str = "",
         env: Mapping[str, str] | None = None,
         kernel: str | os.PathLike[str] | None = None,
+        variables_kb: int = 1024,
         approval: bool = True,
         timeout: float | None = Policy.timeout,
     ) -> None:
-        self._root = existing_folder("root", root)
+        places = _in_application(targets)
+        check_count("variables_kb", variables_kb, 0)
         if not isinstance(approval, bool):
             raise UsageError(f"approval is True or False; got {approval!r:.40}")
         if not isinstance(startup, str):
             raise UsageError(f"startup is Python source, such as 'from app import *'; got {type(startup).__name__}")
         if not isinstance(python, str | os.PathLike | None):
             raise UsageError(f"python is the path of an interpreter; got {python!r:.80}")
-        self._in_kernel = None
+        budget, policy = variables_kb * 1024, Policy(approval=approval, timeout=timeout)
+        self._folder = None if root is None and places else existing_folder("root", root)
+        if self._folder is None:
+            if python or startup or env or kernel:
+                raise UsageError("python, startup, env and kernel are for a project, so they need a root")
+            self._tools: list[Tool] = [PythonEval(places, budget, policy)]
+            return
+        evaluate: Tool
         if kernel is not None:
-            if python or startup or env:
-                raise UsageError("a kernel is already running, so it takes no python, startup or env")
+            if python or startup or env or places:
+                raise UsageError("a kernel is already running, so it takes no python, startup, env or targets")
             if not isinstance(kernel, str | os.PathLike) or not os.path.isfile(kernel):
                 raise UsageError(f"kernel is the path of a Jupyter connection file; got {kernel!r:.200}")
             with needs_extra("code"):
-                from greenroom.handlers.features.code_tools.kernel import evaluate_in_kernel
+                from greenroom.handlers.features.code_tools.evaluation.kernel import evaluate_in_kernel
             self._in_kernel = partial(evaluate_in_kernel, Path(kernel).resolve())
-        variables = environment(env)
-        python = python or next((name for name in _OWN_PYTHONS if (self._root / name).exists()), sys.executable)
-        program = find_program(os.fspath(python), self._root, variables)
-        self._new_interpreter = partial(Interpreter, program, self._root, variables, startup)
-        self._interpreters: dict[Loop, OrderedDict[str, Interpreter]] = {}
+            evaluate = FunctionTool(tool(self._evaluate, name="python_eval", approval=approval, timeout=timeout))
+        else:
+            with needs_extra("code"):
+                find_cloudpickle()
+            variables = environment(env)
+            python = python or next((name for name in _OWN_PYTHONS if (self._root / name).exists()), sys.executable)
+            program = find_program(os.fspath(python), self._root, variables)
+            project = partial(Interpreter, program, self._root, variables, startup, budget)
+            evaluate = PythonEval({PROJECT: (project, "the project's own interpreter"), **places}, budget, policy)
         self._tools = [
-            FunctionTool(tool(function, name=name, timeout=timeout, **policy))
-            for name, function, policy in (
-                ("python_eval", self._evaluate, {"approval": approval}),
-                ("ast_search", self._search, {"idempotent": True}),
-                ("ast_replace", self._replace, {"approval": approval and _writes}),
-            )
+            evaluate,
+            FunctionTool(tool(self._search, name="ast_search", idempotent=True, timeout=timeout)),
+            FunctionTool(tool(self._replace, name="ast_replace", approval=approval and _writes, timeout=timeout)),
         ]
+
+    @property
+    def _root(self) -> Path:
+        if self._folder is None:
+            raise UsageError("these CodeTools were given no root, so they have no project")
+        return self._folder
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
         return self._tools
@@ -102,25 +122,7 @@ class CodeTools(ToolSet):
         Args:
             code: Python source. It may use `await` at the top level.
         """
-        if self._in_kernel is not None:
-            return await self._in_kernel(code)
-        effect = current_effect.get()
-        assert effect is not None
-        turn = effect.turn
-        if turn.loop not in self._interpreters:
-            self._interpreters[turn.loop] = OrderedDict()
-            turn.on_close(self, partial(self._close, turn.loop))
-        by_agent = self._interpreters[turn.loop]
-        while turn.agent not in by_agent and len(by_agent) >= _MAX_INTERPRETERS:
-            unused = (agent for agent, interpreter in by_agent.items() if not interpreter.callers)
-            idle = min(unused, key=lambda agent: lasting_name(agent) == agent, default=None)  # Children's go first.
-            if idle is None:
-                break
-            await by_agent.pop(idle).close()
-        if turn.agent not in by_agent:
-            by_agent[turn.agent] = self._new_interpreter()
-        by_agent.move_to_end(turn.agent)
-        return await by_agent[turn.agent].evaluate(code)
+        return await self._in_kernel(code)
 
     def _search(self, context: ToolContext, pattern: str, path: str = ".") -> str:
         """Find Python code by its syntax.
@@ -146,8 +148,20 @@ class CodeTools(ToolSet):
         """
         return rewrite(self._root, pattern, replacement, path, dry_run, context.cancelled)
 
-    async def _close(self, loop: Loop) -> None:
-        await asyncio.gather(*(interpreter.close() for interpreter in self._interpreters.pop(loop).values()))
+
+def _in_application(targets: object) -> dict[str, tuple[Callable[[], Evaluator], str]]:
+    if not isinstance(targets, Mapping | None):
+        raise UsageError(f"targets is a dict of name to namespace; got {type(targets).__name__}")
+    places: dict[str, tuple[Callable[[], Evaluator], str]] = {}
+    for name, namespace in (targets or {}).items():
+        if not isinstance(name, str) or not is_identifier(name) or name == PROJECT:
+            raise UsageError(f"a target's name is letters, digits, _ or -, and not {PROJECT!r}; got {name!r:.80}")
+        if not isinstance(namespace, Mapping):
+            raise UsageError(f"targets[{name!r}] is a dict of name to object; got {type(namespace).__name__}")
+        names = [each for each in namespace if isinstance(each, str) and not each.startswith("_")]
+        about = f"the running application, with {', '.join(names[:50]) or 'no names yet'}"
+        places[name] = partial(InApplication, namespace), about
+    return places
 
 
 def _writes(arguments: JsonObject) -> bool:

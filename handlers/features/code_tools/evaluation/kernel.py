@@ -13,7 +13,7 @@ from typing import Any
 from jupyter_client.asynchronous.client import AsyncKernelClient
 
 from greenroom.handlers.concurrency.calling import on_thread
-from greenroom.handlers.features.code_tools.interpreter import MAX_OUTPUT
+from greenroom.handlers.features.code_tools.evaluation.repl import MAX_OUTPUT
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.protocol.conversation.content import Image
 from greenroom.protocol.errors import ToolError, describe

@@ -1,0 +1,1 @@
+"""`python_eval`, and the places where its code can run."""
