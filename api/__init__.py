@@ -79,6 +79,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.providers.provider import Provider
     from greenroom.handlers.providers.vendors.registry import register_provider
     from greenroom.memory import Memory
+    from greenroom.workspace import Workspace as Workspace
 
 # Imported on first use, so that a program pays only for what it needs.
 _LAZY = {
@@ -99,9 +100,10 @@ _LAZY = {
     "handlers.features.telemetry": ("Telemetry",),
     "handlers.features.triggers": ("Schedule", "Signal"),
     "memory": ("Memory",),
+    "workspace": ("Workspace",),
 }
 
-# Cluster, CodeTools, MCP and Telemetry need extras, so `import *` leaves them out.
+# Cluster, CodeTools, MCP, Telemetry and Workspace need extras, so `import *` leaves them out.
 __all__ = [
     "END",
     "START",
