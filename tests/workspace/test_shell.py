@@ -83,3 +83,12 @@ def test_a_skills_script_runs_through_the_shell_with_approval(rt, root, tmp_path
     agent.configure(llm=obedient)
     (question,) = agent.chat(order("shell", command=f"sh {folder}/greet.sh")).pending
     assert agent.approve(question.id).content == "hello\n"
+
+
+def test_a_skill_that_only_its_command_gives_says_where_its_scripts_are(rt, workspace, tmp_path):
+    (folder := tmp_path / "greet").mkdir()
+    (folder / "SKILL.md").write_text("---\ndescription: Greets.\ndisable-model-invocation: true\n---\nRun greet.sh.")
+    (folder / "greet.sh").write_text("echo hello")
+    agent = rt.spawn("b", llm=ScriptedModel("Done."), skills=folder, tools=[workspace])
+    agent.chat("/greet")
+    assert agent.history()[0]["content"].startswith(f'<skill name="greet" location="{folder}">')
