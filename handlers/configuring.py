@@ -25,7 +25,7 @@ from greenroom.protocol.limits import Limits
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "llm": to_backend,
-    "system": lambda value: clean_text(expect("system", value, str, "text")),
+    "system": lambda value: clean_text(expect("system", value, str, "text or a function")),
     "tools": to_toolbox,
     "subscribers": lambda value: tuple(map(to_outlet, expect("subscribers", value, list | tuple, "a list"))),
     "middleware": lambda value: Hooks(expect("middleware", value, list | tuple, "a list")),
@@ -38,6 +38,19 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 _PLAIN_CHAT = {"llm", "system", "subscribers", "limits", "window", "history"}
 """With only these, a turn converts none of the user's values to JSON."""
+
+_ELSEWHERE = {
+    "model": "llm",
+    "instructions": "system",
+    "system_prompt": "system",
+    "prompt": "system",
+    "output_type": "output",
+    "response_format": "output",
+    "deps_type": "deps",
+    "guardrails": "middleware",
+    "handoffs": "team",
+}
+"""What other libraries call some of the options."""
 
 _features: dict[str, Callable[[Options], Feature]] = {}
 """By the name of an option that calls for it, in the order that they are folded."""
@@ -63,7 +76,7 @@ def fold(given: Mapping[str, Any]) -> Options:
     if not _features.keys().isdisjoint(given):
         for feature in dict.fromkeys(feature for name, feature in _features.items() if name in given):
             options = feature(options).added_to(options)
-    if options.output is not None:
+    if options.output is not None or options.check_answer is not None:
         options = options.replace(conclusions=(*options.conclusions, conclude_with_output))
     return options
 
@@ -93,6 +106,6 @@ async def read_ahead(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _unknown(name: str) -> UsageError:
     names = [*_READERS, *_features]
-    close = difflib.get_close_matches(name, names, 1)
+    close = [_ELSEWHERE[name]] if name in _ELSEWHERE else difflib.get_close_matches(name, names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"
     return UsageError(f"there is no option {name!r}; {hint}")

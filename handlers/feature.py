@@ -12,7 +12,7 @@ from greenroom.agent_scripts import Script, builtin
 from greenroom.handlers.effect import Handler, TurnView
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.models.fitting import FitPrompt
-from greenroom.handlers.options import NOTHING, Conclude, Options, Route, ToolSource
+from greenroom.handlers.options import NOTHING, Conclude, Options, Prepare, Route, ToolSource
 
 
 class Feature(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +32,7 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True):
     given: Mapping[str, Any] = NOTHING
     """Its own options as it has read them, so that changing another option reads no file again."""
     route: Route | None = None
+    preparations: tuple[Prepare, ...] = ()
     options_for: Callable[[TurnView], Options] | None = None
     """Gives the options that a new effect runs with, if they vary within a turn."""
     fit_prompt: FitPrompt | None = None
@@ -50,6 +51,7 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True):
             tools=options.tools if self.tools is None else options.tools.plus(self.tools),
             middleware=Hooks([*hooks.items, *self.middleware]) if self.middleware else hooks,
             routes=(*options.routes, self.route) if self.route else options.routes,
+            preparations=options.preparations + self.preparations,
             conclusions=(self.conclude, *options.conclusions) if self.conclude else options.conclusions,
             options_for=self.options_for or options.options_for,
             fit_prompt=self.fit_prompt or options.fit_prompt,

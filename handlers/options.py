@@ -26,6 +26,10 @@ Route = Callable[[Any, dict[str, Any]], tuple[Any, dict[str, Any]]]
 """Takes a request's input and settings, and gives those to use. It runs on the caller's thread, and may raise."""
 Conclude = Callable[[Any, Json], Awaitable[Json]]
 """Takes the turn and what its script returned, and gives the turn's value. It runs again after a crash."""
+Prepare = Callable[[Any], Awaitable[None]]
+"""Takes the turn before its middleware and its script do. It runs again after a pause or a crash."""
+Check = Callable[[Any, Any], Awaitable[None]]
+"""Takes the turn and its answer, as `output` has read it. Raises `Invalid` to send the answer back to the model."""
 
 
 class ToolSource(Protocol):
@@ -68,6 +72,8 @@ class Options(msgspec.Struct, frozen=True, eq=False, weakref=True, kw_only=True)
     program: Script = builtin("chat")
     trusted: bool = True
     routes: tuple[Route, ...] = ()
+    preparations: tuple[Prepare, ...] = ()
+    check_answer: Check | None = None
     conclusions: tuple[Conclude, ...] = ()
     options_for: Callable[[Any], Options] | None = None
     fit_prompt: Callable[..., Any] | None = None

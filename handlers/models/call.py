@@ -47,7 +47,8 @@ async def call_model(effect: Effect, payload: Any) -> Message:
         if effect.active:
             del turn.drafts[effect.id]
     message = _to_message(effect, reply)
-    if options.output and "tool_calls" not in message.body and (correction := await review(effect, reply)):
+    is_checked = options.output or options.check_answer
+    if is_checked and "tool_calls" not in message.body and (correction := await review(effect, reply)):
         message.marks = {**(message.marks or {}), "correction": correction}
     return message
 

@@ -16,6 +16,10 @@ from greenroom.protocol.errors import OutputError, describe
 from greenroom.protocol.limits import over
 
 
+class Rejected(Invalid):
+    """The answer has the right form, and `check_answer` found fault with it."""
+
+
 async def validate(options: Options, text: str, threads: Threads) -> Any:
     """The answer's value. Raises `Invalid` if the answer is at fault, and `OutputError` if a validator is."""
     assert options.output is not None
@@ -33,7 +37,10 @@ async def validate(options: Options, text: str, threads: Threads) -> Any:
 async def accept(turn: TurnView, options: Options, text: str) -> None:
     """The same, once for each text. The turn keeps the value for its reply."""
     if text not in turn.outputs:
-        turn.outputs[text] = await validate(options, text, turn.threads)
+        value = text if options.output is None else await validate(options, text, turn.threads)
+        if options.check_answer is not None:
+            await options.check_answer(turn, value)
+        turn.outputs[text] = value
 
 
 async def review(effect: Effect, reply: JsonObject) -> str | None:
@@ -47,7 +54,9 @@ async def review(effect: Effect, reply: JsonObject) -> str | None:
     except Invalid as error:
         tries = effect.turn.count_marked("correction") + 1
         if over(tries, effect.options.limits.output_retries):
-            raise OutputError(f"the model's answer did not match `output` in {tries} tries: {error}") from error
+            raise OutputError(f"the model's answer {_fault(error)} in {tries} tries: {error}") from error
+        if isinstance(error, Rejected):
+            return f"Your answer was not accepted: {error}\nAnswer again."
         return f"Your answer does not match the schema: {error}. Answer again, with JSON alone."
     return None
 
@@ -55,10 +64,14 @@ async def review(effect: Effect, reply: JsonObject) -> str | None:
 async def conclude_with_output(turn: TurnView, value: Json) -> Json:
     """An answer has not been checked here if a script wrote it, or if it came before a restart."""
     message = turn.message_named(value)
-    if message is not None and turn.options.output is not None:
+    if message is not None and (turn.options.output is not None or turn.function == "chat"):
         try:
             await accept(turn, turn.options, whole_text(message))
         except Invalid as error:
             if turn.function == "chat":
-                raise OutputError(f"the turn's answer does not match `output`: {error}") from error
+                raise OutputError(f"the turn's answer {_fault(error)}: {error}") from error
     return value
+
+
+def _fault(error: Invalid) -> str:
+    return "did not pass `validate`" if isinstance(error, Rejected) else "did not match `output`"
