@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import LimitExceeded, rebuild
+from greenroom.protocol.data import JsonObject, to_plain
+from greenroom.protocol.errors import LimitExceeded, UsageError, rebuild
 from greenroom.protocol.events import Event
 from greenroom.server.access import Access
 
@@ -21,6 +21,11 @@ def shows_message(access: Access, message: JsonObject) -> bool:
 
 def shown_event(access: Access, event: Any) -> Event | None:
     """An event as the caller may see it, or `None` if it may see nothing of it."""
+    if event.type == "partial":
+        try:
+            event = replace(event, output=to_plain(event.output, "the answer so far"))
+        except UsageError:  # Its serialisers may count on fields that are yet to come.
+            return None
     shown: Event | None = event
     if access.everything:
         return shown

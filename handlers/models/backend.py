@@ -32,6 +32,10 @@ class Backend(ABC):
         """The most tokens that a prompt may take, if that is known. The first call may be slow."""
         return None
 
+    def takes_root(self, schema: JsonObject) -> bool:
+        """Whether an answer of this schema can be asked for as it is, and not inside an object."""
+        return True
+
     @abstractmethod
     async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
         """Put the reply in the draft, piece by piece."""

@@ -6,9 +6,10 @@ import re
 from typing import Any
 
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.draft import Audience, Draft
 from greenroom.handlers.models.final_answer import review
 from greenroom.handlers.models.fitting import PromptSpan, fitter_for, required_fitter
+from greenroom.handlers.models.output.partials import Partials
 from greenroom.handlers.models.prompt import assemble
 from greenroom.handlers.models.repair.causes import is_refusal
 from greenroom.handlers.models.repair.edits import edited_history
@@ -33,7 +34,8 @@ async def call_model(effect: Effect, payload: Any) -> Message:
         prompt = fitter.prompt(history)
     else:  # For a model that changes prompts, `lend` copies the messages at once, so they can be borrowed.
         prompt = assemble(effect, tools, history, start, stop, options.llm.changes_prompts)
-    draft = turn.drafts[effect.id] = Draft(effect.id, turn, options.limits.message_mb)
+    audience: Audience = Partials(turn, options.output) if options.output and turn.listening else turn
+    draft = turn.drafts[effect.id] = Draft(effect.id, audience, options.limits.message_mb)
     try:
         try:
             reply = await send(effect, prompt, tools, draft)

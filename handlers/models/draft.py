@@ -10,7 +10,7 @@ from greenroom.handlers.models.think_tags import ThinkTags
 from greenroom.protocol.conversation.messages import to_arguments
 from greenroom.protocol.data import JsonObject, clean_text, encode, to_plain
 from greenroom.protocol.errors import LimitExceeded, ModelError
-from greenroom.protocol.events import Chunk, Event, Retry, Thinking
+from greenroom.protocol.events import Chunk, Event, Retry, Thinking, ToolDelta
 from greenroom.protocol.limits import MB
 from greenroom.protocol.usage import PRICED, ModelCall, Tokens
 
@@ -22,6 +22,7 @@ ITEM_SIZE = 256
 """The least that a call or a citation counts towards a reply's size."""
 
 _KEYS = {"content", "thinking", "tool_calls", "citations", "stop", "usage", "native", "retry", "refusal", "role"}
+_KEYS |= {"tool_delta"}
 _CALL_KEYS = {"id", "name", "arguments", "raw_arguments", "native", "type", "index"}
 _MAPPINGS = (dict, Mapping)  # The first is the usual case, and much the quicker test.
 
@@ -54,6 +55,8 @@ class Draft:
         self._limit_mb = limit_mb
         self._most = math.inf if limit_mb is None else limit_mb * MB
         self._pieces = 0
+        self.tool_names: Mapping[str, str] = {}
+        """The real names of the tools that the provider knows by others."""
         self._reads_tags = False
         self._clear()
 
@@ -65,6 +68,8 @@ class Draft:
         self._texts: list[str] = []
         self._thoughts: list[str] = []
         self._citations: dict[tuple[str | None, str | None], None] = {}
+        self._showed_arguments = False
+        self._shown = 0
         self._half_pair = ""
         self._size = 0
         self._may_have_tags = self._reads_tags
@@ -120,6 +125,14 @@ class Draft:
             self._thoughts.append(delta)
             self.audience.emit(Thinking, self.id, delta)
 
+    def show_arguments(self, index: int, name: str, delta: str) -> None:
+        """Pass on a piece of a call's arguments. The caller adds the whole call later."""
+        if delta and self.audience.listening:
+            self._showed_arguments = True
+            self.audience.emit(
+                ToolDelta, self.id, index, self.tool_names.get(name) or clean_text(name), clean_text(delta)
+            )
+
     def cite(self, url: object, title: object) -> None:
         """Add a source. One that is there already, or that has neither a URL nor a title, is left out."""
         url, title = (clean_text(text) if text and isinstance(text, str) else None for text in (url, title))
@@ -146,6 +159,8 @@ class Draft:
             self.add_text(str.__str__(_expect("content", content, str)))
         if refusal := piece.get("refusal"):
             self.add_text(_expect("refusal", refusal, str))
+        if fragment := piece.get("tool_delta"):
+            self._show_fragment(_expect("tool_delta", fragment, _MAPPINGS))
         if calls := piece.get("tool_calls"):
             for call in _expect("tool_calls", calls, (list, tuple)):
                 self._add_call(_expect("tool call", call, _MAPPINGS))
@@ -161,6 +176,13 @@ class Draft:
             self.native = to_plain(_expect("native", native, dict), "native")
         if stop := piece.get("stop"):
             self.stop = _expect("stop", stop, str)
+
+    def _show_fragment(self, fragment: Mapping[str, Any]) -> None:
+        """It only shows. A function that drops a call from another model's stream must not find it run after all."""
+        name, delta = (_expect(f"tool_delta's {key}", fragment.get(key), str) for key in ("name", "delta"))
+        self._shown += len(delta)
+        self.check_size(self._shown)
+        self.show_arguments(_expect("tool_delta's index", fragment.get("index", 0), int), name, delta)
 
     def _add_call(self, call: Mapping[str, Any]) -> None:
         if "function" in call:
@@ -187,7 +209,7 @@ class Draft:
 
     def restart(self, reason: str) -> None:
         """Discard this attempt, though not its cost, and tell the audience if it has seen any of it."""
-        if self._texts or self._thoughts:
+        if self._texts or self._thoughts or self._showed_arguments:
             self.audience.emit(Retry, self.id, clean_text(reason))
         self.bill()
         self._clear()

@@ -17,7 +17,7 @@ def assemble(effect: Effect, tools: Tools, history: History, start: int, stop: i
     if tools.hosted:
         prompt["hosted_tools"] = tools.hosted
     if output := effect.options.output:
-        output.request(prompt)
+        output.request(prompt, effect.options.llm.takes_root(output.json))
     return prompt
 
 

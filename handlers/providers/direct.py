@@ -18,7 +18,7 @@ from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import to_body, to_input
 from greenroom.protocol.data import JsonObject, new_id, to_plain
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.events import Chunk, Event, Thinking
+from greenroom.protocol.events import Chunk, Event, Thinking, ToolDelta
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.usage import ModelCall, Tokens
 
@@ -89,7 +89,9 @@ class _Caller:
         self.calls: list[ModelCall] = []
 
     def emit(self, kind: type[Event], *fields: Any) -> None:
-        if self._channel is not None:
+        if self._channel is not None and kind is ToolDelta:
+            self._channel.put({"tool_delta": dict(zip(("index", "name", "delta"), fields[1:], strict=True))})
+        elif self._channel is not None:
             text = fields[1]
             self._channel.put(text if kind is Chunk else {"thinking" if kind is Thinking else "retry": text})
 

@@ -35,6 +35,7 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
     provider = endpoint.provider
     settings = provider.settings
     fitted, aliases = fit(provider, prompt)
+    draft.tool_names = {name: alias.name for name, alias in aliases.items()}
     body = provider.body(fitted, stream)
     if settings.extra_body:
         body = with_extra(body, settings.extra_body)

@@ -86,6 +86,10 @@ class Model(Backend):
             self._window_known = True
         return self._window
 
+    def takes_root(self, schema: JsonObject) -> bool:
+        """Whether the provider's own output mode takes this schema as it is, and not only inside an object."""
+        return self._endpoint.provider.takes_root(schema)
+
     async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
         if refusal := await self._ask(prompt, draft):
             draft.add_text(refusal)

@@ -111,6 +111,10 @@ class Provider(ABC):
         """The provider's own tool for a `WebSearch`. It takes out of `options` those that it honours."""
         raise ModelError(f"{self.model} has no WebSearch in the format that it is called in")
 
+    def takes_root(self, schema: JsonObject) -> bool:
+        """Whether its output mode takes this schema as the root. A union is safe only inside an object."""
+        return "type" in schema or self.profile.output_mode == "never"
+
     def has_output_mode(self, prompt: JsonObject) -> bool:
         """Whether the provider is to hold the reply to the prompt's `output`."""
         mode = self.profile.output_mode

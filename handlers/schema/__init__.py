@@ -59,6 +59,25 @@ class Schema:
         read: JsonObject = self._shapes.read_json_text(arguments)
         return read
 
+    @cached_property
+    def may_block(self) -> bool:
+        """Whether `validate` may run the user's code or a pattern that backtracks, and so belongs on a thread."""
+        if self._adapter is None:
+            return bool(self._validator.may_backtrack)
+        from greenroom.handlers.schema.user_code import has_user_code
+
+        return has_user_code(self._adapter.core_schema)
+
+    @cached_property
+    def _previewer(self) -> Any:
+        from greenroom.handlers.schema.user_code import preview_validator
+
+        return preview_validator(self._adapter.core_schema)
+
+    def validate_partial(self, data: Json) -> Any:
+        """The same for data that is still arriving, without the user's validators. Raises `ValueError`."""
+        return data if self._adapter is None else self._previewer.validate_json(encode(data), allow_partial=True)
+
     def validate(self, data: Json) -> Any:
         """A new value made from the data, in the Python type if there is one. Raises `Invalid`."""
         text = encode(data)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from greenroom.protocol.data import Json, JsonObject, parse
 
 _BRANCHES = ("anyOf", "oneOf", "allOf")
+_KINDS = ("object", "array", "string", "number", "integer", "boolean", "null")
 _CONTAINERS: dict[type, str] = {dict: "object", list: "array"}
 
 
@@ -17,6 +19,16 @@ class Shapes:
     def __init__(self, root: JsonObject) -> None:
         self._root = root
         self._known: dict[int, list[JsonObject]] = {}
+
+    @property
+    def alternatives(self) -> list[JsonObject]:
+        """The shapes of the whole."""
+        return self._of([self._root])
+
+    @property
+    def kinds(self) -> set[str]:
+        """The JSON types that the whole may have."""
+        return {kind for kind in _KINDS if any(_takes(shape, kind) for shape in self.alternatives)}
 
     def read_json_text(self, data: Json) -> Json:
         """The data, with JSON text parsed wherever the schema wants an object or a list, and takes no text."""
@@ -77,6 +89,13 @@ class Shapes:
                 if not branches or "type" in part or "properties" in part:
                     shapes.append(part)
         return shapes
+
+
+def walk(value: Json) -> Iterator[Json]:
+    pending = [value]
+    while pending:
+        yield (part := pending.pop())
+        pending += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
 
 
 def follow(root: JsonObject, reference: str) -> Any:

@@ -1,4 +1,4 @@
-"""Checking data against a JSON Schema. It happens on the runtime's loop, so the work is bounded."""
+"""Checking data against a JSON Schema. It may happen on the runtime's loop, so the work is bounded."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import referencing
 import referencing.exceptions
 
 from greenroom.handlers.schema.patterns import to_matcher
-from greenroom.handlers.schema.shapes import follow
+from greenroom.handlers.schema.shapes import follow, walk
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import UsageError
 
@@ -56,9 +56,20 @@ class Validator:
         # With an empty registry, a `$ref` is never fetched.
         self._validator = _adapted(draft)(own, registry=referencing.Registry())
 
+    @property
+    def may_backtrack(self) -> bool:
+        parts = [part for part in walk(self._validator.schema) if isinstance(part, dict)]
+        try:
+            for part in parts:
+                if isinstance(part.get("pattern"), str):
+                    to_matcher(part["pattern"], False)
+        except UsageError:
+            return True
+        return any("patternProperties" in part for part in parts)
+
     def problems(self, data: Json, most: int) -> list[Problem]:
         """A `$ref` is followed only when data reaches it, so a faulty one shows here first."""
-        token = _steps.set(iter(range(_BASE_STEPS + _STEPS_PER_VALUE * sum(1 for _ in _walk(data)))))
+        token = _steps.set(iter(range(_BASE_STEPS + _STEPS_PER_VALUE * sum(1 for _ in walk(data)))))
         try:
             return [(error.absolute_path, error.message) for error in islice(self._validator.iter_errors(data), most)]
         except referencing.exceptions.Unresolvable as error:
@@ -73,13 +84,6 @@ class Validator:
             _steps.reset(token)
 
 
-def _walk(value: Json) -> Iterator[Json]:
-    pending = [value]
-    while pending:
-        yield (part := pending.pop())
-        pending += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
-
-
 def _without_dialects(part: Json) -> Json:
     if isinstance(part, dict):
         return {key: _without_dialects(item) for key, item in part.items() if key != "$schema" or type(item) is not str}
@@ -88,7 +92,7 @@ def _without_dialects(part: Json) -> Json:
 
 def _check_untrusted(schema: JsonObject) -> None:
     """A `$ref` can make a schema of any object, so this looks in all of them."""
-    parts = [part for part in _walk(schema) if isinstance(part, dict)]
+    parts = [part for part in walk(schema) if isinstance(part, dict)]
     if any("patternProperties" in part for part in parts):
         raise UsageError("this schema cannot have patternProperties; use propertyNames with a pattern")
     if any(isinstance(part.get("$schema"), str) for part in parts):
@@ -117,7 +121,7 @@ def _check_fan_out(root: JsonObject, name: str) -> None:
             counts[id(part)] += count(branches)
         return counts.get(id(part), 0)
 
-    if any(count(part) > _MAX_BRANCHES for part in _walk(root) if isinstance(part, dict)):
+    if any(count(part) > _MAX_BRANCHES for part in walk(root) if isinstance(part, dict)):
         raise UsageError(f"{name} would check one value against more than {_MAX_BRANCHES:,} subschemas")
 
 

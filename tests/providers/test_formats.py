@@ -39,7 +39,7 @@ def test_a_stream_may_be_split_at_any_bytes(form, texts, data):
     cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(body)), max_size=30))), len(body)]
     pieces = [body[cuts[index] : cuts[index + 1]] for index in range(len(cuts) - 1)]
     *chunks, last = Mock(form, pieces).model.stream("hi")
-    assert chunks == texts
+    assert [chunk for chunk in chunks if not (isinstance(chunk, dict) and "tool_delta" in chunk)] == texts
     assert [call["arguments"] for call in last["tool_calls"]] == [arguments for _, arguments in CALLS]
 
 

@@ -10,7 +10,7 @@ import pytest
 from typing_extensions import TypedDict
 
 import greenroom
-from support.wire import FORMATS, Mock
+from support.wire import FORMATS, Mock, mode_of
 
 
 class City(pydantic.BaseModel):
@@ -85,20 +85,6 @@ def test_a_refusal_or_an_answer_that_ran_out_of_tokens_is_not_asked_for_again(rt
     assert len(llm.prompts) == 1
 
 
-def mode_of(form, body):
-    """The schema that a request gave to the provider's own mode."""
-    path = {
-        "openai": ["response_format", "json_schema", "schema"],
-        "openai-responses": ["text", "format", "schema"],
-        "anthropic": ["output_config", "format", "schema"],
-        "gemini": ["generationConfig", "responseJsonSchema"],
-        "ollama": ["format"],
-    }[form]
-    for name in path:
-        body = (body or {}).get(name)
-    return body
-
-
 @pytest.mark.parametrize("form", FORMATS)
 def test_the_providers_own_mode_gets_a_schema_that_fits_the_answer(rt, form):
     trip = {"kind": "trip", "stops": [OSLO, OSLO], "note": None}
@@ -121,7 +107,8 @@ def test_a_schema_that_a_mode_cannot_hold_is_not_narrowed_to_fit(rt, form, outpu
     mock = Mock(form, {"texts": [json.dumps(value)]})
     got = rt.spawn("a", llm=mock.model, output=output).chat("hi").output
     assert got == pydantic.TypeAdapter(output).validate_python(value)
-    jsonschema.validate(value, mode_of(form, mock.bodies[0]) or {})
+    schema = mode_of(form, mock.bodies[0]) or {}
+    jsonschema.validate({"result": value} if schema.get("required") == ["result"] else value, schema)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,9 @@ def _responses(texts, thinking, calls, signed):
         add({"type": "message", "id": "msg_1", "role": "assistant", "content": content}, "output_text", texts)
     for call_id, name, arguments in calls:
         call = {"call_id": call_id, "name": name, "arguments": json.dumps(arguments)}
-        add({"type": "function_call", "id": f"fc_{call_id}", **call})
+        item, text = {"type": "function_call", "id": f"fc_{call_id}", **call}, call["arguments"]
+        events.append({"type": "response.output_item.added", "item": item | {"arguments": ""}})
+        add(item, "function_call_arguments", [text[:3], text[3:]])
     usage = {"input_tokens": 100, "output_tokens": 20, "input_tokens_details": {"cached_tokens": 40}}
     whole = {"status": "completed", "output": items, "usage": usage}
     return [*events, {"type": "response.completed", "response": whole}], whole
@@ -278,3 +280,17 @@ def serving(answer, tls=None):
             yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def mode_of(form, body):
+    """The schema that a request gave to the provider's own mode."""
+    path = {
+        "openai": ["response_format", "json_schema", "schema"],
+        "openai-responses": ["text", "format", "schema"],
+        "anthropic": ["output_config", "format", "schema"],
+        "gemini": ["generationConfig", "responseJsonSchema"],
+        "ollama": ["format"],
+    }[form]
+    for name in path:
+        body = (body or {}).get(name)
+    return body

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from greenroom.protocol.events import Chunk, Done, Event, Failed, MessageEvent, Retry, Thinking
+from greenroom.protocol.events import Chunk, Done, Event, Failed, MessageEvent, Retry, Thinking, ToolDelta
 
 _RESTARTED = "the agent's shard was restarted"
 
@@ -34,7 +34,7 @@ class Drafts:
 
     def note(self, event: Event) -> None:
         self._last = event
-        if isinstance(event, (Chunk, Thinking)):
+        if isinstance(event, (Chunk, Thinking, ToolDelta)):
             self._open.add(event.id)
         elif isinstance(event, MessageEvent):
             self._open.discard(event.message["id"])

@@ -66,6 +66,8 @@ class _Block:
     pieces: list[str]
     signature: list[str] = field(default_factory=list)
     citations: list[JsonObject] = field(default_factory=list)
+    call: int | None = None
+    """Its place among the calls of the application's own tools, if it is one."""
 
 
 class AnthropicReader(Reader):
@@ -77,6 +79,7 @@ class AnthropicReader(Reader):
         self._layout: list[JsonObject] = []
         self._counts = dict.fromkeys(_COUNTS, 0)
         self._container: str | None = None
+        self._calls = 0
 
     def read_event(self, data: bytes) -> bool:
         event = _decode_event(data)
@@ -89,6 +92,8 @@ class AnthropicReader(Reader):
                 self.draft.add_thinking(piece)
             elif piece := delta.partial_json:
                 self.held += len(piece)
+                if block.call is not None:
+                    self.draft.show_arguments(block.call, block.start.get("name") or "", piece)
             elif delta.signature or delta.citation:
                 block.signature.append(delta.signature or "")
                 block.citations += [delta.citation] if delta.citation else []
@@ -170,6 +175,8 @@ class AnthropicReader(Reader):
         text, thinking = block.get("text") or "", block.get("thinking") or ""
         signature, citations = block.get("signature") or "", block.get("citations") or ()
         self._blocks[index] = _Block(block, [text or thinking], [signature], list(citations))
+        if block.get("type") == "tool_use":
+            self._blocks[index].call, self._calls = self._calls, self._calls + 1
         if thinking:
             self.draft.add_thinking(thinking)
         self.draft.add_text(text)

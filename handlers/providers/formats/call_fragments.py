@@ -10,13 +10,14 @@ from greenroom.protocol.data import JsonObject
 
 
 class Call:
-    def __init__(self, index: int | None) -> None:
+    def __init__(self, index: int | None, place: int) -> None:
         self.index = index
+        self.place = place
         self.id: str | None = None
         self.name = ""
         self.native: JsonObject | None = None
         self.pieces: list[str] = []
-        self._scanned = self._depth = 0
+        self._scanned = self._depth = self._shown = 0
         self._in_string = self._escaped = self._began = False
 
     @property
@@ -34,6 +35,13 @@ class Call:
                 self._depth += 1 if character == "{" else -1
         self._scanned = len(self.pieces)
         return self._began and self._depth <= 0
+
+    def take_unshown(self) -> str:
+        """The arguments that have come since this was last asked. A start that `add` may yet replace is held back."""
+        if not self.name or (not self._shown and len(self.pieces) < 8 and "".join(self.pieces).strip() in "{}"):
+            return ""
+        unshown, self._shown = "".join(self.pieces[self._shown :]), len(self.pieces)
+        return unshown
 
     def starts_again(self, arguments: str) -> bool:
         return arguments.lstrip().startswith("{") and self.is_whole
@@ -59,7 +67,7 @@ class Calls:
         """Add a fragment to the call that it belongs to, and return that."""
         call = None if whole else self._continued(index, call_id, name, arguments)
         if call is None:
-            self.calls.append(call := Call(index))
+            self.calls.append(call := Call(index, len(self.calls)))
         if index is not None:
             self._by_index[index] = call
         if call_id and not call.id:

@@ -25,6 +25,9 @@ class OpenAI(Provider):
         super().__init__(model, settings, host)
         self.effort = "none" if self.level == "off" else self.level
 
+    def takes_root(self, schema: JsonObject) -> bool:
+        return schema.get("type") == "object" or self.profile.output_mode == "never"
+
     def output_format(self, prompt: JsonObject) -> JsonObject | None:
         return openai_format(prompt["output"], self.profile.schema_limits) if self.has_output_mode(prompt) else None
 

@@ -309,6 +309,8 @@ class _Reader(Reader):
             arguments = given if isinstance(given, str) else encode(given).decode()
             before = len(self._calls.calls)
             call = self._calls.add(fragment.index, fragment.id, function.name, arguments, whole=whole)
+            if not whole:
+                self.draft.show_arguments(call.place, call.name, call.take_unshown())
             self.held += len(arguments) + len(fragment.id or "") + len(function.name or "") + 1
             self.held += ITEM_SIZE * (len(self._calls.calls) - before)
             if fragment.extra_content:

@@ -132,6 +132,7 @@ class _Response(Struct):
 class _Event(Struct, gc=False):
     type: str = ""
     delta: Any = None
+    item_id: Any = None
     item: JsonObject | None = None
     response: _Response | None = None
     error: Any = None
@@ -148,6 +149,8 @@ class _Reader(Reader):
         super().__init__(provider, draft)
         self._items: list[JsonObject] = []
         self._streamed_text = self._streamed_thinking = False
+        self._calls: dict[Any, tuple[int, str]] = {}
+        """The place and the name of each call that has begun, by its item's id."""
         self._counted = 0
         """How much of the item that is arriving has been counted towards the reply's size."""
 
@@ -167,7 +170,12 @@ class _Reader(Reader):
             self._items.append(event.item)
             self.held += max(len(data) - self._counted, ITEM_SIZE)
             self._counted = 0
+        elif kind == "response.output_item.added" and event.item and event.item.get("type") == "function_call":
+            self._calls[event.item.get("id")] = len(self._calls), event.item.get("name") or ""
+            self.held += len(data)
         elif isinstance(event.delta, str):  # Its item will repeat it, if the item ever ends.
+            if kind == "response.function_call_arguments.delta" and event.item_id in self._calls:
+                self.draft.show_arguments(*self._calls[event.item_id], event.delta)
             self.held += len(event.delta)
             self._counted += len(event.delta)
         elif kind in _ENDS and event.response:
