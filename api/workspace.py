@@ -61,6 +61,12 @@ class Workspace(WorkspaceTools):
         timeout: Seconds for one command, or `None` for no limit.
     """
 
+    @staticmethod
+    def of(agent: Agent | AsyncAgent) -> Workspace | None:
+        """The workspace among an agent's tools, if it has one. It never waits."""
+        tool_sets = expect("agent", agent, Agent | AsyncAgent, "an agent")._actor.options.tools.sets
+        return next((each for each in tool_sets if isinstance(each, Workspace)), None)
+
     @cached_property
     def aio(self) -> AsyncWorkspace:
         """The same methods as coroutines."""

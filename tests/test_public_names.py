@@ -21,6 +21,7 @@ NAMES = """
 AGENT = """
     name ref as_tool chat chat_stream send steer follow_up cancel status usage stop delete
     call call_stream invoke invoke_stream compact configure add_tools remove_tools subscribe unsubscribe commands
+    status_line
     history search set_history clear_history export_history import_history state branches rewind fork timeline graph
     pending approve deny resume decisions signal schedule unschedule schedules
 """

@@ -122,3 +122,24 @@ def test_command_decorates_with_settings_too(rt, tmp_path):
     """
     agent = rt.spawn("a", extensions=write(tmp_path, {"shout.py": source}))
     assert (agent.chat("/z hi").output, agent.commands()[0].hint) == ("HI", "text")
+
+
+def test_extensions_give_the_status_line_and_a_faulty_part_loses_no_other(rt, tmp_path):
+    source = """
+        def setup(extension):
+            extension.command(lambda text, context: context.state.update(mode=text), name="mode")
+            extension.status(lambda state: state.get("mode"))
+
+            @extension.status
+            def broken():
+                raise OSError("a secret")
+
+            @extension.status
+            async def branch():
+                return "main"
+    """
+    agent = rt.spawn("a", extensions=write(tmp_path, {"line.py": source}))
+    assert agent.status_line() == ["broken: OSError", "main"]
+    agent.chat("/mode plan")
+    assert agent.status_line() == ["plan", "broken: OSError", "main"]
+    assert rt.spawn("b").status_line() == []

@@ -32,5 +32,5 @@ def feature(options: Options) -> Feature:
         scripts=("commands",) if runs_commands else (),
         effects={"command": table.run} if runs_commands else {},
         route=table.route,
-        exports={"commands": table},
+        exports={"commands": table, "status": extension.status_parts if extension else []},
     )

@@ -1,7 +1,8 @@
-"""Trusted Python files that add tools, middleware and commands."""
+"""Trusted Python files that add tools, middleware, commands and parts of the status line."""
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import importlib.util
 import inspect
@@ -14,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.concurrency.calling import is_async, on_thread
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.skills.commands import Entry, SlashCommand
 from greenroom.handlers.features.skills.files import entries, to_paths
@@ -23,10 +24,12 @@ from greenroom.handlers.invocation import invoke
 from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.tool import policy_of
 from greenroom.handlers.tools.toolbox import to_toolbox
-from greenroom.protocol.data import Json, clean_text, to_plain
+from greenroom.protocol.data import Json, JsonObject, clean_text, to_plain
 from greenroom.protocol.errors import Error, ToolError, UsageError, describe
 
 T = TypeVar("T")
+
+_STATUS_SECONDS = 2
 
 _importing = threading.RLock()
 
@@ -38,6 +41,7 @@ class Extension:
         self.tools = to_toolbox(())
         self.hooks: list[object] = []
         self.commands: list[Entry] = []
+        self.status_parts: list[StatusPart] = []
         for path in to_paths("extensions", given):
             for self._file in _find(path):
                 try:
@@ -75,6 +79,29 @@ class Extension:
         command = SlashCommand(name, description, hint, "extension", clean_text(str(self._file)))
         self.commands.append(Entry(command, run=partial(_run, name, function, count)))
         return function
+
+    def status(self, function: Callable[..., T]) -> Callable[..., T]:
+        """Add to the status line: `function()` or `function(state)` gives text, or `None` for nothing."""
+        if not callable(function) or len(inspect.signature(function).parameters) > 1:
+            raise UsageError(f"status takes a function of no arguments, or of the state; got {function!r:.80}")
+        self.status_parts.append(StatusPart(function))
+        return function
+
+
+class StatusPart:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._takes_state = bool(inspect.signature(function).parameters)
+
+    async def text(self, state: JsonObject) -> str:
+        """A fault shows in the part's own place, so that the other parts are not lost."""
+        function = partial(self._function, state) if self._takes_state else self._function
+        try:
+            async with asyncio.timeout(_STATUS_SECONDS):
+                value = await (function() if is_async(self._function) else on_thread(function))
+            return "" if value is None else clean_text(str(value))
+        except Exception as error:
+            return f"{getattr(self._function, '__name__', 'status')}: {type(error).__name__}"
 
 
 async def _run(name: str, function: Callable[..., Any], count: int, effect: Effect, arguments: str) -> Json:
