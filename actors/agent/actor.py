@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from greenroom.actors.agent.delivery import deliver
 from greenroom.actors.agent.messages import Flush, PhaseDone, Poke, Submit, TurnMessage
 from greenroom.actors.agent.replies import paused_reply
 from greenroom.actors.agent.supervision import Supervision
-from greenroom.actors.agent.waiters import Arrival, Waiters, Work, next_work, refuse
+from greenroom.actors.agent.waiters import Arrival, Waiters, next_work, refuse
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
 from greenroom.actors.runtime.ports import Ports
@@ -29,7 +30,6 @@ from greenroom.protocol.errors import AgentStopped, Error, QuestionNotFound, Sto
 from greenroom.protocol.log import WARNING, log
 
 _FOLLOW_SECONDS = 0.02
-_RESTING = (phases.Asleep, phases.Idle, phases.Paused, phases.Following)
 
 
 class AgentActor(AgentAddress):
@@ -92,8 +92,8 @@ class AgentActor(AgentAddress):
         if type(phase) is phases.Running and phase.turn.ending is not None:
             self._close(phase.journal, phase.turn)
             phase = self._phase
-        is_busy = not isinstance(phase, _RESTING) or (type(phase) is phases.Following and phase.timer is not None)
-        if isinstance(phase, phases.Loaded):
+        is_busy = not phase.is_rest or (type(phase) is phases.Following and phase.timer is not None)
+        if isinstance(phase, phases.Loaded) and (phase.journal.is_wanted or phase.journal.durable):
             self.ports.write(phase.journal, self.post)
             is_busy = is_busy or not phase.journal.is_stored
         if is_busy != self.is_busy and type(phase) is not phases.Stopped:
@@ -102,7 +102,7 @@ class AgentActor(AgentAddress):
 
     def _on_arrival(self, message: Arrival) -> None:
         phase = self._phase
-        if isinstance(phase, phases.Erasing | phases.Stopped):
+        if isinstance(phase, phases.ENDED):
             return refuse(message, self.stopped_error())
         if type(message) is messages.Read and isinstance(phase, phases.WITH_TURN):
             self._waiters.add_reader(message)
@@ -183,30 +183,30 @@ class AgentActor(AgentAddress):
         phase = self._phase
         if type(phase) is phases.Following and phase.timer is not None:
             phase.timer.cancel()
-        if isinstance(phase, phases.Asleep):
-            self._load(None) if self._waiters.arrivals or self._waiters.stop is None else self._end()
-        elif isinstance(phase, phases.Idle | phases.Paused | phases.Following):
+        if isinstance(phase, phases.Resting):
             self._next(phase.journal)
+        elif isinstance(phase, phases.Asleep):
+            self._load(None) if self._waiters.arrivals or self._waiters.stop is None else self._end()
 
     def _next(self, journal: Journal, is_fresh: bool = False) -> None:
         """`is_fresh` says that the store has just been read."""
         waiters, conversation = self._waiters, journal.conversation
         if journal.durable and not is_fresh and waiters.needs_reading():
             return self._load(journal)
-        if self._may_write(journal) and waiters.arrivals:
+        if waiters.arrivals and self._may_write(journal):
             self._admission(journal).admit(waiters.take_arrivals(not journal.durable))
         if waiters.answers and conversation.turn is None:
             self._clear_answers(journal, tuple(waiters.answers))
         work = next_work(conversation, waiters, self._may_write(journal), self.can_run)
-        if work is Work.BEGIN:
+        if work == "begin":
             self._begin(journal)
-        elif work is Work.REST:
+        elif work == "rest":
             self._rest(phases.Idle(journal))
-        elif work is Work.REVIEW:
+        elif work == "review":
             self._review(journal)
-        elif work is Work.EDIT:
+        elif work == "edit":
             self._edit(journal)
-        elif work is Work.STOP:
+        elif work == "stop":
             self._release(journal)
         elif is_fresh and journal.is_stored:
             self._follow(journal)
@@ -228,12 +228,12 @@ class AgentActor(AgentAddress):
         if phase.journal.has_stored(phase.mark):
             _AFTER_WRITE[type(phase)](self, phase)
 
-    def _rest(self, phase: phases.Loaded) -> None:
+    def _rest(self, phase: phases.Resting) -> None:
         self._phase = phase
         phase.journal.mark()
         if self._waiters.readers:
             self._waiters.serve_readers(phase.journal)
-        if self._waiters.has_news:
+        if self._waiters.arrivals and self._waiters.has_news:
             self._wake()
 
     # Reading the store
@@ -301,7 +301,7 @@ class AgentActor(AgentAddress):
         self.publisher.skip_to(journal.conversation.seq)
         verdict = self._supervision.verdict_on(open_turn.request.id) if self._supervision else None
         launch = plan_resumption(journal, found, self.options, verdict)
-        self._await_write(phases.Claiming(journal, journal.mark(), launch))
+        self._await_write(phases.Claiming(journal, journal.fence(), launch))
 
     def _clear_answers(self, journal: Journal, question_ids: tuple[str, ...]) -> None:
         for row in self._waiters.take_answers(question_ids):
@@ -311,12 +311,16 @@ class AgentActor(AgentAddress):
 
     def _begin(self, journal: Journal) -> None:
         conversation, options = journal.conversation, self.options
-        window, digest = next(iter(conversation.queue.values())).window, None
+        request = next(iter(conversation.queue.values()))
+        window, digest = request.window, None
         if options.program.digest != conversation.script:
             digest = options.program.digest
             self.ports.scripts.keep(options.program, journal)
         journal.add((BEGIN, self.ports.leases.claim(journal), digest, options.window if window is None else window))
-        self._await_write(phases.Claiming(journal, journal.mark(), Launch(options)))
+        # A turn may have crashed before its beginning was stored, and must not run a second time.
+        verdict = self._supervision and self._supervision.verdict_on(request.id)
+        launch = Launch(options, ending="failed", error=verdict) if isinstance(verdict, Error) else Launch(options)
+        self._await_write(phases.Claiming(journal, journal.fence(), launch))
 
     def _run(self, phase: phases.Claiming) -> None:
         journal, waiters = phase.journal, self._waiters
@@ -377,12 +381,16 @@ class AgentActor(AgentAddress):
     def _fail(self, error: Exception) -> None:
         """Throw away everything that is not in the store."""
         phase, journal = self._phase, self.journal
-        if isinstance(phase, phases.Erasing | phases.Stopped):
+        if isinstance(phase, phases.ENDED):
             return
         if isinstance(error, QuestionNotFound):  # Another process has deleted the agent that it was put to.
             error = Conflict()
         if not isinstance(error, Conflict | StoreError | AgentStopped):
             self._supervise(error, journal)
+            if journal is not None and not journal.durable:  # Its records were held back, as they had no other risk.
+                with suppress(Exception):
+                    journal.mark()
+                    self.ports.write(journal, self.post)
         if type(phase) is phases.Running:
             phase.turn.stop()
         if journal is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextvars import Context
 from functools import partial
 
 from msgspec import Struct
@@ -120,7 +119,7 @@ class Admission(Struct):
             if self.waiters.unreported is not None:
                 return waiter.settle(self.waiters.report(None))
             stands_behind = self.journal.durable and (conversation.turn or conversation.queue)
-            self._accept(request, self.ports.leases.owner if stands_behind else None, waiter.variables)
+            self._accept(request, self.ports.leases.owner if stands_behind else None, waiter)
         elif self._is_refused(message):
             return
         if waiter.forwarded is not None:
@@ -135,13 +134,15 @@ class Admission(Struct):
             )
         return message.waiter.outcome.done
 
-    def _accept(self, request: Request, sender: bytes | None, variables: Context | None = None) -> None:
+    def _accept(self, request: Request, sender: bytes | None, waiter: Waiter | None = None) -> None:
         settings = request.settings()
         if sender is not None:
             settings = (settings or {}) | {"sender": sender}
+            if waiter is None or waiter.forwarded is not None:
+                settings["is_late"] = True
         self.journal.add((ACCEPT, request.id, request.time, request.input, settings))
         if self.turn is not None and request.id in self.journal.conversation.joining:
-            self.turn.invite(request.id, variables)
+            self.turn.invite(request.id, waiter.variables if waiter else None)
 
     def _take_answer(self, message: Answered) -> None:
         self.waiters.add_answer(message)
@@ -167,7 +168,7 @@ class Admission(Struct):
             turn_id = log.request.id  # A message that has reached the script is part of that script's turn.
         self.waiters.wait(turn_id, message)
         if type(message) is Submit:
-            journal.when_stored(waiter.confirm)
+            journal.when_stored(waiter.confirm) if journal.durable else waiter.confirm()
         if turn_id in conversation.ended:
             journal.when_stored(partial(self._retell_end, turn_id))
         elif turn is not None and turn_id == turn.id:

@@ -29,22 +29,29 @@ def deliver(turn: RunningTurn, waiters: Waiters, ports: Ports) -> Error | None:
         # A traceback helps only if it leads into the application's code.
         told: dict[str, object] = {"error": describe(answer)} if answer.__cause__ is None else {"exc_info": answer}
         log(WARNING, "turn failed", agent=turn.agent, turn=turn.id, **told)
-        turn.emit(Failed, *flatten(answer))
-        turn.emit(StatusEvent, "error")
     else:
         log(DEBUG, "turn stopped", agent=turn.agent, turn=turn.id, status=answer.status)
-        turn.emit(Done, answer)
-        turn.emit(StatusEvent, "paused" if answer.status == "paused" else "idle")
+    behind = _announce(turn, answer) if turn.listening else []
     waiting = [*waiters.take(turn.id)]
     is_unheard = not waiting and isinstance(answer, RecoveryError)
     for request in turn.log.joined:
         waiting += waiters.take(request.id)
-    behind: list[Outlet] = [sink for sink in turn.fall_silent() if isinstance(sink, CallableOutlet)]
     if waiting and behind:
         ports.run(partial(catch_up, behind), lambda _: _settle(waiting, answer))
     else:
         _settle(waiting, answer)
     return answer if is_unheard and isinstance(answer, Error) else None
+
+
+def _announce(turn: RunningTurn, answer: Reply | Error) -> list[Outlet]:
+    """Send the final events. Returns the subscribers whom the callers briefly wait for."""
+    if isinstance(answer, Error):
+        turn.emit(Failed, *flatten(answer))
+        turn.emit(StatusEvent, "error")
+    else:
+        turn.emit(Done, answer)
+        turn.emit(StatusEvent, "paused" if answer.status == "paused" else "idle")
+    return [sink for sink in turn.fall_silent() if isinstance(sink, CallableOutlet)]
 
 
 def _result(turn: RunningTurn) -> Reply | Error:

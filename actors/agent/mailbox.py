@@ -32,7 +32,7 @@ class _Inbox:
         if not isinstance(envelope.message, _ActorStop):
             envelope.message = actor._on_send(envelope.message, reply_to)
         try:
-            actor._enqueue(envelope)
+            actor.send(envelope)
         except AgentStopped as error:
             if reply_to is None:
                 raise pykka.ActorDeadError(str(error)) from error
@@ -57,7 +57,7 @@ class LoopActor(pykka.Actor):
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        self._envelopes: list[Envelope[Any]] = []
+        self._messages: list[object] = []
         self._is_handling = False
 
     @property
@@ -75,15 +75,11 @@ class LoopActor(pykka.Actor):
 
     @property
     def backlog(self) -> int:
-        return len(self._envelopes)
-
-    def send(self, message: object) -> None:
-        """The way in for callers, from any thread. It raises `AgentStopped` once the actor is stopping."""
-        self._enqueue(Envelope(message))
+        return len(self._messages)
 
     def post(self, message: object) -> None:
         """The way in for the runtime and the actor's own tasks, on the loop."""
-        self._envelopes.append(Envelope(message))
+        self._messages.append(message)
         if not self._is_handling:
             Context().run(self._actor_loop_running)  # The sender's context variables are not the actor's.
 
@@ -99,39 +95,46 @@ class LoopActor(pykka.Actor):
         error.__cause__ = self.refusal and self.refusal.__cause__
         return error
 
-    def _enqueue(self, envelope: Envelope[Any]) -> None:
+    def send(self, message: object) -> None:
+        """The way in for callers, from any thread. It raises `AgentStopped` once the actor is stopping."""
         is_on_loop = self.loop.is_current
         with _lock:
             if self.refusal is not None:
                 raise self.stopped_error()
-            self._envelopes.append(envelope)
-            if not is_on_loop and len(self._envelopes) == 1:
+            self._messages.append(message)
+            if not is_on_loop and len(self._messages) == 1:
                 try:
                     self.loop.soon(self._actor_loop_running)
                 except Error:
-                    self._envelopes.clear()
+                    self._messages.clear()
                     raise
         if is_on_loop and not self._is_handling:
             Context().run(self._actor_loop_running)
 
     def _actor_loop_running(self) -> None:
-        envelopes, self._is_handling = self._envelopes, True
+        messages, self._is_handling = self._messages, True
         try:
-            while envelopes:
-                envelope = envelopes.pop(0)
-                reply_to: Any = envelope.reply_to
+            while messages:
+                message = messages.pop(0)
                 try:
-                    response = self._handle_receive(envelope.message)
+                    self._open(message) if type(message) is Envelope else self.on_receive(message)
                 except Exception as error:
-                    if reply_to is None:
-                        self.on_failure(type(error), error, error.__traceback__)
-                    else:
-                        reply_to.fail(error)
-                else:
-                    if reply_to is not None:
-                        response.pass_to(reply_to) if isinstance(response, Outcome) else reply_to.set(response)
+                    self.on_failure(type(error), error, error.__traceback__)
         finally:
             self._is_handling = False
+
+    def _open(self, envelope: Envelope[Any]) -> None:
+        """What comes through the ref may be for Pykka itself, and may want a reply."""
+        reply_to: Any = envelope.reply_to
+        try:
+            response = self._handle_receive(envelope.message)
+        except Exception as error:
+            if reply_to is None:
+                raise
+            reply_to.fail(error)
+        else:
+            if reply_to is not None:
+                response.pass_to(reply_to) if isinstance(response, Outcome) else reply_to.set(response)
 
     def _create_actor_inbox(self) -> _Inbox:  # type: ignore[override]
         return _Inbox(self)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from greenroom.actors.journal.journal import Journal
@@ -10,7 +12,8 @@ from greenroom.handlers.concurrency.clock import Timer
 
 
 class Phase(Struct, frozen=True, eq=False):
-    pass
+    is_rest: ClassVar[bool] = False
+    """Whether it lasts until a message comes from outside."""
 
 
 class Loaded(Phase, frozen=True):
@@ -28,20 +31,26 @@ class Writing(Loaded, frozen=True):
 class Asleep(Phase, frozen=True):
     """The conversation is only in the store."""
 
+    is_rest: ClassVar[bool] = True
+
 
 class Loading(Phase, frozen=True):
     """A task reads the conversation, or what is new of it."""
 
 
-class Idle(Loaded, frozen=True):
+class Resting(Loaded, frozen=True):
+    is_rest: ClassVar[bool] = True
+
+
+class Idle(Resting, frozen=True):
     """There is nothing to do."""
 
 
-class Paused(Loaded, frozen=True):
+class Paused(Resting, frozen=True):
     """The open turn cannot go on here for now, most often because it waits for a person."""
 
 
-class Following(Loaded, frozen=True):
+class Following(Resting, frozen=True):
     """Another runtime owns the conversation."""
 
     timer: Timer | None
@@ -99,3 +108,4 @@ class Stopped(Phase, frozen=True):
 
 ASLEEP = Asleep()
 WITH_TURN = (Running, Closing, Finishing)
+ENDED = (Erasing, Stopped)

@@ -45,7 +45,8 @@ class Publisher:
 
     def sinks(self, options: Options, waiting: Sequence[Interest]) -> list[Sink]:
         """Where the events go of the turn that these callers wait for."""
-        sinks: list[Sink] = [*self.outlets(options)]
+        is_subscribed = options.subscribers or self._added or self._runtimes.outlets()
+        sinks: list[Sink] = [*self.outlets(options)] if is_subscribed else []
         for message in waiting:
             if message.waiter.stream is not None:
                 sinks.append(message.waiter.stream)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import Enum, auto
+from typing import Literal
 
 from greenroom.actors.agent.messages import Answered, Cancel, Edit, Forwarded, Poke, Read, Stop, Submit, Watch
 from greenroom.actors.journal.conversation import Conversation
@@ -156,24 +156,18 @@ def refuse(message: object, error: BaseException) -> None:
         outcome.fail(error)
 
 
-class Work(Enum):
-    STOP = auto()
-    FOLLOW = auto()
-    REVIEW = auto()
-    EDIT = auto()
-    BEGIN = auto()
-    REST = auto()
+Work = Literal["stop", "follow", "review", "edit", "begin", "rest"]
 
 
 def next_work(conversation: Conversation, waiters: Waiters, may_write: bool, can_run: bool) -> Work:
     """What an agent that runs no turn does next. It changes nothing."""
     if waiters.stop is not None:
-        return Work.STOP
+        return "stop"
     if not may_write:
-        return Work.FOLLOW
+        return "follow"
     if conversation.turn is not None:
-        return Work.REVIEW
+        return "review"
     queue = conversation.queue
     if waiters.edits and not (queue and next(iter(queue.values())).number <= waiters.edits[0][1]):
-        return Work.EDIT
-    return Work.BEGIN if queue and can_run else Work.REST
+        return "edit"
+    return "begin" if queue and can_run else "rest"

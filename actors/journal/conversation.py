@@ -88,7 +88,8 @@ class Conversation:
             return False
         newest = max((question.timestamp * 1000 for question in asked), default=math.inf)
         return any(
-            request.mode is None and (request.number > turn.accepted_before_pause or request.time > newest)
+            request.mode is None
+            and (request.time > newest or (request.number > turn.accepted_before_pause and not request.is_late))
             for request in reversed(self.queue.values())
         )
 

@@ -72,6 +72,11 @@ class Journal:
     def is_stored(self) -> bool:
         return self._confirmed == self._taken and not (self._records or self._rows)
 
+    @property
+    def is_wanted(self) -> bool:
+        """Whether somebody waits for what has not been taken."""
+        return self._wanted > self._taken
+
     def add(self, record: Record) -> None:
         FOLD[record[0]](self.conversation, record)
         self._records.append(record)
@@ -87,11 +92,15 @@ class Journal:
         self._wanted = self._taken + 1 if self._records or self._rows else self._taken
         return self._wanted
 
+    def fence(self) -> int:
+        """The same, for a write that guards against other processes and crashes. A store in memory has neither."""
+        return self.mark() if self.durable else 0
+
     def has_stored(self, mark: int) -> bool:
         return self._confirmed >= mark
 
     def when_stored(self, callback: Callback) -> None:
-        if self.failure is not None or self.has_stored(mark := self.mark()):
+        if self.failure is not None or (mark := self.mark()) <= self._confirmed:
             callback(self.failure)
         elif self._callbacks is None:
             self._callbacks = [(mark, callback)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import secrets
 import struct
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -43,6 +44,7 @@ FORK = 19  # the first record of a fork: its row in BASES says what comes before
 REVISE = 20  # call id, arguments: a person has edited the arguments of a call of the open turn
 
 _BIG_INTEGER = 1
+_KEPT_BUFFER_BYTES = 1 << 20
 _HEADER = struct.Struct(">BI")
 
 # Tables
@@ -68,8 +70,23 @@ def new_stream() -> int:
     return secrets.randbits(63) or 1
 
 
+class _Packers(threading.local):
+    """Making a packer costs more than using it, so each thread keeps one. Its buffer never shrinks."""
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.packer = msgpack.Packer(default=lambda value: _pack_big_integer(value))
+
+
+_packers = _Packers()
+
+
 def pack(value: object) -> bytes:
-    packed: bytes = msgpack.packb(value, default=_pack_big_integer)
+    packed: bytes = _packers.packer.pack(value)
+    if len(packed) > _KEPT_BUFFER_BYTES:
+        _packers.renew()
     return packed
 
 

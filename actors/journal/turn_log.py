@@ -43,6 +43,8 @@ class Request(msgspec.Struct):
     """The agent that this is being done for, which takes the answers to its questions."""
     sender: bytes | None = None
     """The runtime that its caller waits in, which is to run it. One that never stood in the queue names none."""
+    is_late: bool = False
+    """Whether it had to wait for another process, so that its place in the journal does not show when it was sent."""
     number: int = 0
     """Its place among all of the conversation's requests."""
 
@@ -64,7 +66,7 @@ class Request(msgspec.Struct):
         return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "is_late")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 

@@ -29,8 +29,6 @@ def first_input(log: TurnLog) -> JsonObject:
 class Codec:
     """Messages go by name. Their text and numbers stay with the host, where JavaScript cannot round or cut them."""
 
-    immediate: ClassVar[Mapping[str, Immediate]] = {"append": lambda codec, *effect: codec.append(*effect)}
-
     def __init__(self, turn: OpenTurn, started: StartScript, scope: str) -> None:
         self.turn = turn
         self.scope = scope
@@ -39,9 +37,8 @@ class Codec:
         self._start = started.start
 
     def encode(self, step: Step, is_first: bool, is_recorded: bool) -> str:
-        batch = [self._input(given) for given in step[1]]
-        if is_first:
-            batch.insert(0, ("start", self._start | self.turn.log.restart_of(self.scope)))
+        batch: list[Any] = [("start", self._start | self.turn.log.restart_of(self.scope))] if is_first else []
+        batch += map(self._input, step[1])
         return encode(batch).decode()
 
     def decode(self, answer: str, inputs: list[Any], is_recorded: bool) -> tuple[Effects, list[Any]]:
@@ -71,6 +68,8 @@ class Codec:
             self._check_pairing(message.body)
         is_input_or_reply = message.id == turn.id or (is_finishing and message.body["role"] == "assistant")
         turn.append(message, not is_input_or_reply)
+
+    immediate: ClassVar[Mapping[str, Immediate]] = {"append": append}
 
     def _read_message(self, given: Json) -> tuple[JsonObject, JsonObject | None]:
         return to_body(given), None

@@ -14,8 +14,7 @@ class Ledger:
         self.runs = Counter()
         self.approved = set()
         self._streams = {}
-        self._accepted = set()
-        self._erased = set()
+        self._accepted = {}
         self._last_seq = {}
 
     def check(self, holds, fault):
@@ -45,17 +44,17 @@ class Ledger:
             self.check(not conversation.history.unanswered, "a turn ended with a call that has no result")
 
     def acknowledged(self, name, turn_id):
-        self.check(self._has(name, turn_id, lambda each: each.knows(turn_id)), "acceptance came before its write")
-        self._accepted.add((name, turn_id))
+        self.check(self._has(lambda each: each.knows(turn_id)), "acceptance came before its write")
+        self._accepted.setdefault((name, turn_id), self._homes_of(turn_id))
 
     def replied(self, name, turn_id, status):
         def is_stored(conversation):
             return turn_id in conversation.ended and conversation.ended[turn_id].status == status
 
         self.trace.append((name, turn_id, status))
-        self.check(self._has(name, turn_id, is_stored), f"a {status} reply came before its end was stored")
+        self.check(self._has(is_stored), f"a {status} reply came before its end was stored")
 
-    def _has(self, name, turn_id, holds):
+    def _has(self, holds):
         return any(holds(conversation) for conversation in self._streams.values())
 
     def ran(self, call_id, label, needs_approval):
@@ -66,7 +65,7 @@ class Ledger:
 
     def heard(self, listener, event):
         """The numbers start again when the agent is deleted, which may be before the listener's last event."""
-        stream = next((each for each, known in self._streams.items() if known.knows(event.turn)), None)
+        stream = next((each for each, known in reversed(self._streams.items()) if known.knows(event.turn)), None)
         key = listener, event.agent, stream
         self.check(stream is None or event.seq > self._last_seq.get(key, 0), f"seq fell at {event}")
         self._last_seq[key] = event.seq
@@ -81,5 +80,9 @@ class Ledger:
             and turn_id not in self.conversations[name].ended
         ]
 
-    def homes_of(self, turn_id):
+    def resurrected(self):
+        """The accepted requests that have entered a new conversation since theirs was deleted."""
+        return [request for request, homes in self._accepted.items() if self._homes_of(request[1]) > homes]
+
+    def _homes_of(self, turn_id):
         return sum(conversation.knows(turn_id) for conversation in self._streams.values())

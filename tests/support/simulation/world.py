@@ -213,9 +213,7 @@ class World:
         check, conversations = self.ledger.check, self.ledger.conversations
         check(not self.waiting(), f"callers still wait: {self.waiting()}")
         check(not await self.leftovers(), f"work is left: {await self.leftovers()}")
-        for _, key, turn in self.sent:
-            is_told = turn.accepted.done and turn.accepted.error is None
-            check(key or not is_told or self.ledger.homes_of(turn.id) == 1, "a deleted request came back")
+        check(not self.ledger.resurrected(), "a deleted request came back")
         for process in self.processes:
             check(not (await process.runtime.aio.stats()).restarts, "an actor crashed")
             for name in NAMES:
