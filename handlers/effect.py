@@ -70,7 +70,6 @@ class TurnView(Protocol):
     error: Error | None
     """Why it failed, once `ending` says that it has."""
     loop: Loop
-    threads: Threads
     clock: Clock
     post: Callable[[Any], None]
     """The way to the agent's actor, which also stands for that agent."""
@@ -79,6 +78,10 @@ class TurnView(Protocol):
 
     @property
     def limits(self) -> Limits: ...
+
+    @property
+    def threads(self) -> Threads:
+        """The agent's share of the runtime's threads."""
 
     @property
     def context(self) -> Json: ...
@@ -157,6 +160,9 @@ class TurnView(Protocol):
         self, effect: Effect, script: Script, handlers: Mapping[str, Handler], start: JsonObject, *, trusted: bool
     ) -> Json:
         """Run a script within an effect, one to each. It is journaled, paused and recovered with the turn."""
+
+    def prepare_script(self, script: Script) -> None:
+        """An untrusted script may be run soon, so have a worker and a fresh context made ready."""
 
     def service(self, protocol: Callable[..., T]) -> T:
         """The runtime's implementation of one of the protocols in `services.py`."""

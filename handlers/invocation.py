@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from greenroom.handlers.concurrency.calling import Overdue, call
+from greenroom.handlers.concurrency.calling import NotStarted, Overdue, call, take_thread
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.state_changes import Changes, author
 from greenroom.protocol.data import Json, JsonObject, clean_text, copy, to_plain
@@ -59,13 +59,19 @@ async def invoke(
         attempt = _Attempt(effect, answers.copy(), effect.notes.copy(), Changes())
         _attempt.set(attempt)
         author.set(attempt.changes)
+        job, is_called = None, False
         try:
+            if not on_loop:  # Before the intent, so that a call which is cut off as it waits is known not to have run.
+                job = await take_thread(turn.threads, timeout)
             effect.ended = False
             effect.note(RUNNING, True)
             await turn.commit()
             if not effect.active:  # The turn has stopped, so the intent may not be recorded. The cancel is on its way.
                 raise asyncio.CancelledError
-            value = await call(function, None if on_loop else turn.threads, timeout)
+            is_called = True
+            value = await call(function, job, timeout)
+        except NotStarted as error:
+            raise ToolError(f"The call did not run: {error}.") from None
         except Overdue:
             raise unknown_outcome(f"did not finish within {timeout} s") from None
         except (Exception, _Interrupted, BaseExceptionGroup):
@@ -73,6 +79,8 @@ async def invoke(
                 effect.ended = True
                 raise
         finally:
+            if job is not None and not is_called:
+                job.abandon()
             if leave is not None:
                 leave()
         if attempt.question is None:

@@ -28,7 +28,9 @@ class Limits(_Chosen):
     rounds: int | None = 25
     """Model calls in one turn. Each follow-up that joins the turn allows as many again."""
     tool_seconds: float | None = 60
-    """The time of one tool call, for tools that set no `timeout` of their own."""
+    """The time of one call of a tool or a plain node that sets no `timeout` of its own."""
+    model_seconds: float | None = 600
+    """The time that a plain `llm` function may take over its reply or, if it streams, over each piece."""
     tool_result_chars: int | None = 32_000
     """A longer result reaches the model as a preview, with a way to read on."""
     message_mb: float | None = 32
@@ -53,6 +55,8 @@ class Limits(_Chosen):
     """Transfers between the members of a swarm in one turn."""
     depth: int | None = 5
     """Levels of sub-agents below an agent."""
+    tasks: int | None = 20
+    """Background tasks that one agent has at a time."""
     output_retries: int | None = 2
     """Times that an answer which does not match `output` goes back to the model."""
     restarts: int | None = 5

@@ -10,6 +10,8 @@ from greenroom.protocol.errors import UsageError
 _MAX_BYTES = 1024
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
 _CHILD = "/~"
+TASK = "/~~"
+"""Marks a background task: a child that outlives the turn which started it. A role's own `~` is escaped."""
 
 
 def check_name(name: object, what: str = "a name") -> str:

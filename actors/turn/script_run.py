@@ -150,7 +150,9 @@ class ScriptRun:
     def _feed(self, limits: Limits) -> str | Callable[[], Awaitable[str]]:
         is_first = self._session is None
         if self._session is None:
-            self._session = self._engines.open(self.started.script, limits, self.started.trusted, self._lost)
+            self._session = self._engines.open(
+                self.started.script, limits, self.started.trusted, self._lost, self._journal.name
+            )
             self._position, self._asked, self._counts = self._log.first_step(self.scope), {}, {}
         steps = self._log.steps.get(self.scope, ())
         if is_recorded := self._position < len(steps):

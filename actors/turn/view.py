@@ -10,6 +10,8 @@ from greenroom.actors.agent.messages import EffectResumes, EffectWaits, Flush, H
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import APPEND, NOTE, PATCH, REVISE, STAGE, USAGE
 from greenroom.actors.runtime.ports import Ports
+from greenroom.agent_scripts import Script
+from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.delivery.outlet import Sink
 from greenroom.handlers.effect import Effect, Ending, current_effect
 from greenroom.handlers.models.draft import Draft
@@ -55,7 +57,6 @@ class OpenTurn:
         self.state = conversation.state
         self.parent = parent
         self.loop = ports.loop
-        self.threads = ports.threads
         self.clock = ports.clock
         self.options = options
         self.working_state = WorkingState()
@@ -75,6 +76,10 @@ class OpenTurn:
     @property
     def limits(self) -> Limits:
         return self.options.limits
+
+    @property
+    def threads(self) -> Threads:
+        return self.ports.threads.of(self.agent)
 
     @property
     def root(self) -> str:
@@ -119,6 +124,9 @@ class OpenTurn:
 
     def service(self, protocol: Callable[..., T]) -> T:
         return self.ports.service(protocol)
+
+    def prepare_script(self, script: Script) -> None:
+        self.ports.engines.prepare(script, self.limits)
 
     def on_close(self, owner: object, close: Callable[[], Awaitable[None]]) -> None:
         self.ports.closers.setdefault(owner, close)

@@ -26,7 +26,7 @@ from greenroom.server.access import Access, Authorize
 from greenroom.server.protocols import ag_ui, agents, events, openai
 from greenroom.server.service import Caller, Service
 from greenroom.server.web.errors import Failure, Refused, explain
-from greenroom.server.web.operations import Operation, document
+from greenroom.server.web.operations import Operation, document, read_body
 from greenroom.server.web.responses import json_response
 
 _OPERATIONS = [*agents.OPERATIONS, *events.OPERATIONS, *openai.OPERATIONS, *ag_ui.OPERATIONS]
@@ -39,6 +39,7 @@ def create_app(
     authorize: Authorize,
     origins: Collection[str] = (),
     max_body_mb: float = 8,
+    max_body_parts: int = 100_000,
     max_requests: int = 2000,
     max_turns: int = 2000,
     replay_mb: float = 32,
@@ -49,20 +50,27 @@ def create_app(
         authorize: Takes each Starlette `Request`, and returns the caller's `Access`, or `None` to refuse it.
         origins: The other web origins, such as `https://app.example.com`, whose pages may call it.
         max_body_mb: The size of a request's body.
+        max_body_parts: How many items and fields its JSON may have, at all depths. A plain message is three.
         max_requests: How many requests, streams included, one tenant may have open.
-        max_turns: How many agents may be working before new messages are refused.
+        max_turns: How many agents may be working before new messages are refused. No tenant or kind gets them all.
         replay_mb: The memory for recent events, from which clients reattach.
     """
     expect("runtime", runtime, Runtime, "a greenroom.Runtime")
     if not callable(authorize):
         raise UsageError("authorize is a function from a request to an Access, such as bearer(token)")
-    limits = {"max_body_mb": max_body_mb, "max_requests": max_requests, "max_turns": max_turns, "replay_mb": replay_mb}
+    limits = {
+        "max_body_mb": max_body_mb,
+        "max_body_parts": max_body_parts,
+        "max_requests": max_requests,
+        "max_turns": max_turns,
+        "replay_mb": replay_mb,
+    }
     for name, limit in limits.items():
         if type(limit) not in (int, float) or not 0 < limit < float("inf"):
             raise UsageError(f"{name} is a number above 0; got {limit!r:.40}")
     origins = frozenset(expect("origins", origins, list | tuple | set | frozenset, "a list"))
     start_service = partial(Service, runtime, int(replay_mb * MB), max_turns)
-    gate = Gate(start_service, authorize, origins, int(max_body_mb * MB), max_requests)
+    gate = Gate(start_service, authorize, origins, int(max_body_mb * MB), int(max_body_parts), max_requests)
     routes = [Route(each.route, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
     routes += [Route("/openapi.json", _openapi), *inspector.routes]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
@@ -77,6 +85,7 @@ class Gate:
         authorize: Authorize,
         origins: frozenset[str],
         max_body: int,
+        max_parts: int,
         max_requests: int,
     ) -> None:
         self._authorize = authorize
@@ -85,6 +94,7 @@ class Gate:
         self._start_service = start_service
         self._open: Counter[str | None] = Counter()
         self.max_body = max_body
+        self.max_parts = max_parts
 
     @cached_property
     def _service(self) -> Service:
@@ -139,7 +149,7 @@ class Endpoint:
         try:
             try:
                 caller = await gate.enter(request)
-                result = await operation.function(caller, **await operation.arguments(request, gate.max_body))
+                result = await operation.function(caller, **await self._arguments(request, caller))
                 response = result if isinstance(result, Response) else json_response(result, operation.status)
             except Exception as error:
                 response = _failure(error, caller)
@@ -149,6 +159,14 @@ class Endpoint:
         finally:
             if caller is not None:
                 gate.leave(caller)
+
+    async def _arguments(self, request: Request, caller: Caller) -> dict[str, object]:
+        given = self._operation.read_query(request)
+        if self._operation.body is not None:
+            text = await read_body(request, self._gate.max_body)
+            caller.body_bytes = len(text)
+            given["body"] = await caller.checked(partial(self._operation.parse_body, text, self._gate.max_parts))
+        return given
 
 
 def _failure(error: Exception, caller: Caller | None = None) -> Response:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from greenroom.actors.features import one_offs
 from greenroom.agent import Agent
-from greenroom.protocol.conversation.messages import to_messages
+from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound
 from greenroom.protocol.names import depth_of, kind_of
+from greenroom.protocol.shares import Owner, Shares, count_as, owner_of
 from greenroom.runtime import Runtime
 from greenroom.server.feed import Feed
 from greenroom.turn import Turn
@@ -30,6 +31,7 @@ class Engine:
         self._registry = runtime._registry
         self._ports = self._registry.ports
         self._one_offs = one_offs.OneOffs(self._registry)
+        self._owners: dict[str, Owner] = {}
         self.is_durable: bool = self._ports.store.durable
         self.ready = self._ports.loop.start(self._attach(feed))
 
@@ -39,9 +41,16 @@ class Engine:
         self._ports.closers.update({feed: feed.close, self._one_offs: self._one_offs.close})
         self._one_offs.sweep()
 
-    def working(self) -> int:
-        """How many agents are working. `Runtime.stats` is too slow to ask before every turn."""
-        return len(self._ports.activity.busy)
+    def has_room(self, owner: Owner, places: int) -> bool:
+        """Whether the owner may set one more agent to work. Each that is working holds a place."""
+        if Shares.allow_anyone(places, len(self._ports.activity.busy)):
+            return True
+        busy = self._registry.busy()
+        self._owners = {actor.name: self._owners.get(actor.name) or owner_of(actor.name) for actor in busy}
+        return Shares.among(places, self._owners.values()).allows(owner)
+
+    def to_messages(self, history: Sequence[JsonObject]) -> list[Message]:
+        return to_messages(history, self._ports.clock.now())
 
     def runs_here(self, agent: Agent) -> bool:
         return getattr(agent._actor, "turn", None) is not None
@@ -51,7 +60,9 @@ class Engine:
             return False
         return await self._ports.loop.start(self._ports.leases.is_anothers(agent.name))
 
-    def run_once(self, name: str, is_kind: bool, history: Sequence[JsonObject], send: Callable[[Agent], Turn]) -> Turn:
+    def run_once(
+        self, name: str, is_kind: bool, owner: Owner, history: Sequence[Message], send: Callable[[Agent], Turn]
+    ) -> Turn:
         """Run `send` on a conversation that has a kind's or an agent's options, and is erased when the turn stops."""
         if is_kind:
             options = self._registry.kinds[name]
@@ -59,7 +70,8 @@ class Engine:
             options = source.options
         else:
             raise AgentNotFound(f"there is no agent named {name!r:.200}")
-        actor, turn = self._one_offs.start(options, to_messages(history, self._ports.clock.now())), None
+        actor, turn = self._one_offs.start(options, history), None
+        count_as(actor.name, owner._replace(agent=actor.name), actor)
         try:
             turn = send(Agent(actor))
         finally:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from greenroom.agent import Agent
+from greenroom.handlers.concurrency.calling import call
+from greenroom.handlers.concurrency.threads import Threads
 from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import AgentNotFound, AlreadyDecided, Error, QuestionNotFound, UsageError
 from greenroom.protocol.events import Event
 from greenroom.protocol.names import check_name, check_own_name, depth_of, kind_of, name_in_kind
 from greenroom.protocol.replies import Question, Reply, Verdict
+from greenroom.protocol.shares import Owner, owner_of
 from greenroom.runtime import Runtime
 from greenroom.server.access import Access, Grant, tenant_in
 from greenroom.server.engine import Engine, named_agents
@@ -21,6 +24,12 @@ from greenroom.server.feed import Feed, Reader
 from greenroom.server.web.errors import Problem, Refused, explain
 from greenroom.server.withholding import shown_event, shown_turn, shows_message
 from greenroom.turn import Turn
+
+T = TypeVar("T")
+
+_LARGE_BYTES = 64 * 1024
+# Checks compute, so more threads would only take the interpreter from the loop more often.
+_checkers = Threads.for_process(3, "greenroom-request")
 
 
 class Service:
@@ -72,8 +81,16 @@ class Caller:
         self.service = service
         self.access = access
         self.last_event_id = last_event_id
+        self.body_bytes = 0
         self.has_run = False
         """Whether the request has started a turn, so that sending it again would repeat the turn's effects."""
+
+    async def checked(self, check: Callable[[], T]) -> T:
+        """Do work that grows with the request's body. For a large one, that is not on the loop."""
+        if self.body_bytes < _LARGE_BYTES:
+            return check()
+        result: T = await call(check, _checkers.of(Owner(agent=self.access.tenant or "")))
+        return result
 
     def kinds(self) -> list[str]:
         return sorted(filter(self.access.allows_kind, self.service.runtime.kinds()))
@@ -148,23 +165,25 @@ class Caller:
         turn.close()  # The feed has its events.
         return await self._started(turn, reader)
 
-    async def send_once(self, model: str, history: Sequence[JsonObject], message: Content) -> Run:
+    async def send_once(self, model: str, history: Callable[[], Sequence[JsonObject]], message: Content) -> Run:
         """Start a turn in a conversation of its own, with the options of a kind or an agent."""
         if not (is_kind := model in self.kinds()):
             check_own_name(self.check(model))
-        self._check_room()
+        engine, owner = self.service.engine, Owner(model if is_kind else owner_of(model).kind, self.access.tenant or "")
+        messages = await self.checked(lambda: engine.to_messages(history()))
+        self._check_room(owner)
         readers = []
 
         def send(agent: Agent) -> Turn:
             readers.append(self._reader(agent.name))
             return agent.send(message, context=self.access.context)
 
-        return await self._started(self.service.engine.run_once(model, is_kind, history, send), *readers)
+        return await self._started(engine.run_once(model, is_kind, owner, messages, send), *readers)
 
     async def _to_run(self, name: str) -> Agent:
         """A stored conversation, which may be a kind's new one."""
         check_own_name(self.check(name))
-        self._check_room()
+        self._check_room(owner_of(name))
         kind = self.service.runtime.kinds().get(kind_of(name))
         return kind(unquote(name.partition("/")[2])) if kind else await self.existing(name)
 
@@ -178,9 +197,9 @@ class Caller:
         self.has_run = True
         return Run(turn, reader, turn.id)
 
-    def _check_room(self) -> None:
-        if self.service.engine.working() >= self.service.max_turns:
-            raise Refused(429, f"{self.service.max_turns} agents are working, which is the server's max_turns")
+    def _check_room(self, owner: Owner) -> None:
+        if not self.service.engine.has_room(owner, most := self.service.max_turns):
+            raise Refused(429, f"too many agents are working for this one's share of the server's max_turns={most}")
 
     # Answering
 

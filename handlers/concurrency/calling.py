@@ -10,18 +10,27 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from greenroom.handlers.concurrency.threads import Threads
+from greenroom.handlers.concurrency.threads import Job, Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Ending = tuple[Any, BaseException | None]
 """How a function ended: its value, or what it raised."""
 
+_LEAST_PATIENCE = 0.1
+
 _own_threads = Threads.for_process(16, "greenroom-chore")
 
 
 class Overdue(Exception):
     """The function's time ran out. It may still be running."""
+
+
+class NotStarted(Overdue):
+    """The function got no thread, so none of it ran."""
+
+    def __init__(self) -> None:
+        super().__init__("no thread is free, because earlier calls that were given up on are still running")
 
 
 def is_async(function: object) -> bool:
@@ -33,10 +42,30 @@ def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
-async def call(function: Callable[[], Any], threads: Threads | None, timeout: float | None = None) -> Any:
+async def take_thread(threads: Threads, patience: float | None) -> Job:
+    """Wait for a thread. Run a function with the job, or abandon it.
+
+    The wait lasts as long as others are making progress. Every `patience` seconds, one that is hopeless ends.
+    """
+    loop = asyncio.get_running_loop()
+    placed: asyncio.Future[Ending] = loop.create_future()
+    job, is_placed = threads.claim(partial(_end_from_thread, placed, (None, None)))
+    try:
+        while not is_placed:
+            await asyncio.wait([placed], timeout=None if patience is None else max(patience, _LEAST_PATIENCE))
+            if not (is_placed := placed.done()) and job.is_hopeless:
+                raise NotStarted
+    except BaseException:
+        job.abandon()
+        raise
+    return job
+
+
+async def call(function: Callable[[], Any], threads: Threads | Job | None, timeout: float | None = None) -> Any:
     """Run a plain function on one of `threads`, or with none, an async function in a task of its own.
 
-    Cancelling, or the timeout, gives control back at once, even if the function ignores it.
+    The timeout starts when the function does. It, or cancelling, gives control back at once, even if the function
+    ignores it.
     """
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[Ending] = loop.create_future()
@@ -44,7 +73,13 @@ async def call(function: Callable[[], Any], threads: Threads | None, timeout: fl
     if threads is None:
         abandon = loop.create_task(_run_async(function, ended)).cancel
     else:
-        abandon = threads.submit(partial(copy_context().run, _run_plain, function, ended)).abandon
+        job = threads if isinstance(threads, Job) else await take_thread(threads, timeout)
+        abandon = job.abandon
+        try:
+            job.run(partial(copy_context().run, _run_plain, function, ended))
+        except RuntimeError:  # The system has no more threads.
+            abandon()
+            raise
     timer = None if timeout is None else loop.call_later(timeout, _end, ended, (None, _OVERDUE))
     try:
         value, error = await ended
@@ -95,6 +130,10 @@ def _run_plain(function: Callable[[], Any], ended: asyncio.Future[Ending]) -> No
         ending = function(), None
     except BaseException as error:
         ending = None, error
+    _end_from_thread(ended, ending)
+
+
+def _end_from_thread(ended: asyncio.Future[Ending], ending: Ending) -> None:
     with suppress(RuntimeError):  # The loop has closed.
         ended.get_loop().call_soon_threadsafe(_end, ended, ending)
 

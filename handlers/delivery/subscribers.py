@@ -19,6 +19,7 @@ from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.protocol.errors import Error, UsageError
 from greenroom.protocol.events import Event
 from greenroom.protocol.log import WARNING, log
+from greenroom.protocol.shares import Owner
 
 if TYPE_CHECKING:
     from greenroom.protocol.feature_events import AnyEvent
@@ -100,7 +101,7 @@ class CallableOutlet(Outlet):
         elif self._is_async:
             self._draining = loop.create_task(self._drain_on_loop(), context=Context())
         else:
-            self._draining = _threads.submit(partial(self._drain_on_thread, loop))
+            self._draining = _threads.of(_owner_of(self._function)).submit(partial(self._drain_on_thread, loop))
 
     async def _drain_on_loop(self) -> None:
         while self._events:
@@ -129,21 +130,29 @@ class CallableOutlet(Outlet):
 
 async def catch_up(outlets: list[Outlet], seconds: float = _GRACE_SECONDS, *, insist: bool = False) -> None:
     """Give callable subscribers a moment to see what was sent. One that keeps needing longer is given up on."""
-    deadline = asyncio.get_running_loop().time() + seconds
+    waits: dict[CallableOutlet, asyncio.Event] = {}
     for outlet in outlets:
         if (
             isinstance(outlet, CallableOutlet)
             and outlet.backlog()
             and (insist or not (outlet.misses > 1 or outlet.slow))
         ):
-            idle = asyncio.Event()
-            outlet.when_idle(idle.set)
-            try:
-                async with asyncio.timeout_at(deadline):
-                    await idle.wait()
-                outlet.misses = 0
-            except TimeoutError:
-                outlet.misses += 1
+            outlet.when_idle(waits.setdefault(outlet, asyncio.Event()).set)
+    if not waits:
+        return
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            for idle in waits.values():
+                await idle.wait()
+    for outlet, idle in waits.items():  # Each answers for itself, whichever used up the time.
+        outlet.misses = 0 if idle.is_set() else outlet.misses + 1
+
+
+def _owner_of(function: object) -> Owner:
+    """Subscribers with the same code hang together, however many agents or closures have it, so they are one party."""
+    while isinstance(function, partial):
+        function = function.func
+    return Owner(agent=str(id(getattr(function, "__code__", type(function)))))
 
 
 def _report(event: Event, error: BaseException) -> None:

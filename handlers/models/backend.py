@@ -5,14 +5,22 @@ from __future__ import annotations
 import asyncio
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from greenroom.handlers.concurrency.calling import call, contained, is_async, on_thread
+from greenroom.handlers.concurrency.calling import (
+    NotStarted,
+    Overdue,
+    call,
+    contained,
+    is_async,
+    on_thread,
+    take_thread,
+)
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.concurrency.waiting import run_blocking
@@ -71,8 +79,11 @@ class CallableBackend(Backend):
         self.function = function
         self._is_async = is_async(function)
 
-    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
-        reply = self.function(prompt) if self._is_async else await call(partial(self.function, prompt), threads)
+    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads, seconds: float | None = None) -> None:
+        """`seconds` bounds each wait for a thread's answer, since nothing else could end one that hangs."""
+        reply = (
+            self.function(prompt) if self._is_async else await _call(partial(self.function, prompt), threads, seconds)
+        )
         if type(reply) is CoroutineType:
             reply = await reply
         draft.begin_text()
@@ -84,9 +95,23 @@ class CallableBackend(Backend):
         elif isinstance(reply, AsyncIterable):
             await _read(reply, draft)
         elif isinstance(reply, Iterable) and not isinstance(reply, bytes):
-            await _read_on_thread(reply, draft, threads)
+            await _read_on_thread(reply, draft, threads, seconds)
         else:
             raise ModelError(f"a model returns text, a dict or an iterator of them; got {type(reply).__name__}")
+
+
+async def _call(function: Callable[[], Any], threads: Threads, seconds: float | None) -> Any:
+    try:
+        # In a list, so that a coroutine from a lambda is awaited as an async model's is, with no limit.
+        return (await call(lambda: [function()], threads, seconds))[0]
+    except Overdue as error:
+        raise _overdue(error, seconds) from None
+
+
+def _overdue(error: Overdue, seconds: float | None) -> ModelError:
+    if isinstance(error, NotStarted):
+        return ModelError(f"the model was not called: {error}")
+    return ModelError(f"the model gave nothing within Limits.model_seconds={seconds}")
 
 
 async def _read(pieces: AsyncIterable[object], draft: Draft) -> None:
@@ -107,15 +132,36 @@ async def _read(pieces: AsyncIterable[object], draft: Draft) -> None:
             await iterator.aclose()
 
 
-async def _read_on_thread(pieces: Iterable[object], draft: Draft, threads: Threads) -> None:
+async def _read_on_thread(pieces: Iterable[object], draft: Draft, threads: Threads, seconds: float | None) -> None:
     """One thread runs the whole iterator, so that a piece does not cost a trip between threads."""
     channel: Channel[object] = Channel()
-    job = threads.submit(partial(copy_context().run, _pump, pieces, channel))
     try:
-        await _read(channel, draft)
-    except asyncio.CancelledError:
-        job.abandon()
-        raise
+        job = await take_thread(threads, seconds)
+        try:
+            job.run(partial(copy_context().run, _pump, pieces, channel))
+            await _read(_each_within(channel, seconds), draft)
+        except BaseException:
+            job.abandon()
+            raise
+    except Overdue as error:
+        raise _overdue(error, seconds) from None
+
+
+async def _each_within(channel: Channel[object], seconds: float | None) -> AsyncIterator[object]:
+    try:
+        while True:
+            while channel.items:
+                yield channel.items.popleft()
+            try:
+                async with asyncio.timeout(seconds) as limit:
+                    if not await channel.readable():
+                        return
+            except TimeoutError:
+                if limit.expired():
+                    raise Overdue from None
+                raise
+    finally:
+        channel.detach()
 
 
 def _pump(pieces: Iterable[object], channel: Channel[object]) -> None:

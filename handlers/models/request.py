@@ -74,7 +74,10 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
 async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -> JsonObject:
     try:
         backend = llm if llm is effect.options.llm else to_backend(llm)
-        await backend.fill(prompt, draft, effect.turn.threads)
+        if isinstance(backend, CallableBackend):
+            await backend.fill(prompt, draft, effect.turn.threads, effect.options.limits.model_seconds)
+        else:
+            await backend.fill(prompt, draft, effect.turn.threads)
         if draft.usage and not isinstance(backend, CallableBackend):  # A function may send less than it is given.
             await check_count(effect.turn, backend, prompt, draft.usage.get("input_tokens", 0))
         return draft.finish()

@@ -57,12 +57,12 @@ class Policy:
         object.__setattr__(self, "show_errors", classes)
 
     @property
-    def own_timeout(self) -> float | None:
-        """The timeout, where `Limits.tool_seconds` does not apply."""
-        return None if self.timeout == _AGENT_DEFAULT else self.timeout
+    def has_timeout(self) -> bool:
+        """Whether `timeout` was given, if only as `None`."""
+        return self.timeout != _AGENT_DEFAULT
 
     def seconds(self, effect: Effect) -> float | None:
-        return effect.options.limits.tool_seconds if self.timeout == _AGENT_DEFAULT else self.timeout
+        return self.timeout if self.has_timeout else effect.options.limits.tool_seconds
 
 
 class Tool(ABC):

@@ -14,6 +14,7 @@ from greenroom.jsruntime.metered import Metered
 from greenroom.jsruntime.workers.process import Worker, WorkerDied
 from greenroom.protocol.errors import AgentStopped, ScriptError
 from greenroom.protocol.limits import MB, Limits
+from greenroom.protocol.shares import FairSemaphore, Owner
 
 _USUAL_WORKERS = max(2, min(4, os.cpu_count() or 1))
 _MAX_WORKERS = 8
@@ -32,27 +33,40 @@ class WorkerPool:
     """Starts workers as they are needed, and replaces those that die."""
 
     def __init__(self) -> None:
-        self.opening = asyncio.Semaphore(_MAX_OPENING)
+        self.opening = FairSemaphore(_MAX_OPENING)
         """Held for a session's first step, so that a crowd of new ones cannot evict those that are at work."""
+        self.stepping = FairSemaphore(_MAX_WORKERS)
+        """Held for each step. Steps are no more than workers, so one that is held up can always move to a free one."""
         self._workers: dict[int | None, list[Worker]] = {_ADDRESS_SPACE: [], None: []}
         self._closed = False
 
-    def open(self, loops: tuple[str, ...], limits: Limits, lost: Metered | None) -> WorkerSession:
-        return WorkerSession(self, loops, limits, lost)
+    def open(self, loops: tuple[str, ...], limits: Limits, lost: Metered | None, owner: Owner) -> WorkerSession:
+        return WorkerSession(self, loops, limits, lost, owner)
 
-    def choose(self, memory: int | None) -> Worker:
-        """The worker for a new session that may use this many bytes."""
+    def prepare(self, loops: tuple[str, ...], limits: Limits) -> None:
+        """Have a worker running, with a fresh context for these loops."""
+        if not self._closed:
+            address_space = _address_space(None if limits.script_memory_mb is None else limits.script_memory_mb * MB)
+            min(self._living(address_space) or [self._add(address_space)], key=_load).prepare(loops)
+
+    def choose(self, memory: int | None, was_moved: bool = False) -> Worker:
+        """The worker for a new session that may use this many bytes. One that `was_moved` queues behind no other."""
         if self._closed:
             raise AgentStopped("the runtime is closed")
-        address_space = _ADDRESS_SPACE if memory is not None and memory <= _MAX_CAPPED_MB * MB else None
+        address_space = _address_space(memory)
+        living = self._living(address_space)
+        best = min(living, key=_load, default=None)
+        most = _MAX_WORKERS if best is None or best.is_stuck or (was_moved and best.backlog) else _USUAL_WORKERS
+        return self._add(address_space) if best is None or (any(_load(best)) and len(living) < most) else best
+
+    def _living(self, address_space: int | None) -> list[Worker]:
         workers = self._workers[address_space]
         workers[:] = [worker for worker in workers if not worker.ended.is_set()]
-        living = [worker for worker in workers if worker.alive]
-        best = min(living, key=_load, default=None)
-        if best is None or (any(_load(best)) and len(living) < (_MAX_WORKERS if best.is_stuck else _USUAL_WORKERS)):
-            best = Worker(address_space)
-            workers.append(best)
-        return best
+        return [worker for worker in workers if worker.alive]
+
+    def _add(self, address_space: int | None) -> Worker:
+        self._workers[address_space].append(worker := Worker(address_space))
+        return worker
 
     async def check(self) -> dict[str, str | None]:
         worker = self.choose(0)
@@ -71,6 +85,10 @@ class WorkerPool:
             await worker.ended.wait()
 
 
+def _address_space(memory: float | None) -> int | None:
+    return _ADDRESS_SPACE if memory is not None and memory <= _MAX_CAPPED_MB * MB else None
+
+
 def _load(worker: Worker) -> tuple[bool, int, int]:
     """Lower is better, and all zeros is a worker with room to spare."""
     return worker.is_stuck, worker.sessions // _MANY_SESSIONS, worker.backlog
@@ -79,8 +97,11 @@ def _load(worker: Worker) -> tuple[bool, int, int]:
 class WorkerSession(Metered):
     """A fresh context in a worker, which is chosen at the first step."""
 
-    def __init__(self, pool: WorkerPool, loops: tuple[str, ...], limits: Limits, lost: Metered | None) -> None:
+    def __init__(
+        self, pool: WorkerPool, loops: tuple[str, ...], limits: Limits, lost: Metered | None, owner: Owner
+    ) -> None:
         super().__init__(limits, lost)
+        self._owner = owner
         self._pool = pool
         self._loops = loops
         self._number = next(_session_numbers)
@@ -100,12 +121,14 @@ class WorkerSession(Metered):
         movable = not self.losses and self._computed + self._replayed < _CHEAP_REPLAY_SECONDS
         try:
             if self._worker is not None:
-                return await self._worker.step(self._number, None, inputs, allowance, movable=movable)
+                worker = self._worker
+                async with self._pool.stepping.place(self._owner):
+                    return await worker.step(self._number, None, inputs, allowance, movable=movable)
             if self.losses > 1:
                 # Runs that keep evicting each other must fall out of step, or none would finish its replay.
                 await asyncio.sleep(random.uniform(0, 0.01 * 2 ** min(self.losses, 9)))
-            async with self._pool.opening:
-                worker = self._worker = self._pool.choose(allowance.memory)
+            async with self._pool.opening.place(self._owner), self._pool.stepping.place(self._owner):
+                worker = self._worker = self._pool.choose(allowance.memory, was_moved=self.losses > 0)
                 worker.sessions += 1
                 await worker.ready()
                 return await worker.step(self._number, self._loops, inputs, allowance, movable=movable)

@@ -64,6 +64,9 @@ class Worker(asyncio.SubprocessProtocol):
         self._input: asyncio.WriteTransport
         self._steps: deque[_Step] = deque()
         self._loops: dict[tuple[str, ...], int] = {}
+        self._early = 0
+        self._wanted: dict[tuple[str, ...], None] = {}
+        """The loops to prepare once it has started."""
         self._received = bytearray()
         self._stderr = b""
         self._watch: asyncio.TimerHandle | None = None
@@ -77,10 +80,15 @@ class Worker(asyncio.SubprocessProtocol):
 
     @property
     def backlog(self) -> int:
-        return len(self._steps)
+        """Its steps, with those that wait for it to start."""
+        return len(self._steps) + self._early
 
     async def ready(self) -> None:
-        await self._settled.wait()
+        self._early += 1
+        try:
+            await self._settled.wait()
+        finally:
+            self._early -= 1
         if self._start_error is not None:
             raise ScriptError(f"a worker process could not start: {self._start_error}")
         if self.hardening is None:
@@ -106,6 +114,14 @@ class Worker(asyncio.SubprocessProtocol):
         if self._watch is None:
             self._watch = self._loop.call_later(_TICK_SECONDS, self._tick, context=Context())
         return step.reply
+
+    def prepare(self, loops: tuple[str, ...]) -> None:
+        """Have it make a context ahead of the first session with these loops. After that, it keeps one ready."""
+        if self.hardening is None:
+            self._wanted[loops] = None
+        elif loops not in self._loops:
+            number = self._loops[loops] = len(self._loops)
+            self._send(wire.PREPARE, 0, number, loops)
 
     def release(self, session: int) -> None:
         self.sessions -= 1
@@ -208,6 +224,8 @@ class Worker(asyncio.SubprocessProtocol):
         if missing := {name: reason for name, reason in hardening.items() if reason}:
             log(WARNING, "script worker is not fully hardened", missing=missing)
         self.hardening = hardening
+        for loops in self._wanted:
+            self.prepare(loops)
         self._settled.set()
 
     def _answer(self, outcome: int, text: str, seconds: float) -> None:

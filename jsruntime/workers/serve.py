@@ -69,6 +69,10 @@ class Contexts:
             return
         number = self._live[session][1]
         self._drop(session)
+        self.prepare(number, self._loops[number])
+
+    def prepare(self, number: int, loops: tuple[str, ...]) -> None:
+        self._loops[number] = loops
         if number not in self._spare:
             if len(self._spare) >= _MAX_SPARE:
                 del self._spare[next(iter(self._spare))]
@@ -108,6 +112,9 @@ def serve(address_space: int | None) -> None:
         kind, session, *step = msgpack.unpackb(read(*wire.HEADER.unpack(header)), use_list=False)
         if kind == wire.CLOSE:
             contexts.close(session)
+            continue
+        if kind == wire.PREPARE:
+            contexts.prepare(*step)
             continue
         number, loops, inputs, bounds = step
         allowance = Allowance(*bounds)

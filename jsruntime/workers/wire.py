@@ -2,6 +2,7 @@
 
     to the worker   [STEP, session, loops number or None, loops or None, inputs, allowance]
                     [CLOSE, session]
+                    [PREPARE, 0, loops number, loops]
     to the host     [version, {measure: None or why it is not active}]    once, first
                     [outcome, text, seconds]                              for each STEP, in order
 
@@ -17,11 +18,11 @@ import msgpack
 
 from greenroom.jsruntime.context import prelude
 
-STEP, CLOSE = range(2)
+STEP, CLOSE, PREPARE = range(3)
 EFFECTS, BREACH, FAILED, EVICTED = range(4)
 HEADER = struct.Struct(">I")
 
-_REVISION = 1
+_REVISION = 2
 
 
 def version() -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -54,15 +55,14 @@ class RunInput(Struct, rename="camel"):
 
 async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = False) -> Response:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `agent` names."""
-    messages = [message.said() for message in body.messages]
+    messages = await caller.checked(lambda: [message.said() for message in body.messages])
     if body.resume:
         if not remember:
             raise UsageError("only a stored conversation can be resumed; set remember")
         run = await _resume(caller, agent, body.resume)
-    elif remember:
-        run = await caller.send(agent, last_message(messages))
     else:
-        run = await caller.send_once(agent, earlier_messages(messages), last_message(messages))
+        message, history = await caller.checked(partial(last_message, messages)), partial(earlier_messages, messages)
+        run = await (caller.send(agent, message) if remember else caller.send_once(agent, history, message))
     return event_stream(_Events(caller, agent, body, remember).frames(run))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -81,9 +82,9 @@ async def completions(caller: Caller, body: CompletionRequest) -> Completion | R
         raise UsageError("tool_choice cannot require a call: an agent calls only its own tools")
     if body.n not in (None, 1) or body.response_format not in (None, {"type": "text"}):
         raise UsageError("n and response_format cannot be given: an agent gives one reply, in its own form")
-    message = last_message(body.messages)
+    message = await caller.checked(partial(last_message, body.messages))
     if not body.remember:
-        run = await caller.send_once(body.model, earlier_messages(body.messages), message)
+        run = await caller.send_once(body.model, partial(earlier_messages, body.messages), message)
     elif len(body.messages) == 1:
         run = await caller.send(body.model, message)
     else:

@@ -36,22 +36,33 @@ class Operation:
         self.in_path = [name for name, *_ in fields if f"{{{name}}}" in path]
         self.route = path.replace("}", ":path}")  # A name may hold slashes.
 
-    async def arguments(self, request: Request, max_bytes: int) -> dict[str, Any]:
+    def read_query(self, request: Request) -> dict[str, Any]:
         named = {**request.query_params, **{name: request.path_params[name] for name in self.in_path}}
         try:
-            given = msgspec.structs.asdict(msgspec.convert(named, self.query, strict=False))
+            return msgspec.structs.asdict(msgspec.convert(named, self.query, strict=False))
         except ValueError as error:
             raise UsageError(f"the query is wrong: {error}") from None
-        if self.body is not None:
-            text = await _read_body(request, max_bytes)
-            try:
-                given["body"] = msgspec.convert(parse(text), self.body)
-            except ValueError as error:
-                raise UsageError(f"the body is wrong: {error}") from None
-        return given
+
+    def parse_body(self, text: bytes, max_parts: int) -> object:
+        if len(text) > max_parts and _has_more_parts(text, max_parts):
+            raise Refused(413, f"the body has over {max_parts} parts, which is the server's max_body_parts", "TooLarge")
+        try:
+            return msgspec.convert(parse(text), self.body)
+        except ValueError as error:
+            raise UsageError(f"the body is wrong: {error}") from None
 
 
-async def _read_body(request: Request, max_bytes: int) -> bytes:
+def _has_more_parts(text: bytes, limit: int) -> bool:
+    """A part is an item of an array or a field of an object. They are counted unparsed, as parsing is the cost."""
+    most_quotes = 4 * limit  # A field has at most two strings.
+    pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    if len(pieces) > most_quotes + 1:
+        return True
+    outside_strings = b"".join(pieces[::2])
+    return sum(map(outside_strings.count, (b",", b"[", b"{"))) > limit
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refused(415, "send the body with Content-Type: application/json")
     too_large = Refused(413, f"the body is over the limit of {max_bytes} bytes", "TooLarge")

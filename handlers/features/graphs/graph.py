@@ -150,7 +150,10 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
         if marked.approval:
             raise UsageError("its function needs approval, which only a tool gets; use interrupt in it")
         goto = _names("goto", settings.pop("goto")) if "goto" in settings else None
-        defaults: dict[str, Any] = {"idempotent": marked.idempotent, "timeout": marked.own_timeout}
+        defaults: dict[str, Any] = {
+            "idempotent": marked.idempotent,
+            "timeout": marked.timeout if marked.has_timeout else ...,
+        }
         return partial(FunctionNode, action, Policy(**defaults | take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
 

@@ -56,6 +56,7 @@ class CodeMode(ToolSet):
         self._latest: _RunJs | None = None
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
+        turn.prepare_script(_PROGRAM)  # A worker starts, and makes a context, while the model thinks.
         inner = await self._toolbox.gather(turn)
         tool = self._latest
         if tool is None or tool.inner.specs != inner.specs or tool.inner.instructions != inner.instructions:

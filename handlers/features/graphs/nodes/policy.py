@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import EllipsisType
 from typing import Any
 
 from greenroom.handlers.checks import check_count
@@ -27,14 +28,16 @@ _LONGEST_WAIT_SECONDS = 60
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    timeout: float | None = None
+    timeout: float | EllipsisType | None = None
+    """With `...`, a plain function has `Limits.tool_seconds`, since one that hangs would hold a thread."""
     retries: int = 0
     retry_seconds: float = 0.5
     cache: bool | float = False
     idempotent: bool = False
 
     def __post_init__(self) -> None:
-        check_seconds("timeout", self.timeout)
+        if self.timeout is not ...:
+            check_seconds("timeout", self.timeout)
         check_seconds("retry_seconds", self.retry_seconds)
         if type(self.cache) is not bool:
             check_seconds("cache", self.cache)
@@ -70,14 +73,19 @@ class Runner:
     async def _outcome(self, visit: Visit, function: Callable[[], Any]) -> NodeResult:
         returned = await self._call(visit, reading_result(visit.effect, function, on_loop=self._on_loop))
         patch = returned.update if isinstance(returned, Command) else returned
-        return await serialised(visit.effect, partial(to_result, returned), patch, self._policy.timeout)
+        return await serialised(visit.effect, partial(to_result, returned), patch, self._seconds(visit))
+
+    def _seconds(self, visit: Visit) -> float | None:
+        if self._policy.timeout is not ...:
+            return self._policy.timeout
+        return None if self._on_loop else visit.effect.options.limits.tool_seconds
 
     async def _call(self, visit: Visit, function: Callable[[], Any]) -> Any:
         policy, effect = self._policy, visit.effect
         while True:
             try:
                 return await invoke(
-                    effect, function, on_loop=self._on_loop, timeout=policy.timeout, idempotent=policy.idempotent
+                    effect, function, on_loop=self._on_loop, timeout=self._seconds(visit), idempotent=policy.idempotent
                 )
             except Exception as error:
                 failures = effect.notes.get(_FAILURES, 0)
