@@ -73,6 +73,8 @@ class TurnView(Protocol):
     clock: Clock
     post: Callable[[Any], None]
     """The way to the agent's actor, which also stands for that agent."""
+    is_durable: bool
+    """Whether its store outlives the process, so that a crash can cut it off and another process go on with it."""
     joins: bool
     """Whether middleware is being shown a steering or follow-up message, before that joins the running turn."""
 

@@ -65,7 +65,8 @@ async def invoke(
                 job = await take_thread(turn.threads, timeout)
             effect.ended = False
             effect.note(RUNNING, True)
-            await turn.commit()
+            if turn.is_durable:
+                await turn.commit()
             if not effect.active:  # The turn has stopped, so the intent may not be recorded. The cancel is on its way.
                 raise asyncio.CancelledError
             is_called = True

@@ -120,14 +120,14 @@ class TurnLog(msgspec.Struct):
     """The number of the last request that came before its latest pause."""
     recoveries: int = 0
 
-    def first_step(self, scope: str) -> int:
-        """Where the replay of a script begins."""
-        return self.checkpoints[scope][-1].step if scope in self.checkpoints else 0
-
-    def step_to_replay(self, scope: str, position: int) -> Step:
+    def steps_to_replay(self, scope: str) -> list[Step]:
         """A script that starts again from a checkpoint has already seen the inputs of the step that made it."""
-        at, inputs = self.steps[scope][position][:2]
-        return at, [] if scope in self.checkpoints and position == self.first_step(scope) else inputs
+        if scope not in self.steps:
+            return []
+        if scope not in self.checkpoints:
+            return [(step[0], step[1]) for step in self.steps[scope]]
+        first, *later = self.steps[scope][self.checkpoints[scope][-1].step :]
+        return [(first[0], []), *((step[0], step[1]) for step in later)]
 
     def restart_of(self, scope: str) -> JsonObject:
         """What to add to a script's first input."""

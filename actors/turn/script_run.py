@@ -52,8 +52,8 @@ class ScriptRun:
         self._session: Session | None = None
         self._step: Step = (0, [])
         """The step that the script is taking, or took last."""
-        self._position = 0
-        """The place of its next step among the recorded ones. Past their end, steps are new."""
+        self._to_replay: list[Step] = []
+        """The recorded steps that its session has yet to take, the next one last."""
         self._ready: list[Any] = []
         """Inputs that the script has not seen: effect numbers, and the ids of joining requests."""
         self._asked: dict[int, tuple[str, Json, int]] = {}
@@ -108,7 +108,11 @@ class ScriptRun:
                     raise answer
                 if answer is not None:
                     self._take(answer, limits)
-                if self.has_ended or not self._has_step():
+                if self.has_ended:
+                    return None
+                if not (self._ready or self._to_replay or self._session is None):
+                    if not self._asked and not self._serving:
+                        raise ScriptError("the script waits for a promise that can never settle")
                     return None
                 fed = self._feed(limits)
                 if not isinstance(fed, str):
@@ -123,7 +127,7 @@ class ScriptRun:
 
     def take_requests(self) -> list[EffectRequest]:
         """The effects to start now."""
-        if self._position < len(self._log.steps.get(self.scope, ())):
+        if self._to_replay:
             return []  # A later recorded step may hold their results.
         asked, self._asked = self._asked, {}
         self._serving.update(asked)
@@ -140,23 +144,15 @@ class ScriptRun:
     def _end(self, result: object) -> None:
         self.has_ended, self.result = True, result
 
-    def _has_step(self) -> bool:
-        if self._session is None or self._ready or self._position < len(self._log.steps[self.scope]):
-            return True
-        if not self._asked and not self._serving:
-            raise ScriptError("the script waits for a promise that can never settle")
-        return False
-
     def _feed(self, limits: Limits) -> str | Callable[[], Awaitable[str]]:
         is_first = self._session is None
         if self._session is None:
             self._session = self._engines.open(
                 self.started.script, limits, self.started.trusted, self._lost, self._journal.name
             )
-            self._position, self._asked, self._counts = self._log.first_step(self.scope), {}, {}
-        steps = self._log.steps.get(self.scope, ())
-        if is_recorded := self._position < len(steps):
-            self._step = self._log.step_to_replay(self.scope, self._position)
+            self._to_replay, self._asked, self._counts = self._log.steps_to_replay(self.scope)[::-1], {}, {}
+        if is_recorded := bool(self._to_replay):
+            self._step = self._to_replay[-1]
         else:
             self._step = self._codec.turn.elapsed(), self._ready.copy()
         return self._session.feed(self._codec.encode(self._step, is_first, is_recorded), recorded=is_recorded)
@@ -164,10 +160,10 @@ class ScriptRun:
     def _take(self, answer: str, limits: Limits) -> None:
         """Act on a step's effects. A recorded step's immediate effects are in the journal already."""
         log, codec, (at, inputs) = self._log, self._codec, self._step
-        is_recorded = self._position < len(log.steps.get(self.scope, ()))
+        is_recorded = bool(self._to_replay)
         effects, to_record = codec.decode(answer, inputs, is_recorded)
-        self._position += 1
         if is_recorded:
+            self._to_replay.pop()
             for given in inputs:
                 self._asked.pop(given, None)
         else:
@@ -189,7 +185,7 @@ class ScriptRun:
                 self._asked[number] = kind, payload, self._counts[kind]
             else:
                 raise _not_offered(kind)
-        if is_recorded and self._position == len(log.steps[self.scope]):
+        if is_recorded and not self._to_replay:
             self._catch_up()
 
     def _checkpoint(self, number: int, value: Json) -> None:

@@ -53,6 +53,7 @@ class OpenTurn:
         self.log = log
         self.id = log.request.id
         self.agent = journal.name
+        self.is_durable = journal.durable
         self.history = conversation.history
         self.state = conversation.state
         self.parent = parent
