@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.features.scripts.code_mode import CodeMode
     from greenroom.handlers.features.teams import SubAgent, Supervisor, Swarm
     from greenroom.handlers.features.telemetry import Telemetry as Telemetry
+    from greenroom.handlers.features.tool_search import ToolSearch
     from greenroom.handlers.features.triggers import Schedule, Signal
     from greenroom.handlers.middleware import CallBudget, Fallback, RateLimit, Retry, Summarization, ToolApproval
     from greenroom.handlers.providers.model import Model, model
@@ -98,6 +99,7 @@ _LAZY = {
     "handlers.features.scripts.code_mode": ("CodeMode",),
     "handlers.features.teams": ("SubAgent", "Supervisor", "Swarm"),
     "handlers.features.telemetry": ("Telemetry",),
+    "handlers.features.tool_search": ("ToolSearch",),
     "handlers.features.triggers": ("Schedule", "Signal"),
     "memory": ("Memory",),
     "workspace": ("Workspace",),
@@ -177,6 +179,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ToolResult",
+    "ToolSearch",
     "ToolSet",
     "Turn",
     "UnknownModel",

@@ -10,7 +10,7 @@ NAMES = """
     Agent AsyncAgent AsyncRuntime Cluster EventStream Kind Runtime Store Turn spawn events testing
     Branch Decision Event Image Limits Question Reply Stats Status Summary Usage
     Document HostedTool Model Provider WebSearch model register_provider
-    CodeMode CodeTools MCP Memory ToolContext ToolResult ToolSet Workspace interrupt once tool
+    CodeMode CodeTools MCP Memory ToolContext ToolResult ToolSearch ToolSet Workspace interrupt once tool
     Command END Graph NodeContext START Send add_messages SubAgent Supervisor Swarm Schedule Signal
     CallBudget Compaction Fallback ModelRequest RateLimit Retry Summarization Telemetry ToolApproval ToolCall
     AgentCrashed AgentExists AgentNotFound AgentStopped AlreadyDecided AuthenticationError ContextOverflow Deadlock

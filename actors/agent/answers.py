@@ -8,6 +8,7 @@ from greenroom.actors.agent.replies import paused_reply, result_of
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.arguments import keep, validate
 from greenroom.protocol.data import copy, encode
 from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error, LimitExceeded, UsageError
 from greenroom.protocol.limits import MB, over
@@ -27,7 +28,7 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> R
     store = actor.ports.store
     question, holding = await questions.look_up(store, actor.name, question_id, decision.timestamp)
     if holding is None:
-        _check(actor, question, decision)
+        await _check(actor, question, decision)
         turn_id = question.turn if question.asker == actor.name else await actor.read(_open_turn_id)
         holding = await questions.decide(store, question, decision)
     if holding is not decision:
@@ -48,7 +49,7 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> R
     return reply
 
 
-def _check(actor: AgentAddress, question: Question, decision: Decision) -> None:
+async def _check(actor: AgentAddress, question: Question, decision: Decision) -> None:
     """Refuse an answer that cannot be meant, while the question can still get another."""
     if over(len(encode([decision.value, decision.reason, decision.by])), actor.options.limits.message_mb, MB):
         raise LimitExceeded(f"the answer is over Limits.message_mb={actor.options.limits.message_mb}")
@@ -61,9 +62,13 @@ def _check(actor: AgentAddress, question: Question, decision: Decision) -> None:
     asker = actor if question.asker == actor.name else actor.ports.directory.running(question.asker)
     if isinstance(asker, AgentAddress) and (tool := asker.options.tools.own.by_name.get(question.payload["tool"])):
         try:
-            tool.schema.validate(copy(decision.value))
+            seconds = tool.policy.own_timeout or asker.options.limits.tool_seconds
+            validated = await validate(tool, copy(decision.value), actor.ports.threads, seconds)
         except Invalid as error:
             raise UsageError(f"the arguments do not suit {tool.name!r}, so the question stays open. {error}") from None
+        if tool.schema.may_block:
+            history = await asker.read(lambda conversation: conversation.history)
+            keep(history, question.turn, question.id, tool, decision.value, validated)
 
 
 def _open_turn_id(conversation: Conversation) -> str | None:

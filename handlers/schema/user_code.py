@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from inspect import isroutine
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
@@ -44,7 +45,16 @@ def _functions(node: dict[str, Any]) -> list[Any]:
 def _is_users(function: Any) -> bool:
     while isinstance(function, partial):
         function = function.func
-    return str(getattr(function, "__module__", "")).partition(".")[0] not in _LIBRARIES
+    if not _is_pydantics(function):
+        return True
+    # Pydantic wraps some of the user's functions in its own, as it does those of `Predicate` and `validator`.
+    held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+    inner = [getattr(each, "func", each) for each in held if not isinstance(each, type)]
+    return not all(map(_is_pydantics, filter(isroutine, inner)))
+
+
+def _is_pydantics(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).partition(".")[0] in _LIBRARIES
 
 
 def _nodes(part: Any) -> Iterator[dict[str, Any]]:

@@ -17,6 +17,7 @@ from greenroom.handlers.hooks import wrap
 from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
 from greenroom.handlers.models.final_answer import accept
 from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.arguments import keep, take, validate
 from greenroom.handlers.tools.clipping import clip
 from greenroom.handlers.tools.lazy import serialised
 from greenroom.handlers.tools.result import ToolResult, render
@@ -33,6 +34,7 @@ from greenroom.protocol.log import WARNING, log
 CALL = "call"
 """The note that names the tool, the model's id for the call if it has one, and the tool's fingerprint."""
 _APPROVAL = "approval"
+_FORWARDED = "forwarded"
 
 
 @dataclass(slots=True)
@@ -87,18 +89,20 @@ async def perform(
     """Run a call. Whatever the model could put right comes back as an error result, not as an exception."""
     turn, options = effect.turn, effect.options
     tools: Tools = await options.tools.gather(turn)
-    tool = tools.by_name.get(name)
+    tool, given, is_forwarded = tools.resolve(name, arguments)
     if CALL in effect.notes and effect.notes[CALL][2] != (tool and tool.fingerprint):
         try:
             tools = await _wait_for_tools(effect)
         except ToolError as error:
             cause = unknown_outcome("was cut off") if effect.notes.get(RUNNING) else f"{error} The tool did not run."
             return Rendered(str(cause), is_error=True)
-        tool = tools.by_name.get(name)
+        tool, given, is_forwarded = tools.resolve(name, arguments)
     if tool is not None:
-        arguments = tool.schema.read_json_text(arguments)
+        name, arguments = tool.name, tool.schema.read_json_text(given)
     if CALL not in effect.notes:
         effect.note(CALL, [name, call_id, tool and tool.fingerprint])
+        if is_forwarded:
+            effect.note(_FORWARDED, True)
         if turn.listening:
             turn.emit(ToolStart, effect.id, name, copy(arguments))
     elif effect.notes[CALL][2] != (tool and tool.fingerprint):
@@ -141,7 +145,7 @@ async def _wait_for_tools(effect: Effect) -> Tools:
             failure = error
     tools: Tools = await toolbox.gather(turn)
     name, _, fingerprint = effect.notes[CALL]
-    if failure and fingerprint != getattr(tools.by_name.get(name), "fingerprint", None):
+    if failure and fingerprint != getattr(tools.find(name), "fingerprint", None):
         raise failure
     return tools
 
@@ -149,13 +153,15 @@ async def _wait_for_tools(effect: Effect) -> Tools:
 async def _execute(call: ToolCall) -> ToolResult:
     effect, tool = call.effect, call.tool
     try:
-        arguments = tool.schema.validate(call.arguments)
-        if (
-            _APPROVAL in effect.notes
-            or (call.needs_approval and await _is_gated(call, call.needs_approval, arguments))
-            or (tool.policy.approval and await _is_gated(call, tool.policy.approval, arguments))
-        ):
+        if _APPROVAL in effect.notes:
             arguments = await _seek_approval(call)
+        else:
+            arguments = await validate(tool, call.arguments, effect.turn.threads, tool.policy.seconds(effect))
+            if (call.needs_approval and await _is_gated(call, call.needs_approval, arguments)) or (
+                tool.policy.approval and await _is_gated(call, tool.policy.approval, arguments)
+            ):
+                keep(effect.turn.history, effect.turn.id, effect.id, tool, call.arguments, arguments)
+                arguments = await _seek_approval(call)
         result = await tool.run(effect, arguments)
     except Invalid as error:
         return ToolResult(f"The arguments are not valid, so the tool did not run. {error}", is_error=True)
@@ -190,16 +196,21 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
         effect.note("shown", to_plain(call.arguments, "the arguments"))
     shown = effect.notes["shown"]
     payload = {"tool": call.name, "arguments": shown}
-    _, decision = await effect.turn.ask(effect, _APPROVAL, "approval", payload, policy.expires)
+    question, decision = await effect.turn.ask(effect, _APPROVAL, "approval", payload, policy.expires)
+    given, key = (shown, effect.id) if decision.value is None else (decision.value, question.id)
+    validated = take(effect.turn.history, key, call.tool, given)
     if decision.verdict == "expired" and policy.on_expiry == "halt":
         effect.turn.cancel()
     if decision.verdict != "approved":
         raise ToolError(f"{refusal(decision)} The tool did not run.")
-    validated: JsonObject = call.tool.schema.validate(copy(shown if decision.value is None else decision.value))
+    if validated is None:
+        validated = await validate(call.tool, copy(given), effect.turn.threads, policy.seconds(effect))
     if decision.value is not None and "revised" not in effect.notes:
         effect.note("revised", True)
         if (call_id := effect.notes[CALL][1]) is not None:
-            effect.turn.revise_call(call_id, decision.value)
+            effect.turn.revise_call(
+                call_id, {"name": call.name, "arguments": given} if _FORWARDED in effect.notes else given
+            )
         effect.turn.emit(ToolStart, effect.id, call.name, copy(decision.value), True)
     return validated
 
@@ -210,7 +221,9 @@ async def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
     answers = output if ends_turn else None
 
     def serialise() -> Rendered:
-        content, is_json = (to_json(result.value, "the result").decode(), False) if answers else render(result.value)
+        content, is_json = (
+            (to_json(answers.named(result.value), "the result").decode(), False) if answers else render(result.value)
+        )
         if over(size_of(content), limit, MB):
             raise UsageError(f"its result is over Limits.message_mb={limit}")
         details = to_plain(result.details, "the result's details", limit)

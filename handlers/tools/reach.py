@@ -20,7 +20,7 @@ async def names_within(options: Options, turn: TurnView) -> set[str] | None:
             tools = (await holder.gather(turn)).by_name
             if any(tool_set.is_down(turn) for tool_set in holder.sets):
                 return None
-            names.update(tools)
+            names.update(name for name, tool in tools.items() if tool.behind is None)
             inner = [each for tool in tools.values() for each in tool.reaches()]
         waiting += [each for each in inner if id(each) not in found]
         found.update((id(each), each) for each in inner)

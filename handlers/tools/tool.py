@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, wraps
 from typing import Any, Literal, TypeVar, overload
@@ -73,6 +73,9 @@ class Tool(ABC):
 
     yields_name = False
     """True if the user did not choose its name, so that a clash renames it and is no error."""
+
+    behind: Mapping[str, Tool] | None = None
+    """The tools that this one stands for. Its call, `{"name", "arguments"}`, becomes a call of the one it names."""
 
     def __init__(self, name: str, description: str, schema: Schema, policy: Policy) -> None:
         if not isinstance(name, str) or not is_identifier(name):

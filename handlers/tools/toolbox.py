@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cache, cached_property
 from itertools import count
@@ -22,8 +22,8 @@ class ToolSet(ABC):
     """Tools that come as a group, and may not be known until they are needed."""
 
     @abstractmethod
-    async def tools(self, turn: TurnView) -> Sequence[Tool]:
-        """The tools as they are now. This is asked before every model call and tool call, so keep it quick."""
+    async def tools(self, turn: Any) -> Sequence[Tool | Callable[..., Any]]:
+        """Its functions, as they are now. This is asked before every model call and tool call, so keep it quick."""
 
     def instructions(self, turn: TurnView) -> str:
         """Text to add to the system prompt."""
@@ -54,6 +54,22 @@ class Tools:
         self.instructions = instructions
         self.hosted = list(hosted)
         """The specs of the tools that the provider runs itself."""
+
+    def find(self, name: str) -> Tool | None:
+        """The tool of this name, even if it is behind another."""
+        if (tool := self.by_name.get(name)) is not None:
+            return tool
+        return next((each.behind[name] for each in self.by_name.values() if each.behind and name in each.behind), None)
+
+    def resolve(self, name: str, arguments: JsonObject) -> tuple[Tool | None, JsonObject, bool]:
+        """The tool that a call is meant for, its arguments, and whether the call goes through another tool."""
+        tool = self.find(name)
+        if tool is not None and tool.behind:
+            wanted = {"arguments": {}} | tool.schema.read_json_text(arguments)
+            match wanted:
+                case {"name": str(inner), "arguments": dict(given)} if inner in tool.behind and len(wanted) == 2:
+                    return tool.behind[inner], given, True
+        return tool, arguments, False
 
     @cached_property
     def offered_json(self) -> bytes:
@@ -94,7 +110,7 @@ class Toolbox:
             return self.own.complete(turn)
         tools = list(self.own.by_name.values())
         for tool_set in self.sets:
-            tools += await tool_set.tools(turn)
+            tools += (each if isinstance(each, Tool) else _to_tool(each) for each in await tool_set.tools(turn))
         tools = _without_clashes(tools)
         instructions = "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets)))
         return Tools(tools, instructions, self.own.hosted).complete(turn)
@@ -129,6 +145,12 @@ def _without_clashes(tools: list[Tool]) -> list[Tool]:
         taken.add(tool.name)
         unique.append(tool)
     return unique
+
+
+def _to_tool(given: object) -> Tool:
+    if not isinstance(item := _to_item(given, None), Tool):
+        raise UsageError(f"a tool set's tools are functions or agents; got {given!r:.80}")
+    return item
 
 
 def _to_item(given: Any, name: str | None) -> _Item:

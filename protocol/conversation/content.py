@@ -10,12 +10,15 @@ from pathlib import Path
 import msgspec
 
 from greenroom.protocol.data import JsonObject, clean_text
-from greenroom.protocol.errors import UsageError
+from greenroom.protocol.errors import LimitExceeded, UsageError
+from greenroom.protocol.limits import MB
 
 Content = str | list[JsonObject]
 
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
 PDF = "application/pdf"
+_MAX_FILE_MB = 256
+"""An image is made before its agent, and so `Limits.message_mb`, is known. This is far above that default."""
 _PDF_SIGNATURE = b"%PDF-"
 _TEXT_TYPES = ("application/json", "application/xml", "application/yaml")
 _TEXT_SUFFIXES = (".txt", ".md", ".csv", ".json", ".xml", ".html")
@@ -146,9 +149,24 @@ def _read(kind: str, source: bytes | Path) -> bytes:
     if not isinstance(source, bytes | bytearray | Path):
         raise UsageError(f"the {kind} is bytes, a Path or a URL; got {type(source).__name__}")
     try:
-        return source.read_bytes() if isinstance(source, Path) else source
+        data = _read_file(source) if isinstance(source, Path) else source
     except OSError as error:
         raise UsageError(f"cannot read the {kind} {source!s}: {error.strerror}") from error
+    if data is None:
+        raise LimitExceeded(
+            f"the {kind} {source!s} is over {_MAX_FILE_MB} MB, which is the most that is read from a file"
+        )
+    return data
+
+
+def _read_file(path: Path) -> bytes | None:
+    """`None` if it is too large. A pipe or a device has no size to look at, so the reading is bounded too."""
+    most = _MAX_FILE_MB * MB
+    if (size := path.stat().st_size) > most:
+        return None
+    with path.open("rb") as file:
+        data = file.read(size or most + 1)
+    return data if len(data) <= most else None
 
 
 def _decode(kind: str, encoded: str) -> bytes:
