@@ -32,6 +32,7 @@ def load(
     tools: object = None,
     handlers: Mapping[str, Callable[..., Any]] | None = None,
     models: Mapping[str, object] | None = None,
+    graphs: Mapping[str, object] | None = None,
     on_error: Callable[[DefinitionError], object] | None = None,
     **options: Any,
 ) -> list[Agent]:
@@ -42,13 +43,14 @@ def load(
         tools: What definitions may name as tools: a list of functions, or a dict of name to function or tool set.
         handlers: The functions that they may name as handlers.
         models: The models that they may name. Without it, they may name any model string.
+        graphs: The graphs that they may name.
         on_error: Called with the error of each bad definition, after which the good ones start. Without it, one bad
             definition raises `DefinitionError`, and none starts.
         **options: Options of `spawn` for every agent, such as `llm`, `limits` and `middleware`.
     """
     if not (on_error is None or callable(on_error)):
         raise UsageError(f"on_error is a function that takes an error; got {on_error!r:.40}")
-    builder, registry = Builder(tools, handlers, models, options), runtime._registry
+    builder, registry = Builder(tools, handlers, models, graphs, options), runtime._registry
     ready: dict[str, tuple[str, Options]] = {}
     errors: list[DefinitionError] = []
     reader = Reader()

@@ -20,7 +20,9 @@ _MAX_NAMES_SHOWN = 20
 
 
 class Builder:
-    def __init__(self, tools: object, handlers: object, models: object, shared: Mapping[str, Any]) -> None:
+    def __init__(
+        self, tools: object, handlers: object, models: object, graphs: object, shared: Mapping[str, Any]
+    ) -> None:
         if "trusted" in shared:
             raise UsageError("load has no option trusted: a definition's script always runs in the sandbox")
         toolbox = to_toolbox(() if tools is None else tools)
@@ -30,6 +32,7 @@ class Builder:
         self._tools = sets | toolbox.own.by_name
         self._handlers = changed(None, {"handlers": handlers}).given.get("handlers", {})
         self._models = expect("models", models, Mapping | None, "a dict of name to model")
+        self._graphs = expect("graphs", graphs, Mapping | None, "a dict of name to graph") or {}
         self._shared = changed(None, shared)
         self._default_model = shared.get("llm")
 
@@ -46,6 +49,7 @@ class Builder:
                 "handlers": {name: _look_up("handler", name, self._handlers) for name in fields["handlers"]}
             },
             "script": lambda fields: {"script": fields["script"]},
+            "graph": lambda fields: {"graph": _look_up("graph", fields["graph"], self._graphs)},
             "signals": self._signals,
             "schedules": _schedules,
         }

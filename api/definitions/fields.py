@@ -65,7 +65,7 @@ class Schedule(_Fields):
     tool: Text | None = None
     """One of the agent's tools."""
     graph: bool | None = None
-    """Run the graph that the application gave to the agent."""
+    """Run the agent's graph."""
     input: Any = None
     timeout: Annotated[float, Field(gt=0)] | None = None
 
@@ -116,6 +116,8 @@ class AgentDefinition(_Fields):
     """Handlers that the application registered, for the script's host.call."""
     script: Text | File | None = None
     """JavaScript, which runs in the sandbox."""
+    graph: Text | None = None
+    """A graph that the application registered, which then answers in place of the model."""
     output: dict[str, Any] | None = None
     """The JSON Schema of the agent's answers."""
     memory: bool | None = None

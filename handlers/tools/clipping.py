@@ -41,7 +41,10 @@ async def read_result(call_id: str, offset: int) -> str:
     """
     effect = current_effect.get()
     assert effect is not None
-    message = effect.turn.history.clipped.get(call_id)
+    history = effect.turn.history
+    # Compaction leaves out results that were never clipped, and names them too.
+    results = (each for each in reversed(history.messages) if each.body.get("tool_call_id") == call_id)
+    message = history.clipped.get(call_id) or next(results, None)
     if message is None:
         raise ToolError(f"No clipped result has the id {call_id!r:.80}.")
     text = whole_text(message)

@@ -249,7 +249,9 @@ def test_a_turn_of_thirty_rounds_goes_on_past_the_window(rt, tells):
     model = SmallModel(4000, lambda prompt: next(steps, "ok"), tells=tells)
     tools = {"look": lambda number: f"fact{number}; {'x' * 2000}"}
     assert rt.spawn("a", llm=model, tools=tools, limits=greenroom.Limits(rounds=31)).chat("fact0;").content == "ok"
-    assert facts_in(model.prompts[-1]) == facts(31)
+    dropped = [message for message in model.prompts[-1]["messages"] if "read_result(" in message["content"]]
+    kept = facts_in(model.prompts[-1])
+    assert len(kept) + len(dropped) == 31 and (kept[0], kept[-1]) == ("fact0;", "fact30;")
     assert bool(model.refused) != tells
 
 
@@ -280,3 +282,19 @@ def test_wrong_settings_are_named(wrong):
 def test_the_option_takes_only_settings_or_a_switch(rt):
     with pytest.raises(greenroom.UsageError, match="compaction is"):
         rt.spawn("a", compaction="auto")
+
+
+def test_old_results_are_dropped_with_no_summary_and_can_be_read_after_a_restart(tmp_path):
+    tools = {"look": lambda number: f"fact{number}; {'x' * 2000}"}
+    steps = iter([call("look", number=number) for number in range(1, 7)])
+    model = SmallModel(4000, lambda prompt: next(steps, "ok"))
+    with greenroom.Runtime(tmp_path / "s.db") as rt:
+        events = [event.type for event in rt.spawn("a", llm=model, tools=tools).chat_stream("fact0;")]
+    before = model.prompts[-1]["messages"]
+    assert events.count("compacted") == 1 and "fact1;" not in facts_in(model.prompts[-1])
+
+    steps = iter([call("read_result", call_id=before[2]["tool_call_id"], offset=0)])
+    with greenroom.Runtime(tmp_path / "s.db") as rt:
+        rt.spawn("a", llm=model, tools=tools).chat("What was the first?")
+    assert model.prompts[-2]["messages"][: len(before)] == before
+    assert model.prompts[-1]["messages"][-1]["content"].startswith("fact1;") and not model.summaries

@@ -115,7 +115,9 @@ def test_each_request_extends_the_one_before_unless_it_follows_a_compaction(rt, 
         for index, ((head, parts), (next_head, next_parts)) in enumerate(pairwise(provider.taken), 1)
         if (next_head, next_parts[: len(parts)]) != (head, parts)
     }
-    assert rewritten == compacted_before
+    notes = [str(parts).count("left out to save room") for _, parts in provider.taken]
+    dropped_before = {index for index, (old, new) in enumerate(pairwise(notes), 1) if new > old}
+    assert rewritten == compacted_before | dropped_before
     wait_until(lambda: sum(event.type == "done" for event in events) == 50)
     assert sum(event.type == "compacted" for event in events) == len(rewritten)
     assert 3 <= len(rewritten) <= 10 if window else not (rewritten or provider.refused)

@@ -9,7 +9,7 @@ from copy import copy
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.compaction.settings import CompactionSettings
 from greenroom.handlers.features.compaction.summariser import NoSummary, Summariser
-from greenroom.handlers.features.compaction.text import share_out, shorten_result, transcript
+from greenroom.handlers.features.compaction.text import share_out, shorten_result, transcript, without_result
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.fitting import SMALL, SUMMARY, PromptSpan
 from greenroom.handlers.models.prompt import assemble
@@ -22,6 +22,10 @@ from greenroom.protocol.log import WARNING, log
 
 _UNBOUNDED = sys.maxsize
 _SHORTEST_RESULT = 150
+_NOTE_SIZE = 200
+"""About what the note in the place of a dropped result takes. A smaller result stays."""
+_ENOUGH = 0.6
+"""Dropping results must get the messages under this share of the threshold, or it would soon be needed again."""
 _HEADING = "A summary of our conversation so far:\n"
 _SKIPPED = "[Some earlier messages are left out, because they could not be summarised.]"
 
@@ -38,12 +42,15 @@ class Compactor:
         self._summary = ""
         self._shortened: dict[str, int] = {}
         """The size that each result which did not fit is cut to, by call id. Later prompts cut it the same way."""
+        self._dropped_to = 0
+        """Tool results before this position are left out."""
         # A window must not see what lies before it, and must not replace the summary of the whole.
         self._key = f"{SUMMARY} of a window" if start else SUMMARY
         stored = effect.turn.state.private.get(self._key)
         if stored and stored["from"] == start and stored["to"] <= self._stop:
             self.first, self._summary, self._shortened = stored["to"], stored["text"], stored.get("shortened", {})
-        self._announced = self.first
+            self._dropped_to = stored.get("dropped", 0)
+        self._announced = max(self.first, self._dropped_to)
         self._window = self._room = _UNBOUNDED
         """The model's window, and how much of it the messages may take."""
         self._fixed = 0
@@ -54,6 +61,12 @@ class Compactor:
         if sizes := self._shortened:
             prompt["messages"] = [
                 shorten_result(body, sizes[body["tool_call_id"]]) if body.get("tool_call_id") in sizes else body
+                for body in prompt["messages"]
+            ]
+        if dropped := self._droppable(self._dropped_to):
+            can_read = "read_result" in self._tools.by_name
+            prompt["messages"] = [
+                without_result(body, can_read) if body.get("tool_call_id") in dropped else body
                 for body in prompt["messages"]
             ]
         if self._summary:
@@ -69,7 +82,8 @@ class Compactor:
         if size <= self._threshold:
             return
         try:
-            await self._compact(_UNBOUNDED)
+            if not self._drop_results():
+                await self._compact(_UNBOUNDED)
         except ModelError as error:  # Sizes are estimates, on the safe side, so the prompt may fit as it is.
             log(WARNING, "compaction failed", agent=effect.turn.agent, exc_info=error)
         self._shorten_newest()
@@ -89,7 +103,8 @@ class Compactor:
         await smaller._measure()
         smaller._window = min(smaller._window, smaller._fixed + size)
         smaller._room = min(smaller._room, self._room, size) // 2
-        await smaller._compact(_UNBOUNDED, stores=certain, skips=certain)
+        if not smaller._drop_results():
+            await smaller._compact(_UNBOUNDED, stores=certain, skips=certain)
         smaller._shorten_newest()
         if certain:
             smaller.keep()
@@ -104,9 +119,9 @@ class Compactor:
 
     def keep(self) -> None:
         self._store()
-        if self.first > self._announced:
-            self._announced = self.first
-            self._effect.turn.emit(Compacted, self.first)
+        if (position := max(self.first, self._dropped_to)) > self._announced:
+            self._announced = position
+            self._effect.turn.emit(Compacted, position)
 
     async def compact_now(self) -> str:
         await self._measure()
@@ -115,7 +130,28 @@ class Compactor:
 
     @property
     def _size(self) -> int:
-        return text_size(self._summary) + self._between(self.first, self._stop)
+        return self._size_without(self._dropped_to)
+
+    def _size_without(self, results_before: int) -> int:
+        saved = sum(self._droppable(results_before).values())
+        return text_size(self._summary) + self._between(self.first, self._stop) - saved
+
+    def _droppable(self, before: int) -> dict[str, int]:
+        """What leaving out each result before a position saves, by call id."""
+        messages, offsets = self._history.messages, self._history.offsets
+        return {
+            messages[at].body["tool_call_id"]: saved
+            for at in range(self.first, min(before, self._stop))
+            if (saved := offsets[at + 1] - offsets[at] - _NOTE_SIZE) > 0 and self._is_result(at)
+        }
+
+    def _drop_results(self) -> bool:
+        """Leave out the results that a summary would cover, if that is enough. It costs no model call."""
+        cut = min(self._newest(), self._cut(int(self._settings.keep * self._threshold)))
+        is_enough = cut > self._dropped_to and self._size_without(cut) <= _ENOUGH * self._threshold
+        if is_enough:
+            self._dropped_to = cut
+        return is_enough
 
     @property
     def _threshold(self) -> int:
@@ -179,7 +215,9 @@ class Compactor:
         if self._shortened:
             calls = (message.body.get("tool_call_id") for message in self._history.messages[self.first :])
             kept["shortened"] = {call: self._shortened[call] for call in calls if call in self._shortened}
-        if (self._summary or self._shortened) and kept != turn.state.private.get(self._key):
+        if self._dropped_to > self.first:
+            kept["dropped"] = self._dropped_to
+        if (self._summary or self._shortened or "dropped" in kept) and kept != turn.state.private.get(self._key):
             turn.patch(True, {self._key: kept})
 
     def _cut(self, keep: int) -> int:

@@ -52,6 +52,12 @@ def share_out(sizes: dict[str, int], room: int) -> dict[str, int]:
     return shares
 
 
+def without_result(result: JsonObject, can_read: bool) -> JsonObject:
+    """A note in the result's place. It must not tempt the model to repeat a call that has had its effect."""
+    how = f' Read it with read_result(call_id="{result["tool_call_id"]}", offset=0).' if can_read else ""
+    return result | {"content": f"[The call has ended. Its result is left out to save room.{how}]"}
+
+
 def shorten_result(result: JsonObject, size: int) -> JsonObject:
     content = result["content"]
     return result | {"content": shorten(content if isinstance(content, str) else text_of(content) + _GAP, size)}

@@ -21,7 +21,7 @@ from greenroom.handlers.features.graphs.state import Reducer
 from greenroom.handlers.models.backend import Backend, to_backend
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.tools.tool import policy_of
-from greenroom.protocol.data import clean_text
+from greenroom.protocol.data import JsonObject, clean_text, to_plain
 from greenroom.protocol.errors import UsageError
 
 _POLICY = tuple(Policy.__dataclass_fields__)
@@ -40,9 +40,14 @@ class Graph:
     """Nodes that change a shared state, and the edges between them. Run it with `spawn(name, graph=graph)`.
 
     `reducers` gives, for a key of the state, a function `(value, new) -> value`. Other keys are overwritten.
+    `defaults` gives the values of the keys that nothing has set.
     """
 
-    def __init__(self, reducers: Mapping[str, Reducer] | None = None) -> None:
+    def __init__(
+        self, reducers: Mapping[str, Reducer] | None = None, *, defaults: Mapping[str, Any] | None = None
+    ) -> None:
+        given = expect("defaults", {} if defaults is None else defaults, Mapping, "a dict of the state's keys")
+        self._defaults: JsonObject = to_plain(dict(given), "defaults")
         self._reducers = dict(expect("reducers", {} if reducers is None else reducers, Mapping, "a dict of functions"))
         for key, reducer in self._reducers.items():
             expect(f"the reducer of {key!r}", reducer, Callable, "a function")
@@ -115,7 +120,7 @@ class Graph:
                 nodes[name] = SubgraphNode(recipe._plan((*around, self))) if isinstance(recipe, Graph) else recipe()
             except UsageError as error:
                 raise UsageError(f"in the node {name!r}: {error}") from None
-        return Plan(nodes, list(self._edges), self._routes, self._reducers)
+        return Plan(nodes, list(self._edges), self._routes, self._reducers, self._defaults)
 
 
 def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callable[[], Node]:

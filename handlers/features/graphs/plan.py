@@ -47,8 +47,14 @@ class Link(NamedTuple):
 
 class Plan:
     def __init__(
-        self, nodes: Mapping[str, Node], edges: list[Edge], routes: list[Route], reducers: Mapping[str, Reducer]
+        self,
+        nodes: Mapping[str, Node],
+        edges: list[Edge],
+        routes: list[Route],
+        reducers: Mapping[str, Reducer],
+        defaults: JsonObject,
     ) -> None:
+        self.defaults = defaults
         self.nodes = nodes
         self.reducers = dict(reducers)
         if any(node.writes_messages for node in nodes.values()):

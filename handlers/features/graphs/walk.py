@@ -39,7 +39,7 @@ class Walk:
         """`source` is unique to this run. `within` is the node that this graph is the subgraph of."""
         self.plan = plan
         self.reducers = {**inherited, **plan.reducers}
-        self.state = GraphState(values, self.reducers, f"{source}.in")
+        self.state = GraphState(plan.defaults | values, self.reducers, f"{source}.in")
         self.chatting: bool = within.walk.chatting if within else chatting
         self.written: dict[str, list[Json]] = {}
         """Every value merged so far, by key."""
