@@ -62,8 +62,8 @@ async def _check(actor: AgentAddress, question: Question, decision: Decision) ->
     asker = actor if question.asker == actor.name else actor.ports.directory.running(question.asker)
     if isinstance(asker, AgentAddress) and (tool := asker.options.tools.own.by_name.get(question.payload["tool"])):
         try:
-            seconds = tool.policy.own_timeout or asker.options.limits.tool_seconds
-            validated = await validate(tool, copy(decision.value), actor.ports.threads, seconds)
+            seconds = tool.policy.timeout if tool.policy.has_timeout else asker.options.limits.tool_seconds
+            validated = await validate(tool, copy(decision.value), actor.ports.threads.of(asker.name), seconds)
         except Invalid as error:
             raise UsageError(f"the arguments do not suit {tool.name!r}, so the question stays open. {error}") from None
         if tool.schema.may_block:

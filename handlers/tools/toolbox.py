@@ -65,7 +65,7 @@ class Tools:
         """The tool that a call is meant for, its arguments, and whether the call goes through another tool."""
         tool = self.find(name)
         if tool is not None and tool.behind:
-            wanted = {"arguments": {}} | tool.schema.read_json_text(arguments)
+            wanted: JsonObject = {"arguments": {}} | tool.schema.read_json_text(arguments)
             match wanted:
                 case {"name": str(inner), "arguments": dict(given)} if inner in tool.behind and len(wanted) == 2:
                     return tool.behind[inner], given, True
