@@ -50,8 +50,11 @@ class EscapedStream:
 
 
 def show_value(value: Json) -> str:
-    """Invisible characters are spelled out too, since a person may be approving the value."""
-    text = json.dumps(value, ensure_ascii=False)
+    return as_visible(json.dumps(value, ensure_ascii=False))
+
+
+def as_visible(text: str) -> str:
+    """Invisible characters are spelled out too, since a person may be approving the text."""
     return text if text.isprintable() else "".join(each if each.isprintable() else _spelled_out(each) for each in text)
 
 

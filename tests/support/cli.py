@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import greenroom
 from greenroom.cli import main
+from support import PATIENCE
 
 paid = []
 
@@ -53,22 +54,56 @@ class Obedient(BaseHTTPRequestHandler):
             self.emit({"content": f"{messages[0]['role']} {len(messages)}: "})
             self.emit({"content": text}, "stop")
 
-    def emit(self, delta, finish=None):
-        event = json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+    def emit(self, delta, finish=None, **more):
+        event = json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
         self.wfile.write(f"data: {event}\n\n".encode() + (b"data: [DONE]\n\n" if finish else b""))
 
     def log_message(self, *arguments):
         pass
 
 
+class Scripted(Obedient):
+    """Takes the server's next step: a list of texts, calls as `(name, arguments)`, and events to wait for."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        self.server.requests.append(json.loads(body))
+        step, calls, streams = self.server.steps.pop(0), 0, self.server.requests[-1].get("stream")
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream" if streams else "application/json")
+        self.end_headers()
+        if not streams:
+            choice = {"index": 0, "message": {"role": "assistant", "content": "".join(step)}, "finish_reason": "stop"}
+            self.wfile.write(json.dumps({"choices": [choice]}).encode())
+            return
+        with suppress(OSError):
+            for piece in step:
+                if isinstance(piece, str):
+                    self.emit({"content": piece})
+                elif isinstance(piece, tuple):
+                    function = {"name": piece[0], "arguments": json.dumps(piece[1])}
+                    self.emit({"tool_calls": [{"index": calls, "id": f"c{calls}", "function": function}]})
+                    calls += 1
+                else:
+                    piece.wait(PATIENCE)
+            self.emit({}, "tool_calls" if calls else "stop", usage={"prompt_tokens": 1000, "completion_tokens": 50})
+
+
+@contextmanager
+def model_server(monkeypatch, handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.steps, server.requests = [], []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        yield server
+        server.shutdown()
+
+
 @contextmanager
 def obedient_model(monkeypatch):
     """The options of `greenroom chat` that use it."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Obedient) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    with model_server(monkeypatch, Obedient):
         yield ["--model", "openai:obedient", "--tools", "support.cli:TOOLS"]
-        server.shutdown()
 
 
 def command_line(monkeypatch, capsys, folder):
