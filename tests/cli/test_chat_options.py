@@ -1,6 +1,7 @@
 """`--agent`, `--workspace` and the built-in commands, which are the same on a screen and in a pipe."""
 
 import json
+import logging
 
 import pytest
 
@@ -114,6 +115,23 @@ def test_a_wrong_command_changes_nothing_and_the_agents_own_command_wins(cli, mo
     prompts = write(tmp_path / "prompts", {"clear.md": "Make it clear"})
     status, out, err = cli("chat", *model, "--prompts", prompts, stdin="/model nonsense\n/exit now\n/undo\n/clear\n")
     assert (status, out, err.count("\n")) == (1, "user 1: Make it clear\n", 3)
+
+
+def test_a_failed_turn_gets_one_line_where_no_logging_is_set_up(cli, model, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("greenroom"), "propagate", False)
+    status, _, err = cli("chat", *model, stdin="fail\n")
+    assert (status, err.count("\n")) == (1, 1)
+
+
+def test_a_piped_line_fills_in_a_servers_form(cli, model, monkeypatch):
+    def ask() -> str:
+        """Ask as an MCP server does."""
+        form = {"server": "inn", "message": "Seats?", "schema": {"properties": {"seats": {"type": "integer"}}}}
+        return repr(greenroom.interrupt(form))
+
+    monkeypatch.setattr("support.cli.TOOLS", [ask])
+    out = cli("chat", *model, stdin='call ask {}\n2\ncall ask {}\n{"seats": 3}\n')[1]
+    assert "Seats?" in out and "<- ask: 2\n" in out and "<- ask: {'seats': 3}\n" in out
 
 
 def test_a_pipe_needs_none_of_the_terminals_libraries(cli):

@@ -8,6 +8,7 @@ import pytest
 import greenroom
 from support.cli import paid
 from support.library import write
+from support.mcp_processes import stdio
 
 MODEL = ["--model", "openai-chat:gpt-5", "--tools", "support.cli:TOOLS"]
 PAY = ("pay", {"amount": 5})
@@ -192,6 +193,29 @@ def test_a_servers_form_is_filled_in_field_by_field(chat, server, monkeypatch):
     assert "│ https://inn.example/pay" in terminal.text
     terminal.say("y", "Booked")
     assert json.loads(sent(server)) == {"seats": 2, "outside": False}
+
+
+@pytest.mark.slow
+def test_a_real_servers_form_comes_again_with_its_problem(chat, server, monkeypatch, tmp_path):
+    monkeypatch.setattr("support.cli.TOOLS", [stdio(tmp_path)])
+    terminal = chat([("book", {})], ["Booked"])
+    terminal.say("book", "seats (integer)")
+    terminal.say("many", "window (y or n, default false)")
+    terminal.say("", "That answer did not fit")
+    terminal.say("2", "window (y or n")
+    terminal.say("y", "name (string)")
+    terminal.say("Ada", "Booked")
+    assert sent(server) == "Ada: seats=2 window=True"
+
+
+def test_a_cancelled_command_keeps_its_output(chat, tmp_path):
+    terminal = chat([("shell", {"command": "echo step$((1+1)); sleep 60"})], options=["--workspace", tmp_path])
+    terminal.say("run", "Allow shell?")
+    terminal.say("y", "step2")
+    terminal.say("/undo", "a turn is under way")
+    terminal.type("\x03")
+    terminal.expect("Cancelled.")
+    assert "  step2\n  The call was cancelled" in terminal.text
 
 
 def test_without_the_extra_a_terminal_gets_the_plain_chat(chat, monkeypatch, capsys):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import os
 import sys
 from contextlib import ExitStack
@@ -44,8 +45,16 @@ def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with standard_streams(), ExitStack() as resources:
+        if (fallback := logging.lastResort) is not None:
+            fallback.addFilter(_is_news)
+            resources.callback(fallback.removeFilter, _is_news)
         return _chat(open_session(arguments, resources))
     return 0
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Where no logging is set up, warnings go to standard error. The chat reports a failed turn itself."""
+    return not record.getMessage().startswith("event='turn failed'")
 
 
 def _chat(session: Session) -> int:

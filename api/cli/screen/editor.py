@@ -72,7 +72,8 @@ class Editor:
             dont_extend_height=True,
         )
         rows: list[AnyContainer] = [
-            _text(lambda: "\n".join(self._above[-max(self.app.output.get_size().rows - 4, 1) :])),
+            # What a shrinking window pushes off its top can never be erased, so this takes half of it at most.
+            _text(lambda: "\n".join(self._above[-max(self.app.output.get_size().rows // 2, 3) :])),
             entry,
             search,
             CompletionsMenu(max_height=10),

@@ -68,7 +68,7 @@ class _Markdown(Markdown):
 
 
 def _render(painter: Painter, block: str) -> list[str]:
-    block = as_text(block).rstrip()
+    block = as_text(block.replace("\r\n", "\n").rstrip("\r\n "))
     markdown = _Markdown(block) if len(block) <= _MAX_STYLED_CHARS else None
     if markdown is None or any(token.level > _MAX_DEPTH for token in markdown.parsed):
         return painter.lines(block)
@@ -110,13 +110,14 @@ class MarkdownStream:
         return [line for block in blocks for line in _render(self._painter, block)]
 
     def _text(self) -> str:
-        self._pieces = ["".join(self._pieces).replace("\r\n", "\n")]
+        self._pieces = ["".join(self._pieces)]
         return self._pieces[0]
 
 
 def _split(text: str) -> list[str]:
     """The top-level blocks, of which there is at least one."""
     lines = text.split("\n")
-    tokens = _BLOCKS.parse(text.replace("\r", "?"))  # The parser would count a lone CR as a line end.
+    # The parser would count a lone CR as a line end.
+    tokens = _BLOCKS.parse(text.replace("\r\n", "\n").replace("\r", "?"))
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map][1:]
     return ["\n".join(lines[start:stop]) for start, stop in zip([0, *starts], [*starts, len(lines)], strict=True)]

@@ -175,6 +175,8 @@ class View:
 
     def _result(self, call: _Call, content: str, is_error: bool) -> None:
         lines = [] if (call.name, call.arguments) == self._last_shown else ["", self._heading(call)]
+        if is_error and call.name == "shell" and call.progress[-200:].strip() not in content:
+            content = f"{call.progress.rstrip()}\n{content}"  # A cancelled command's result lacks its output.
         count = content.strip().count("\n") + 1
         if is_error or call.name == "shell" or count == 1:
             if count > _RESULT_LINES:
