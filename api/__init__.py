@@ -56,6 +56,7 @@ from greenroom.protocol.errors import (
 )
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.replies import Decision, Question, Reply, Status
+from greenroom.protocol.tasks import Task
 from greenroom.protocol.usage import Usage
 from greenroom.runtime import AsyncRuntime, Kind, Runtime, spawn
 from greenroom.turn import EventStream, Turn
@@ -172,6 +173,7 @@ __all__ = [
     "Summary",
     "Supervisor",
     "Swarm",
+    "Task",
     "Timeout",
     "TooDeep",
     "ToolApproval",

@@ -52,17 +52,17 @@ _ELSEWHERE = {
 }
 """What other libraries call some of the options."""
 
-_features: dict[str, Callable[[Options], Feature]] = {}
+_features: dict[str, Callable[[Options], Feature | None]] = {}
 """By the name of an option that calls for it, in the order that they are folded."""
 _slow = {"tools", "output"}
 _base = Options(given={}, tools=to_toolbox(()), effects={"llm": call_model, "tool": call_tool, "compact": compact})
 
 
-def register_feature(feature: Callable[[Options], Feature], *names: str, slow: bool = False) -> None:
+def register_feature(feature: Callable[[Options], Feature | None], *names: str, slow: bool = False) -> None:
     """Have these options call for a feature. A `slow` one reads files. With no names, every agent has it."""
     global _base
-    if not names:
-        _base = feature(_base).added_to(_base)
+    if not names and (always := feature(_base)) is not None:
+        _base = always.added_to(_base)
     _features.update(dict.fromkeys(names, feature))
     _slow.update(names if slow else ())
 
@@ -75,7 +75,8 @@ def fold(given: Mapping[str, Any]) -> Options:
         options = options.replace(runtime_middleware=outer, middleware=Hooks([*outer.items, *own]) if own else outer)
     if not _features.keys().isdisjoint(given):
         for feature in dict.fromkeys(feature for name, feature in _features.items() if name in given):
-            options = feature(options).added_to(options)
+            if (wanted := feature(options)) is not None:
+                options = wanted.added_to(options)
     if options.output is not None or options.check_answer is not None:
         options = options.replace(conclusions=(*options.conclusions, conclude_with_output))
     return options
@@ -105,7 +106,7 @@ async def read_ahead(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _unknown(name: str) -> UsageError:
-    names = [*_READERS, *_features]
+    names = [*{**_READERS, **_features}]
     close = [_ELSEWHERE[name]] if name in _ELSEWHERE else difflib.get_close_matches(name, names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"
     return UsageError(f"there is no option {name!r}; {hint}")

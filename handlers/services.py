@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.options import Options
-from greenroom.protocol.data import Json
+from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.replies import Reply
+from greenroom.protocol.tasks import Task
 
 
 class Agents(Protocol):
@@ -38,6 +40,27 @@ class Memories(Protocol):
 
     async def discard(self, name: str) -> None:
         """Erase a namespace that will not be used again."""
+
+
+class Tasks(Protocol):
+    async def start(self, effect: Effect, tool: Any, arguments: JsonObject) -> str:
+        """Store a call as a background task, once however often the effect runs, and give the task's id."""
+
+    async def list(self, agent: str) -> Sequence[Task]: ...
+
+    async def cancel(self, agent: str, task_id: str) -> bool: ...
+
+    async def collect(self, effect: Effect) -> None:
+        """Give the turn the usage, spending and changes to `state` of its agent's tasks that have ended."""
+
+    async def wait(self, effect: Effect) -> None:
+        """Return once a message has joined the turn, or no task is left. Pause if all wait for a person."""
+
+    def remind(self, agent: str, task_id: str, starter: bytes) -> None:
+        """A task has been found in the store."""
+
+    async def stop(self, agent: str) -> None:
+        """Stop working on an agent's tasks, and leave them in the store."""
 
 
 class Schedules(Protocol):

@@ -41,6 +41,15 @@ def child_name(parent: str, role: str, request_id: str) -> str:
     return f"{children_prefix(parent)}{role.translate(_ESCAPES)}.{request_id}"
 
 
+def task_name(agent: str, tool: str, task_id: str) -> str:
+    return f"{agent}{TASK}{tool}.{task_id}"
+
+
+def is_run(name: str) -> bool:
+    """Whether the conversation lasts for only one turn."""
+    return name.startswith("~once/")
+
+
 def depth_of(name: str) -> int:
     """How many ancestors an agent has."""
     return name.count(_CHILD)

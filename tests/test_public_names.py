@@ -8,7 +8,7 @@ import greenroom
 
 NAMES = """
     Agent AsyncAgent AsyncRuntime Cluster EventStream Kind Runtime Store Turn spawn events testing
-    Branch Decision Event Image Limits Question Reply Stats Status Summary Usage
+    Branch Decision Event Image Limits Question Reply Stats Status Summary Task Usage
     Document HostedTool Model Provider WebSearch model register_provider
     CodeMode CodeTools MCP Memory ToolContext ToolResult ToolSearch ToolSet Workspace interrupt once tool
     Command END Graph NodeContext START Send add_messages SubAgent Supervisor Swarm Schedule Signal
@@ -23,7 +23,7 @@ AGENT = """
     call call_stream invoke invoke_stream compact configure add_tools remove_tools subscribe unsubscribe commands
     status_line
     history search set_history clear_history export_history import_history state branches rewind fork timeline graph
-    pending approve deny resume decisions signal schedule unschedule schedules
+    pending approve deny resume decisions signal schedule unschedule tasks cancel_task schedules
 """
 RUNTIME = "spawn define load get agents summaries kinds pending memory subscribe unsubscribe stats close"
 

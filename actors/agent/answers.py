@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Answered
 from greenroom.actors.agent.replies import paused_reply, result_of
@@ -12,7 +14,9 @@ from greenroom.handlers.tools.arguments import keep, validate
 from greenroom.protocol.data import copy, encode
 from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error, LimitExceeded, UsageError
 from greenroom.protocol.limits import MB, over
+from greenroom.protocol.names import TASK
 from greenroom.protocol.replies import Decision, Question, Reply
+from greenroom.protocol.usage import Usage
 
 
 async def pending(actor: AgentAddress) -> list[Question]:
@@ -29,7 +33,7 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> R
     question, holding = await questions.look_up(store, actor.name, question_id, decision.timestamp)
     if holding is None:
         await _check(actor, question, decision)
-        turn_id = question.turn if question.asker == actor.name else await actor.read(_open_turn_id)
+        turn_id = question.turn if question.asker == actor.name else await actor.read(partial(_waiting_turn, question))
         holding = await questions.decide(store, question, decision)
     if holding is not decision:
         by = f" by {holding.by}" if holding.by else ""
@@ -37,11 +41,15 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> R
     if actor.refusal is not None:
         raise actor.stopped_error()
     reply: Reply | None
-    if actor.can_run:
-        replied = actor.watch(
-            turn_id, Answered(question_id, questions.due_key(0, actor.name, question_id) if store.durable else None)
-        )
-        reply = await replied
+    news = Answered(question_id, questions.due_key(0, actor.name, question_id) if store.durable else None)
+    if turn_id is None:  # A background task asked, and it goes on with no turn to wait for.
+        if actor.can_run:
+            actor.send(news)
+        if board := actor.ports.answer_boards.get(actor.name):
+            board.announce(question_id)
+        reply = Reply(question.turn, "", "done", decision.timestamp, Usage())
+    elif actor.can_run:
+        reply = await actor.watch(turn_id, news)
     else:
         reply = await _reply_so_far(actor, turn_id)
     if reply is None:
@@ -71,8 +79,11 @@ async def _check(actor: AgentAddress, question: Question, decision: Decision) ->
             keep(history, question.turn, question.id, tool, decision.value, validated)
 
 
-def _open_turn_id(conversation: Conversation) -> str | None:
-    return conversation.turn.request.id if conversation.turn else None
+def _waiting_turn(question: Question, conversation: Conversation) -> str | None:
+    turn = conversation.turn
+    if turn is None or (TASK in question.asker and question.id not in (turn.questions or ())):
+        return None
+    return turn.request.id
 
 
 async def _reply_so_far(actor: AgentAddress, turn_id: str | None) -> Reply | None:

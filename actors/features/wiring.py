@@ -11,7 +11,7 @@ from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Store
 from greenroom.actors.turn.codec import UntrustedCodecs
 from greenroom.handlers.options import Options
-from greenroom.handlers.services import Agents, Memories, Schedules
+from greenroom.handlers.services import Agents, Memories, Schedules, Tasks
 
 R = TypeVar("R", bound=Registry)
 
@@ -34,16 +34,22 @@ def with_features(registry: R) -> R:
 
         return Scheduler(registry)
 
+    def tasks() -> Tasks:
+        from greenroom.actors.features.tasks.service import TaskService
+
+        return TaskService(registry)
+
     def codecs() -> UntrustedCodecs:
         from greenroom.actors.features.scripts.codecs import Codecs
 
         return Codecs()
 
-    hooks.services = {Agents: agents, Memories: memories, Schedules: schedules, UntrustedCodecs: codecs}
+    hooks.services = {Agents: agents, Memories: memories, Schedules: schedules, Tasks: tasks, UntrustedCodecs: codecs}
     hooks.on_turn_stop["asked"] = _stop_children
-    hooks.on_erase += [_erase_memory, _erase_schedules]
+    hooks.on_erase += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules]
     hooks.on_options.append(partial(_declare_schedules, registry))
     hooks.on_due["schedule "] = lambda *due: ports.service(Schedules).remind(*due)
+    hooks.on_due["task "] = lambda *due: ports.service(Tasks).remind(*due)
     return registry
 
 
@@ -51,6 +57,14 @@ async def _stop_children(turn: Any, for_good: bool) -> None:
     from greenroom.actors.features.children import stop_children
 
     await stop_children(turn, for_good)
+
+
+async def _erase_tasks(registry: Registry, store: Store, name: str, scrub: bool) -> None:
+    from greenroom.actors.features.tasks.rows import erase_tasks
+
+    if registry.ports.has_service(Tasks):
+        await registry.ports.service(Tasks).stop(name)
+    await erase_tasks(store, name, scrub)
 
 
 async def _erase_memory(store: Store, name: str, scrub: bool) -> None:

@@ -59,6 +59,7 @@ DECISIONS = "decisions"  # name + question id: [question, decision]
 BASES = "bases"  # a fork's stream: {stream, length, at} in its parent, or records, once the parent is deleted
 FORKS = "forks"  # stream + a fork's stream: nothing. The stream alone: its latest fork's stream.
 SCHEDULES = "schedules"  # name + nothing: [name, its schedules]
+TASKS = "tasks"  # See actors/features/tasks/rows.py.
 MEMORY = "memory"  # See actors/features/memory/rows.py.
 
 SEPARATOR = b"\xff"

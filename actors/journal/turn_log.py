@@ -45,6 +45,8 @@ class Request(msgspec.Struct):
     """The runtime that its caller waits in, which is to run it. One that never stood in the queue names none."""
     is_late: bool = False
     """Whether it had to wait for another process, so that its place in the journal does not show when it was sent."""
+    marks: JsonObject | None = None
+    """Those of its message."""
     number: int = 0
     """Its place among all of the conversation's requests."""
 
@@ -63,10 +65,10 @@ class Request(msgspec.Struct):
         return cls(request_id, time, given, **{name: settings[name] for name in settings.keys() - {"discreet"}})
 
     def message(self) -> Message:
-        return Message(self.id, self.time / 1000, {"role": "user", "content": self.input})
+        return Message(self.id, self.time / 1000, {"role": "user", "content": self.input}, self.marks)
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "is_late")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "is_late", "marks")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 

@@ -15,6 +15,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.protocol.data import Json, encode, new_id
 from greenroom.protocol.errors import LimitExceeded, StoreError
 from greenroom.protocol.limits import MB, over
+from greenroom.protocol.names import TASK
 from greenroom.protocol.replies import Decision, Question
 
 Kind = Literal["approval", "input"]
@@ -52,11 +53,11 @@ async def decision_on(turn: OpenTurn, effect: Effect, question_id: str) -> tuple
 
 
 async def withdraw(turn: OpenTurn, question_ids: Iterable[str] | None, reason: str) -> None:
-    """Take back those of some questions that are still open or, with `None`, all of the agent's."""
+    """Take back those of some questions that are still open or, with `None`, all of the agent's but its tasks'."""
     store = turn.ports.store
     await turn.commit()
     if question_ids is None:
-        asked = await questions.pending(store, turn.root, 0)
+        asked = [each for each in await questions.pending(store, turn.root, 0) if TASK not in each.asker]
     else:
         asked = await questions.open_among(store, turn.root, question_ids)
     for question in asked:

@@ -241,6 +241,11 @@ class RunningTurn(OpenTurn):
         self._unchecked += ((request_id, Context() if variables is None else variables.copy()),)
         self._check_next()
 
+    @property
+    def is_checking(self) -> bool:
+        """Whether middleware has yet to decide on a message that would join."""
+        return bool(self._unchecked)
+
     def has_taken(self, request_id: str) -> bool:
         return request_id in self._taken or request_id in self.log.staged
 

@@ -9,6 +9,7 @@ from greenroom.agent.conversation import AsyncConversation, Conversation, check_
 from greenroom.agent.functions import AsyncFunctions, Functions
 from greenroom.agent.questions import AsyncQuestions, Questions
 from greenroom.agent.settings import AsyncSettings, Settings
+from greenroom.agent.tasks import AsyncTasks, Tasks
 from greenroom.agent.timeline import AsyncTimeline, Timeline
 from greenroom.agent.triggers import AsyncTriggers, Triggers
 from greenroom.agent.turns import AsyncTurns, Turns
@@ -24,6 +25,7 @@ class AsyncAgent(
     AsyncTriggers,
     AsyncCommands,
     AsyncTimeline,
+    AsyncTasks,
 ):
     """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
 
@@ -39,7 +41,7 @@ class AsyncAgent(
         return Agent(await self._actor.perform(changes.fork, name, check_message_id(at)))
 
 
-class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Timeline):
+class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Timeline, Tasks):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
 
     fork = blocking(AsyncAgent.fork)

@@ -10,10 +10,16 @@ from importlib import import_module
 from greenroom.handlers.configuring import register_feature
 from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.default_compaction import fit_when_needed
+from greenroom.handlers.options import Options
 
 
 def _register(package: str, *names: str, slow: bool = False) -> None:
     register_feature(lambda options: import_module(f"{__name__}.{package}").feature(options), *names, slow=slow)
+
+
+def _tasks(options: Options) -> Feature | None:
+    is_wanted = any(tool.policy.background for tool in options.tools.own.by_name.values())
+    return import_module(f"{__name__}.tasks").feature(options) if is_wanted else None
 
 
 # They are folded in this order.
@@ -24,3 +30,4 @@ _register("teams", "team", "peers")
 _register("graphs", "graph")
 _register("triggers", "signals", "schedules")
 _register("scripts", "script", "handlers", "trusted", slow=True)
+register_feature(_tasks, "tools")

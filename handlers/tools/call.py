@@ -33,6 +33,8 @@ from greenroom.protocol.log import WARNING, log
 
 CALL = "call"
 """The note that names the tool, the model's id for the call if it has one, and the tool's fingerprint."""
+BACKGROUND = "background"
+"""The export that starts a call as a task. It gives what to tell the model, or `None` to have the call waited for."""
 _APPROVAL = "approval"
 _FORWARDED = "forwarded"
 
@@ -162,7 +164,8 @@ async def _execute(call: ToolCall) -> ToolResult:
             ):
                 keep(effect.turn.history, effect.turn.id, effect.id, tool, call.arguments, arguments)
                 arguments = await _seek_approval(call)
-        result = await tool.run(effect, arguments)
+        start = tool.policy.background and effect.options.exports.get(BACKGROUND)
+        result = (start and await start(call)) or await tool.run(effect, arguments)
     except Invalid as error:
         return ToolResult(f"The arguments are not valid, so the tool did not run. {error}", is_error=True)
     except ToolError as error:
@@ -203,6 +206,7 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
         effect.turn.cancel()
     if decision.verdict != "approved":
         raise ToolError(f"{refusal(decision)} The tool did not run.")
+    call.arguments = given
     if validated is None:
         validated = await validate(call.tool, copy(given), effect.turn.threads, policy.seconds(effect))
     if decision.value is not None and "revised" not in effect.notes:

@@ -41,6 +41,7 @@ class Policy:
     timeout: float | None = _AGENT_DEFAULT
     ends_turn: bool = False
     show_errors: Classes = ()
+    background: bool = False
 
     def __post_init__(self) -> None:
         check_seconds("expires", self.expires)
@@ -50,6 +51,10 @@ class Policy:
             raise UsageError(f"approval is True, False or a function of the arguments; got {self.approval!r:.40}")
         if self.on_expiry not in ("continue", "halt"):
             raise UsageError(f"on_expiry is 'continue' or 'halt'; got {self.on_expiry!r:.40}")
+        if type(self.background) is not bool:
+            raise UsageError(f"background is True or False; got {self.background!r:.40}")
+        if self.background and self.ends_turn:
+            raise UsageError("a background tool's result comes after its turn, so it cannot have ends_turn")
         given: Any = self.show_errors
         classes = tuple(given) if isinstance(given, list | tuple) else (given,)
         if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
@@ -62,7 +67,9 @@ class Policy:
         return self.timeout != _AGENT_DEFAULT
 
     def seconds(self, effect: Effect) -> float | None:
-        return self.timeout if self.has_timeout else effect.options.limits.tool_seconds
+        if self.has_timeout:
+            return self.timeout
+        return None if self.background else effect.options.limits.tool_seconds
 
 
 class Tool(ABC):
@@ -179,6 +186,8 @@ def tool(
         idempotent: A call that a crash cut off may run again, with the same `ToolContext.call_id`.
         timeout: Seconds for one call, or `None` for no limit. The default is `Limits.tool_seconds`.
         ends_turn: The tool's result is the turn's reply, with no further model call.
+        background: The model is told at once that the call has begun, and gets its result later, as a message.
+            It has no default timeout.
         show_errors: Classes of exception whose message the model may read. Of any other, it gets only the type.
     """
     if unknown := policy.keys() - Policy.__dataclass_fields__.keys():

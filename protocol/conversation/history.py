@@ -92,6 +92,8 @@ class History:
             return
         elif not body["content"] or (message.marks and "excluded" in message.marks):
             return  # Providers refuse an empty message.
+        elif message.marks and "rest" in message.marks:
+            self.clipped[message.id] = message
         self._bodies.append(body)
 
     def replace(self, position: int, message: Message) -> None:

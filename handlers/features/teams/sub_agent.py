@@ -49,7 +49,7 @@ class SubAgent(Tool):
         shared: Send every call to the agent itself, so that all its callers share its one conversation.
         parallel: Take a list of tasks in one call, and run this many at a time.
         timeout: Seconds that one task may work before it is cancelled.
-        approval, expires, on_expiry, ends_turn: As for `greenroom.tool`.
+        approval, expires, on_expiry, ends_turn, background: As for `greenroom.tool`.
     """
 
     def __init__(
@@ -65,6 +65,7 @@ class SubAgent(Tool):
         expires: float | None = None,
         on_expiry: Literal["continue", "halt"] = "continue",
         ends_turn: bool = False,
+        background: bool = False,
     ) -> None:
         self._agent: Any = None
         self._options: Options | None = None
@@ -88,6 +89,7 @@ class SubAgent(Tool):
             expires=expires,
             on_expiry=on_expiry,
             ends_turn=ends_turn,
+            background=background,
             idempotent=True,
             timeout=timeout,
         )

@@ -1,0 +1,92 @@
+"""What the store holds of a task beside its journal. Each key is the agent's name, a letter and the task's id."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from greenroom.actors.journal.erasure import family_rows
+from greenroom.actors.journal.questions import due_key
+from greenroom.actors.journal.records import DUE, SEPARATOR, TASKS, pack, unpack
+from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.protocol.data import Json
+from greenroom.protocol.names import task_name
+
+SUBJECT = "task "
+"""A task has a row in `DUE` for as long as it exists, so that whichever process has the agent's code looks after it."""
+
+ENTRY = b"t"
+DATA = b"d"
+"""The call until the task has ended, and then the message that tells of it."""
+ACCOUNT = b"a"
+"""What an ended task has spent and changed, until a turn of its agent takes that over."""
+
+
+class Entry(msgspec.Struct, frozen=True):
+    id: str
+    agent: str
+    tool: str
+    fingerprint: str
+    started: float
+    turn: str
+    call_id: str
+    status: Literal["running", "cancelling", "ended"] = "running"
+
+    @property
+    def name(self) -> str:
+        """The name of the child that runs it."""
+        return task_name(self.agent, self.tool, self.id)
+
+    @property
+    def message_id(self) -> str:
+        return f"{self.id}r"
+
+    @property
+    def reminder(self) -> Row:
+        return DUE, due_key(0, self.agent, SUBJECT + self.id)
+
+    def row(self, part: bytes) -> Row:
+        return TASKS, prefix(self.agent, part) + self.id.encode()
+
+    def packed(self) -> bytes:
+        return pack(msgspec.structs.astuple(self))
+
+
+def prefix(agent: str, part: bytes) -> bytes:
+    return agent.encode() + SEPARATOR + part
+
+
+async def find(store: Store, agent: str, task_id: str) -> Entry | None:
+    row = await store.get(TASKS, prefix(agent, ENTRY) + task_id.encode(errors="replace"))
+    return None if row is None else Entry(*unpack(row))
+
+
+async def entries(store: Store, agent: str) -> list[Entry]:
+    found = [Entry(*unpack(row)) for _, row in await store.scan_prefix(TASKS, prefix(agent, ENTRY))]
+    return sorted(found, key=lambda entry: entry.started)
+
+
+async def advance(
+    store: Store, entry: Entry, status: Literal["cancelling", "ended"], parts: dict[bytes, Json] | None = None
+) -> bool:
+    """Change a task's status, with other parts of it, unless somebody else has changed it first."""
+    rows: dict[Row, bytes | None] = {entry.row(part): pack(value) for part, value in (parts or {}).items()}
+    rows[entry.row(ENTRY)] = msgspec.structs.replace(entry, status=status).packed()
+    try:
+        await store.commit(Change(rows=rows, expect={entry.row(ENTRY): entry.packed()}))
+    except Conflict:
+        return False
+    return True
+
+
+async def remove(store: Store, entry: Entry) -> None:
+    await store.commit(Change(rows=dict.fromkeys([entry.row(ENTRY), entry.row(DATA), entry.reminder])))
+
+
+async def erase_tasks(store: Store, agent: str, scrub: bool) -> None:
+    rows: list[Row] = []
+    for key, value in await family_rows(store, TASKS, agent):
+        rows += [(TASKS, key), *([Entry(*unpack(value)).reminder] if SEPARATOR + ENTRY in key else ())]
+    if rows:
+        await store.commit(Change(rows=dict.fromkeys(rows), scrub=scrub))
