@@ -112,6 +112,10 @@ class TurnView(Protocol):
         """How many earlier messages the turn may see, or `None` for all."""
 
     @property
+    def durable(self) -> bool:
+        """Whether the conversation outlives the process."""
+
+    @property
     def listening(self) -> bool:
         """Whether anyone receives this turn's events."""
 

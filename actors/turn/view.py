@@ -116,6 +116,10 @@ class OpenTurn:
         return self.log.window
 
     @property
+    def durable(self) -> bool:
+        return self.journal.durable
+
+    @property
     def listening(self) -> bool:
         return bool(self._sinks)
 

@@ -33,6 +33,7 @@ from greenroom.protocol.errors import ModelError, UsageError
 class Backend(ABC):
     """Something that answers prompts."""
 
+    is_echo = False
     changes_prompts = True
     """Whether it might change the prompt that it is given, and so needs a copy."""
 
@@ -77,6 +78,7 @@ class CallableBackend(Backend):
 
     def __init__(self, function: Callable[[JsonObject], Any]) -> None:
         self.function = function
+        self.is_echo = function is echo
         self._is_async = is_async(function)
 
     async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads, seconds: float | None = None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.draft import Audience, Draft
+from greenroom.handlers.models.echo import ECHOED
 from greenroom.handlers.models.final_answer import review
 from greenroom.handlers.models.fitting import PromptSpan, fitter_for, required_fitter
 from greenroom.handlers.models.output.partials import Partials
@@ -82,7 +83,7 @@ def _span(payload: Any) -> tuple[int, int]:
 def _to_message(effect: Effect, reply: JsonObject) -> Message:
     """Make the reply fit to be sent back to any provider, for as long as the conversation lasts."""
     body = {"role": "assistant", "content": reply["content"]}
-    marks: JsonObject = {}
+    marks: JsonObject = {ECHOED: True} if effect.options.llm.is_echo else {}
     declined = reply["stop"] == "refusal"
     if calls := [] if declined else reply["tool_calls"]:
         body["tool_calls"] = calls

@@ -12,6 +12,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.models.backend import CallableBackend, to_backend
 from greenroom.handlers.models.draft import Audience, Draft
+from greenroom.handlers.models.echo import echo_refusal
 from greenroom.handlers.models.prompt import lend
 from greenroom.handlers.models.repair.counts import check_count
 from greenroom.handlers.tools.toolbox import Tools
@@ -72,6 +73,10 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
 
 
 async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -> JsonObject:
+    if llm is None or getattr(llm, "is_echo", False):
+        turn = effect.turn
+        if turn.durable and (refusal := echo_refusal(turn.agent, turn.history, turn.options.program)):
+            raise refusal
     try:
         backend = llm if llm is effect.options.llm else to_backend(llm)
         if isinstance(backend, CallableBackend):
