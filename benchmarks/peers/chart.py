@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 WIDTH, TOP, ROW, BOTTOM = 860, 84, 28, 40
-LEFT, RIGHT = 215, 620  # of the bars
+LEFT, RIGHT = 290, 620  # of the bars
 
 # The chart brings its own background, since a page's theme need not be the browser's.
 STYLE = """

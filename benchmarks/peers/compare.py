@@ -31,15 +31,28 @@ ROWS = [
     ("SQLite turn at 10 messages", "durable", "turn10_wall_us", ["agno durable", "langgraph durable"], 2),
     ("SQLite turn at 400 messages", "durable", "turn400_wall_us", ["agno durable", "langgraph durable"], 4),
     ("SQLite file for 80 KB of text", "durable", "db_kb", ["openai_agents durable"], 1),
+    *(
+        (
+            f"Postgres {ms} ms away, {state} conversations",
+            f"postgres {ms}",
+            f"{state}_wall_us",
+            [f"{peer} postgres {ms}" for peer in ("langgraph", "agno", "dbos")],
+            goal,
+        )
+        for ms, goal in ((0, 2), (2, 2), (20, 5))
+        for state in ("new", "stored", "warm")
+    ),
 ]
-WORKLOADS = list(dict.fromkeys(row[1] for row in ROWS))
-PEERS = {"agno": "Agno", "autogen": "AutoGen", "langgraph": "LangGraph", "openai_agents": "OpenAI Agents"}
+WORKLOADS = list(dict.fromkeys(row[1].split()[0] for row in ROWS))
+PEERS = {"agno": "Agno", "autogen": "AutoGen", "dbos": "DBOS", "langgraph": "LangGraph", "openai_agents": "OpenAI Agents"}
 UNITS = {"s": "s", "us": "µs", "kb": "KB"}
 
 
 def measured_rows(args):
     for title, workload, figure, cases, goal in ROWS:
-        if args.workloads and workload not in args.workloads:
+        cases = [case for case in cases if args.peer in (None, case.split()[0])]
+        is_chosen = workload.split()[0] in (args.workloads or WORKLOADS) and args.row.lower() in title.lower()
+        if not (is_chosen and cases):
             continue
         ours = measure.medians(f"greenroom {workload}", args.venvs, args.runs)[figure]
         theirs, case = min((measure.medians(case, args.venvs, args.runs)[figure], case) for case in cases)
@@ -62,6 +75,8 @@ def measured_rows(args):
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--row", default="", metavar="TEXT", help="only the rows whose titles have this text")
+    parser.add_argument("--peer", choices=PEERS, help="only this peer, and only its rows")
     parser.add_argument("--runs", type=int, default=3, help="fresh processes for each case (default: 3)")
     parser.add_argument("--venvs", type=Path, default=measure.VENVS, metavar="FOLDER", help="where the peers go")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures; chart.py draws them")

@@ -12,9 +12,11 @@ import time
 from functools import cache
 from pathlib import Path
 
+from far_postgres import far_postgres
+
 HERE = Path(__file__).resolve().parent
 VENVS = Path(tempfile.gettempdir(), "greenroom-peers")
-SAMPLE_SECONDS = 60
+SAMPLE_SECONDS = 120
 
 
 @cache
@@ -36,11 +38,11 @@ def children_cpu():
     return usage.ru_utime + usage.ru_stime
 
 
-def sample(case, python, port):
+def sample(case, python, **addresses):
     """The figures of one fresh process."""
     adapter, *words = case.split()
     command = [python, HERE / f"peer_{adapter}.py", *words]
-    env = {"PATH": os.environ["PATH"], "FAKE_PORT": port}  # No keys, proxies or CA settings leak in.
+    env = {"PATH": os.environ["PATH"], **addresses}  # No keys, proxies or CA settings leak in.
     wall, cpu = time.perf_counter(), children_cpu()
     try:
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=SAMPLE_SECONDS)
@@ -57,11 +59,26 @@ def sample(case, python, port):
 def medians(case, venvs, runs):
     """The median of each of the case's figures, to three digits."""
     python = python_of(case.split()[0], venvs)
+    samples = (on_postgres if case.split()[1] == "postgres" else with_fake_server)(case, python, runs)
+    return {key: float(f"{statistics.median(each[key] for each in samples):.3g}") for key in samples[0]}
+
+
+def with_fake_server(case, python, runs):
     command = [sys.executable, HERE / "fake_server.py", str(runs * SAMPLE_SECONDS + 5)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = server.stdout.readline().strip()
-            samples = [sample(case, python, port) for _ in range(runs)]
+            return [sample(case, python, FAKE_PORT=port) for _ in range(runs)]
         finally:
             server.terminate()
-    return {key: float(f"{statistics.median(each[key] for each in samples):.3g}") for key in samples[0]}
+
+
+def on_postgres(case, python, runs):
+    """The case ends with the milliseconds that a round trip takes."""
+    with far_postgres(float(case.split()[2])) as new_database:
+        urls = (new_database() for _ in range(runs))
+        return [sample(case, python, FAKE_PORT="0", DIRECT_POSTGRES=near, FAR_POSTGRES=far) for near, far in urls]
+
+
+if __name__ == "__main__":
+    print(json.dumps(medians(" ".join(sys.argv[1:]), VENVS, 1), indent=2))

@@ -1,6 +1,6 @@
 """Agno. History is passed as a list. Option: ``aiohttp``."""
 
-from workloads import add, lookup, main, sdk_client
+from workloads import POOL_SIZE, add, lookup, main, sdk_client
 
 # isort: split
 
@@ -49,6 +49,11 @@ def model(script, http):
     return OpenAIChat(id=script.name, async_client=sdk_client())
 
 
+def kept_in(db, name):
+    """By default Agno would send only the last 3 runs."""
+    return {"db": db, "session_id": name, "add_history_to_context": True, "num_history_runs": 10_000, "cache_session": True}
+
+
 class Chat:
     def __init__(self, model, name, tools=False, db=None):
         self.db, self.history, stored = None, [], {}
@@ -56,14 +61,7 @@ class Chat:
             from agno.db.sqlite import SqliteDb
 
             self.db = SqliteDb(db_file=db)
-            # By default Agno would send only the last 3 runs.
-            stored = {
-                "db": self.db,
-                "session_id": name,
-                "add_history_to_context": True,
-                "num_history_runs": 10_000,
-                "cache_session": True,
-            }
+            stored = kept_in(self.db, name)
         self.agent = Agent(model=model, name=name, tools=TOOLS if tools else None, telemetry=False, **stored)
 
     async def say(self, text):
@@ -82,4 +80,22 @@ class Chat:
         self.db.close()
 
 
-main(model, Chat)
+class Service:
+    async def open(self, model, url):
+        from agno.db.postgres import AsyncPostgresDb
+        from sqlalchemy.ext.asyncio import create_async_engine
+
+        url = url.replace("postgresql://", "postgresql+psycopg_async://")
+        self.engine = create_async_engine(url, pool_size=POOL_SIZE, max_overflow=0)
+        self.model, self.db, self.agents = model, AsyncPostgresDb(db_engine=self.engine), {}
+
+    async def say(self, name, text):
+        if name not in self.agents:  # An agent caches one session.
+            self.agents[name] = Agent(model=self.model, telemetry=False, **kept_in(self.db, name))
+        return (await self.agents[name].arun(text)).content
+
+    async def close(self):
+        await self.engine.dispose()
+
+
+main(model, Chat, Service)

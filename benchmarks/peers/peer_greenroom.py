@@ -59,4 +59,16 @@ class Chat:
         await self.runtime.aio.close()
 
 
-main(model, Chat)
+class Service:
+    async def open(self, model, url):
+        self.runtime = greenroom.Runtime(url, loop=asyncio.get_running_loop())
+        self.kind = self.runtime.define("chat", llm=model)
+
+    async def say(self, name, text):
+        return (await self.kind(name).aio.chat(text)).content
+
+    async def close(self):
+        await self.runtime.aio.close()
+
+
+main(model, Chat, Service)

@@ -1,6 +1,6 @@
-"""LangChain's create_agent on LangGraph, for the ``durable`` workload. It writes once a turn, its fastest setting."""
+"""LangChain's create_agent on LangGraph, for the stored workloads. It writes once a turn, its fastest setting."""
 
-from workloads import main
+from workloads import POOL_SIZE, main
 
 # isort: split
 
@@ -11,7 +11,10 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool
 from script import reply
 
 
@@ -48,4 +51,22 @@ class Chat:
         await self.saver.conn.close()
 
 
-main(model, Chat)
+class Service:
+    async def open(self, model, url):
+        settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+        self.pool = AsyncConnectionPool(url, min_size=POOL_SIZE, kwargs=settings, open=False)
+        await self.pool.open(wait=True)
+        saver = AsyncPostgresSaver(self.pool)
+        await saver.setup()
+        self.agent = create_agent(model, [], checkpointer=saver)
+
+    async def say(self, name, text):
+        config = {"configurable": {"thread_id": name}}
+        state = await self.agent.ainvoke({"messages": [HumanMessage(text)]}, config=config, durability="exit")
+        return state["messages"][-1].content
+
+    async def close(self):
+        await self.pool.close()
+
+
+main(model, Chat, Service)

@@ -1,12 +1,16 @@
 """The workloads. Import this before any peer: it switches their telemetry off.
 
-An adapter module ends with ``main(model, Chat)`` and is run as ``peer_x.py WORKLOAD [OPTION ...]``:
+An adapter module ends with ``main(model, Chat, Service)`` and is run as ``peer_x.py WORKLOAD [OPTION ...]``:
 
     model(script, http)              a model, shared between agents
     Chat(model, name, tools, db)     one agent and its conversation, with
         await say(text) -> str
         await stream(text, sink)     calls sink(chunk) for each chunk
         await close()                only when db is given
+    Service()                        only for ``postgres``: many conversations in one database, with
+        await open(model, url)
+        await say(name, text) -> str
+        await close()
 """
 
 import asyncio
@@ -21,6 +25,8 @@ from script import CHUNK, MESSAGE_BYTES, Script, reply
 BASE_URL = f"http://127.0.0.1:{int(os.environ['FAKE_PORT'])}/v1"
 OPTIONS = set(sys.argv[2:])
 PROMPT = "q" * MESSAGE_BYTES
+POOL_SIZE = 20
+CONVERSATIONS = 200
 
 os.environ.update(
     AGNO_TELEMETRY="false",
@@ -213,15 +219,43 @@ async def durable(model, Chat):
     return short_timer.per("turn10", 20) | long_timer.per("turn400", 10) | {"db_kb": size / 1024}
 
 
-WORKLOADS = {f.__name__: f for f in (cold, spawn, chat, loop, http, fanout, durable)}
+async def postgres(model, Service):
+    """A turn in each of 200 conversations at once: new ones, ones that another runtime stored, and those again."""
+
+    async def wave(prefix, earlier_turns):
+        with Timer() as timer:
+            answers = await asyncio.gather(*(service.say(f"{prefix}{n}", PROMPT) for n in range(CONVERSATIONS)))
+        check(set(answers), {reply(2 * earlier_turns + 1)})
+        return timer
+
+    async def start(url):
+        started = Service()
+        await started.open(model(Script(), False), url)
+        await started.say(f"first{os.urandom(4).hex()}", PROMPT)  # It makes its tables.
+        return started
+
+    service = await start(os.environ["DIRECT_POSTGRES"])
+    for earlier_turns in range(2):
+        await wave("stored", earlier_turns)
+    await service.close()
+    service = await start(os.environ["FAR_POSTGRES"])
+    await wave("opening", 0)  # It fills the pool of connections.
+    figures = {}
+    for figure, prefix, earlier_turns in ("new", "new", 0), ("stored", "stored", 2), ("warm", "stored", 3):
+        figures |= (await wave(prefix, earlier_turns)).per(figure, CONVERSATIONS)
+    return figures
 
 
-def main(model, Chat):
+WORKLOADS = {f.__name__: f for f in (cold, spawn, chat, loop, http, fanout, durable, postgres)}
+
+
+def main(model, Chat, Service=None):
     """Run one workload, print one JSON line, and leave without timing the interpreter's teardown."""
 
     async def run():
         try:
-            print(json.dumps(await WORKLOADS[sys.argv[1]](model, Chat)), flush=True)
+            workload = WORKLOADS[sys.argv[1]]
+            print(json.dumps(await workload(model, Service if workload is postgres else Chat)), flush=True)
         except Exception:
             sys.excepthook(*sys.exc_info())
             os._exit(1)
