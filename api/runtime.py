@@ -131,10 +131,14 @@ class AsyncRuntime:
         registry = self._runtime._registry
         await registry.ports.loop.start(registry.unsubscribe(to_outlet(target).target))
 
-    async def pending(self) -> list[Question]:
-        """Every open question in the store, oldest first. Give each answer to `get(question.agent)`."""
+    async def pending(self, prefix: str = "") -> list[Question]:
+        """The open questions in the store, oldest first. Give each answer to `get(question.agent)`.
+
+        Args:
+            prefix: Only those of agents whose names start with this. No others are read.
+        """
         registry = self._runtime._registry
-        return await registry.ports.loop.start(listing.open_questions(registry))
+        return await registry.ports.loop.start(listing.open_questions(registry, prefix))
 
     async def close(self, *, drain: float = 0) -> None:
         """Stop every agent, after up to `drain` seconds for turns to finish. Every waiting caller gets an answer.

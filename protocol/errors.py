@@ -89,6 +89,9 @@ class NodeError(Error):
 class StoreError(Error):
     """The store could not be read or written."""
 
+    accepted: bool | None = None
+    """For the sender of a message: whether it is stored, and so will run. `None` if that is not known."""
+
 
 class RecoveryError(Error):
     """An open turn cannot be continued, most often because the code that it needs has changed."""

@@ -14,7 +14,7 @@ from greenroom.actors.agent import messages, phases
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.admission import Admission
 from greenroom.actors.agent.delivery import deliver
-from greenroom.actors.agent.messages import Flush, PhaseDone, Poke, Submit, TurnMessage
+from greenroom.actors.agent.messages import Flush, PhaseDone, Submit, TurnMessage
 from greenroom.actors.agent.replies import paused_reply
 from greenroom.actors.agent.supervision import Supervision
 from greenroom.actors.agent.waiters import Arrival, Waiters, next_work, refuse
@@ -28,8 +28,6 @@ from greenroom.actors.turn.turn import Launch, RunningTurn
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentStopped, Error, QuestionNotFound, StoreError
 from greenroom.protocol.log import WARNING, log
-
-_FOLLOW_SECONDS = 0.02
 
 
 class AgentActor(AgentAddress):
@@ -256,7 +254,7 @@ class AgentActor(AgentAddress):
 
     def _follow(self, journal: Journal) -> None:
         self._admission(journal).follow(self._waiters.take_arrivals(False))
-        timer = self.ports.call_later(_FOLLOW_SECONDS, self.post, Poke()) if self._waiters.has_callers else None
+        timer = self.ports.follow(self.name, self.post, self._waiters.callers()) if self._waiters.has_callers else None
         self._rest(phases.Following(journal, timer))
 
     # Between turns
@@ -295,6 +293,7 @@ class AgentActor(AgentAddress):
                 paused_reply(journal.conversation, found.asked, self.ports.clock.now())
             )
             if journal.durable and self._waiters.has_callers:
+                self.ports.watches.follow(self.name, self.post, self._waiters.callers())
                 self.ports.activity.watch(self.post)
             return self._rest(phases.Paused(journal))
         journal.add([RESUME, self.ports.leases.claim(journal)])

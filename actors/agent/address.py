@@ -59,7 +59,7 @@ class AgentAddress(LoopActor):
         self.ports = ports
         self.can_run = can_run
         """False for an agent that this process only found in the store, and has no code for."""
-        self.publisher = Publisher(ports.subscribers)
+        self.publisher = Publisher(name, ports)
 
     def __str__(self) -> str:
         return f"the agent {self.name!r}"

@@ -17,7 +17,7 @@ from greenroom.handlers.delivery.outlet import Outlet, Sink
 from greenroom.handlers.effect import Effect, Handler
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import Error
+from greenroom.protocol.errors import Error, StoreError
 from greenroom.protocol.replies import Question, Reply
 
 Post = Callable[[Any], None]
@@ -46,11 +46,14 @@ class Waiter(Struct, eq=False):
     """The other agent's effect that waits for this turn."""
     is_stored: bool = False
     """Whether the store is known to have had its request. If that is missing later, the agent was deleted."""
+    is_in_doubt: bool = False
+    """Whether the store failed during a write of its request, which it may have kept."""
     forwarded: tuple[bytes, bytes | None] | None = None
     """The key of the row that passed it to another runtime, and which runtime owned the agent then."""
 
     def confirm(self, failure: Exception | None = None) -> None:
         """The write that holds its request has ended."""
+        self.is_in_doubt = isinstance(failure, StoreError)
         if failure is None:
             self.is_stored = True
             if self.accepted is not None:

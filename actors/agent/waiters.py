@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal
 
-from greenroom.actors.agent.messages import Answered, Cancel, Edit, Forwarded, Poke, Read, Stop, Submit, Watch
+from greenroom.actors.agent.messages import Answered, Cancel, Edit, Forwarded, Poke, Read, Stop, Submit, Waiter, Watch
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.turn_log import Request
-from greenroom.protocol.errors import Error
+from greenroom.protocol.errors import Error, StoreError
 
 Interest = Submit | Watch | Cancel
 """The messages whose senders wait for a turn."""
 Arrival = Interest | Edit | Read | Forwarded | Answered | Poke
+
+_FATES = {
+    True: "The message was accepted, and its turn goes on when the store does",
+    False: "The message was not accepted",
+    None: "The message may have been accepted; only one with a key can safely be sent again",
+}
 
 
 class Waiters:
@@ -43,6 +50,15 @@ class Waiters:
     def has_callers(self) -> bool:
         """Whether anyone waits for a turn or an edit."""
         return bool(self._by_turn or self.edits) or any(isinstance(each, Interest | Edit) for each in self.arrivals)
+
+    def callers(self) -> list[Waiter]:
+        """Those who wait for a turn or an edit."""
+        messages = [*self.arrivals, *(edit for edit, _ in self.edits), *chain.from_iterable(self._by_turn.values())]
+        return [
+            Waiter(message.outcome) if isinstance(message, Edit) else message.waiter
+            for message in messages
+            if isinstance(message, Interest | Edit)
+        ]
 
     @property
     def has_news(self) -> bool:
@@ -150,10 +166,20 @@ class Waiters:
 
 def refuse(message: object, error: BaseException) -> None:
     """Give an error to whoever waits for the answer to a message."""
-    if isinstance(message, Interest):
+    if type(message) is Submit and isinstance(error, StoreError):
+        message.waiter.settle(_with_fate(error, message.waiter))
+    elif isinstance(message, Interest):
         message.waiter.settle(error)
     elif outcome := getattr(message, "outcome", None):
         outcome.fail(error)
+
+
+def _with_fate(error: StoreError, waiter: Waiter) -> StoreError:
+    """The error, saying what has become of the caller's message."""
+    accepted = True if waiter.is_stored else None if waiter.is_in_doubt or waiter.forwarded else False
+    told = StoreError(f"{error}. {_FATES[accepted]}")
+    told.accepted, told.__cause__ = accepted, error.__cause__
+    return told
 
 
 Work = Literal["stop", "follow", "review", "edit", "begin", "rest"]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from greenroom.actors.journal.conversation import FOLD, Conversation
 from greenroom.actors.journal.forks import inheritance
-from greenroom.actors.journal.records import AGENTS, FORK, OPEN, Record, new_stream, pack, seal, unpack, unseal
-from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.actors.journal.records import AGENTS, FORK, OPEN, Record, new_stream, pack, seal, unseal
+from greenroom.actors.stores.base import Change, Conflict, Row, Store, Tail
 from greenroom.protocol.errors import StoreError
 
 Callback = Callable[[Exception | None], object]
@@ -158,14 +158,13 @@ class Journal:
 
     async def catch_up(self, store: Store) -> None:
         """Read what the store has and this journal has not. Raises `Conflict` if the conversation was deleted."""
-        row = await store.get(AGENTS, self.name.encode())
-        stream = 0 if row is None else unpack(row)[0]
+        stream, tail = await store.read_named(AGENTS, self.name.encode(), self.position) or (0, Tail(0, []))
         if self.position and stream != self.stream:
             raise Conflict
         if not stream:
             return
         self.stream = stream
-        for entry in await store.read(stream, self.position):
+        for entry in tail.entries:
             records = unseal(entry, self.position, self.name, self.durable)
             try:
                 if records[0][0] == FORK:
@@ -178,7 +177,7 @@ class Journal:
                 raise StoreError(f"the journal of {self.name!r} is damaged at entry {self.position}") from error
             self.position += 1
         if not self.position:
-            if await store.get(AGENTS, self.name.encode()) != row:
+            if await store.get(AGENTS, self.name.encode()) != pack([stream]):
                 raise Conflict
             raise StoreError(f"the journal of {self.name!r} is missing")
         self._listed = self._listing()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Iterable
 
@@ -10,7 +11,7 @@ import msgspec
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import DECISIONS, DUE, PENDING, SEPARATOR, pack, unpack
 from greenroom.actors.journal.turn_log import TurnLog
-from greenroom.actors.stores.base import Change, Conflict, Row, Store
+from greenroom.actors.stores.base import Change, Conflict, Notification, Row, Store
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import QuestionNotFound
 from greenroom.protocol.replies import Decision, Question
@@ -39,9 +40,17 @@ def open_question(journal: Journal, question: Question) -> None:
         journal.put(DUE, due_key(question.expires, question.agent, question.id), b"")
 
 
-async def pending(store: Store, agent: str | None, now: float) -> list[Question]:
-    """The open questions of one agent, or of all, oldest first."""
-    rows = await store.scan_prefix(PENDING, b"" if agent is None else _key(agent, ""))
+async def pending(store: Store, agent: str, now: float) -> list[Question]:
+    """The open questions of one agent, oldest first."""
+    return _still_open(await store.scan_prefix(PENDING, _key(agent, "")), now)
+
+
+async def pending_under(store: Store, prefix: str, now: float) -> list[Question]:
+    """The same, for the agents whose names start with some text."""
+    return _still_open(await store.scan_prefix(PENDING, prefix.encode()), now)
+
+
+def _still_open(rows: list[tuple[bytes, bytes]], now: float) -> list[Question]:
     questions = [Question(*unpack(value)) for _, value in rows]
     return sorted((q for q in questions if not _is_overdue(q, now)), key=lambda question: question.timestamp)
 
@@ -94,7 +103,9 @@ async def look_up(store: Store, agent: str, question_id: str, now: float) -> tup
     raise QuestionNotFound(f"{agent!r} has no question {question_id!r:.80}")
 
 
-async def decide(store: Store, question: Question, decision: Decision) -> Decision:
+async def decide(
+    store: Store, question: Question, decision: Decision, notifications: list[Notification] | None = None
+) -> Decision:
     """Settle a question. Returns the decision that holds, which is another one if this came second."""
     key = _key(question.agent, question.id)
     fields = msgspec.structs.astuple(question)
@@ -107,17 +118,18 @@ async def decide(store: Store, question: Question, decision: Decision) -> Decisi
             rows[DUE, due_key(question.expires, question.agent, question.id)] = None
         rows[DUE, due_key(0, question.agent, question.id)] = b""  # Tells the process that has the agent's code.
     try:
-        await store.commit(Change(rows=rows, expect={(DECISIONS, key): None, (PENDING, key): pack(fields)}))
+        expect = {(DECISIONS, key): None, (PENDING, key): pack(fields)}
+        await store.commit(Change(rows=rows, expect=expect, notifications=notifications))
     except Conflict:
         _, earlier = await look_up(store, question.agent, question.id, decision.timestamp)
         assert earlier is not None
-        return earlier
+        return decision if earlier == decision else earlier  # A commit that was repeated can meet itself.
     return decision
 
 
 async def open_among(store: Store, agent: str, ids: Iterable[str]) -> list[Question]:
     """The open questions that these ids name. It costs nothing for the agent's other questions."""
-    rows = [await store.get(PENDING, _key(agent, question_id)) for question_id in dict.fromkeys(ids)]
+    rows = await asyncio.gather(*(store.get(PENDING, _key(agent, question_id)) for question_id in dict.fromkeys(ids)))
     return [Question(*unpack(row)) for row in rows if row is not None]
 
 

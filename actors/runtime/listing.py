@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import heapq
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.views import state_of
-from greenroom.actors.journal.questions import due_key, pending, read_due_key
+from greenroom.actors.journal.questions import due_key, pending_under, read_due_key
 from greenroom.actors.journal.records import AGENTS, DUE, OPEN, PENDING, SEPARATOR
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Store, after_prefix
@@ -28,9 +29,8 @@ class Summary(Record, frozen=True):
 async def names(registry: Registry, prefix: str, after: str | None, limit: int | None) -> list[str]:
     """The first `limit` names past `after` that start with `prefix`. Call it from anywhere."""
     after = "" if after is None else after
-    for what, text in (("prefix", prefix), ("after", after)):
-        if not isinstance(text, str) or text != clean_text(text):
-            raise UsageError(f"{what} is text; got {text!r:.80}")
+    _check_text("prefix", prefix)
+    _check_text("after", after)
     if limit is not None and (type(limit) is not int or not 0 < limit < 2**31):
         raise UsageError(f"limit is a whole number, 1 or more, or None for all; got {limit!r:.40}")
     ports = registry.ports
@@ -50,8 +50,14 @@ async def summarise(registry: Registry, page: list[str]) -> list[Summary]:
     return [Summary(name, kind_of(name) or None, _state(registry, name, stored.get(name))) for name in page]
 
 
-async def open_questions(registry: Registry) -> list[Question]:
-    return await pending(registry.ports.store, None, registry.ports.clock.now())
+async def open_questions(registry: Registry, prefix: str = "") -> list[Question]:
+    _check_text("prefix", prefix)
+    return await pending_under(registry.ports.store, prefix, registry.ports.clock.now())
+
+
+def _check_text(what: str, text: object) -> None:
+    if not isinstance(text, str) or text != clean_text(text):
+        raise UsageError(f"{what} is text; got {text!r:.80}")
 
 
 def _state(registry: Registry, name: str, stored: AgentState | None) -> AgentState:
@@ -66,14 +72,14 @@ def _state(registry: Registry, name: str, stored: AgentState | None) -> AgentSta
 
 async def _unfinished(store: Store, page: list[str]) -> dict[str, AgentState]:
     first, last = page[0].encode(), page[-1].encode()
-    questions = await store.scan(PENDING, first, last)
     # The separator sorts last, so the rows of a name come after those of every longer name that starts with it.
-    for name in page:
-        if page[-1].startswith(name):
-            questions += await store.scan_prefix(PENDING, name.encode() + SEPARATOR)
-    states: dict[str, AgentState] = {key.partition(SEPARATOR)[0].decode(): "paused" for key, _ in questions}
-    for key, _ in await store.scan(DUE, stop=due_key(0.001, "", "")):  # Answered, and waiting for a process.
-        states.setdefault(read_due_key(key)[0], "paused")
-    for key, _ in await store.scan(OPEN, first, last + b"\0"):
-        states[key.decode()] = "thinking"
-    return states
+    prefixes = [name.encode() + SEPARATOR for name in page if page[-1].startswith(name)]
+    answered, working, *questions = await asyncio.gather(
+        store.scan(DUE, stop=due_key(0.001, "", "")),  # These wait for a process.
+        store.scan(OPEN, first, last + b"\0"),
+        store.scan(PENDING, first, last),
+        *(store.scan_prefix(PENDING, prefix) for prefix in prefixes),
+    )
+    paused = [key.partition(SEPARATOR)[0].decode() for rows in questions for key, _ in rows]
+    states: dict[str, AgentState] = dict.fromkeys([*paused, *(read_due_key(key)[0] for key, _ in answered)], "paused")
+    return states | {key.decode(): "thinking" for key, _ in working}

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from greenroom.actors.agent.messages import Flush, JournalFailed, Post, Stored
+from greenroom.actors.agent.messages import Flush, JournalFailed, Poke, Post, Resubscribed, Stored, Waiter
 from greenroom.actors.journal.erasure import EraseHook
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.scripts import Scripts
 from greenroom.actors.runtime.activity import Activity
 from greenroom.actors.runtime.answer_board import AnswerBoard
+from greenroom.actors.sharing.audience import Audience
+from greenroom.actors.sharing.channel import Channel
 from greenroom.actors.sharing.leases import Leases
-from greenroom.actors.stores.base import Store
+from greenroom.actors.sharing.notices import Left
+from greenroom.actors.sharing.watches import Watches
+from greenroom.actors.stores.base import Change, Store
 from greenroom.actors.stores.memory import MemoryStore
+from greenroom.actors.stores.patient import PatientStore
 from greenroom.handlers.concurrency.clock import Clock, Timer
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.delivery.subscriptions import Subscriptions
 from greenroom.handlers.options import Options
 from greenroom.jsruntime import Engines
-from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.errors import AgentStopped, StoreError
 
 T = TypeVar("T")
 Then = Callable[[Any], object]
@@ -33,6 +39,9 @@ Then = Callable[[Any], object]
 
 _LINGER_SECONDS = 0.002
 """How long records that nobody waits for are held, so that they can share a write with the next."""
+_POLL_SECONDS = 0.03
+_SAFETY_POLL_SECONDS = 0.5
+"""How often callers behind another runtime's turn look at the store, without notifications and with them."""
 
 
 class Directory(Protocol):
@@ -68,14 +77,17 @@ class Ports:
 
     def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int, directory: Directory) -> None:
         self.loop = loop
-        self.store = store
+        self.store = store = PatientStore(store) if store.durable else store
         self.clock = clock
         self.directory = directory
         self.threads = Threads(threads, "greenroom-worker")
         self.engines = Engines()
-        self.leases = Leases(store, clock)
         self.scripts = Scripts(store)
-        self.activity = Activity()
+        self.activity = activity = Activity()
+        self.leases = Leases(store, clock, lambda: bool(activity.busy))
+        self.channel = Channel(store, self.leases.owner)
+        self.audience = Audience(self.channel, directory.running, self.resubscribe)
+        self.watches = Watches(self.channel)
         self.hooks = RuntimeHooks()
         self.subscribers = Subscriptions()
         """Those who receive every agent's events."""
@@ -116,11 +128,43 @@ class Ports:
     def write(self, journal: Journal, post: Post) -> None:
         """Start the journal's next write if somebody waits for it, and otherwise soon, if a crash could lose it."""
         if (change := journal.take()) is not None:
-            self._use_store(partial(self.store.commit, change), partial(_report, journal, post))
+            work = partial(self._commit, journal, change) if journal.durable else partial(self.store.commit, change)
+            self._use_store(work, partial(_report, journal, post))
         elif journal.durable and journal.is_dirty:
             if not self._lingering:
                 self.call_later(_LINGER_SECONDS, self._flush_lingering)
             self._lingering[journal] = post
+
+    def follow(self, agent: str, post: Post, waiters: Sequence[Waiter]) -> Timer:
+        """Have an agent poked when another runtime changes it, and by the timer in case no word of that comes."""
+        self.watches.follow(agent, post, waiters)
+        return self.call_later(_SAFETY_POLL_SECONDS if self.channel.is_live else _POLL_SECONDS, post, Poke())
+
+    def resubscribe(self, agent: str = "") -> None:
+        """Have an agent's running turn, or every one, find out again where its events go."""
+        actors: list[Any] = [self.directory.running(agent)] if agent else list(self.activity.busy)
+        for actor in actors:
+            if actor in self.activity.busy:
+                actor.post(Resubscribed())
+
+    def hurry(self, after: float) -> None:
+        """The runtime is closing, so from `after` seconds on an outage is not waited out."""
+        if isinstance(self.store, PatientStore):
+            self.store.hurry(after)
+
+    async def leave_store(self) -> None:
+        """Tell the other runtimes, so that they take over at once, and close it."""
+        channel, untold = self.channel, self.audience.untold()
+        is_heard = channel.is_live or (channel.is_possible and untold)
+        farewell = [*(channel.take() or ()), *channel.to_everyone(Left(untold))] if is_heard else None
+        channel.close()
+        with suppress(StoreError):
+            await self.leases.retire(farewell)
+        await self.store.close()
+
+    async def _commit(self, journal: Journal, change: Change) -> None:
+        self.audience.announce(journal.name, change)
+        await self.store.commit(change)
 
     def _flush_lingering(self) -> None:
         lingering, self._lingering = self._lingering, {}

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.mailbox import unregister
-from greenroom.actors.agent.messages import Poke, Resubscribed
+from greenroom.actors.agent.messages import Poke
 from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.sharing.sweeper import sweep
@@ -23,7 +23,7 @@ from greenroom.handlers.configuring import fold
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import catch_up
 from greenroom.handlers.options import Options
-from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped, StoreError
+from greenroom.protocol.errors import AgentExists, AgentNotFound, AgentStopped
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.names import check_name, check_own_name, kind_of
 
@@ -33,6 +33,9 @@ _POKE = Poke()
 
 class Registry:
     """Its plain methods may be called from any thread, and its coroutines run on the loop."""
+
+    runs_turns = True
+    """False where others run them on its behalf, and pass it their events."""
 
     def __init__(self, loop: Loop, store: Store, clock: Clock, threads: int) -> None:
         self.ports = Ports(loop, store, clock, threads, self)
@@ -109,6 +112,7 @@ class Registry:
                 self._in_both.discard(actor.name)
         if self._closed is None:
             unregister([actor])
+            self.ports.audience.tell_of_change(actor.name)  # It may have been erased.
 
     def actors(self) -> list[AgentAddress]:
         with self._lock:
@@ -151,8 +155,7 @@ class Registry:
 
     def resubscribe(self) -> None:
         """Have a change to the runtime's subscribers reach the turns that are running. Call it on the loop."""
-        for actor in self.busy():
-            actor.post(Resubscribed())
+        self.ports.resubscribe()
 
     def busy(self) -> list[AgentActor]:
         return list(self.ports.activity.busy)
@@ -187,6 +190,7 @@ class Registry:
 
     async def _close(self, drain: float) -> None:
         ports = self.ports
+        ports.hurry(drain)
         for hook in ports.hooks.before_close:
             await hook()
         await ports.activity.drain(drain)
@@ -203,8 +207,6 @@ class Registry:
         for result in await asyncio.gather(*(close() for close in ports.closers.values()), return_exceptions=True):
             if isinstance(result, BaseException):
                 log(WARNING, "closing failed", exc_info=result)
-        with suppress(StoreError):
-            await ports.leases.retire()
-        await ports.store.close()
+        await ports.leave_store()
         await ports.engines.close()
         ports.threads.close()

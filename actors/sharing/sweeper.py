@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Protocol
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.messages import Answered, Poke
-from greenroom.actors.journal.questions import due_before, read_due_key
+from greenroom.actors.journal.questions import due_before, due_key, read_due_key
 from greenroom.actors.journal.records import DUE, INBOX, OPEN, SEPARATOR
 from greenroom.actors.runtime.ports import Directory, Ports
 from greenroom.actors.sharing.forwarding import read_forwarded
 from greenroom.actors.sharing.leases import BEAT_SECONDS
+from greenroom.actors.sharing.notices import Decided, Left, Posted
 from greenroom.protocol.errors import AgentStopped, StoreError
 from greenroom.protocol.log import WARNING, log
 
 _PAGE = 1000
 _WATCHED_PER_SWEEP = 25
 _RECENT_SECONDS = 2
+_SWEEPS_PER_TIDYING = 4
 
 Visit = Callable[[bytes, bytes], Awaitable[bool]]
 """Acts on a row, and says whether it was for this runtime."""
@@ -35,12 +38,17 @@ class SweptAgents(Directory, Protocol):
 
 
 async def sweep(agents: SweptAgents, ports: Ports) -> None:
-    """Each job has a loop of its own, so that a long scan cannot silence the heartbeat."""
-    sweeper = _Sweeper(agents, ports)
-    await asyncio.gather(*map(_repeat, (sweeper.beat, sweeper.find_work, sweeper.find_due, sweeper.watch)))
+    """Each job has a loop of its own. Notices bring most work sooner, and the loops find whatever those miss."""
+    sweeper, channel = _Sweeper(agents, ports), ports.channel
+    channel.on(Posted, sweeper.on_posted)
+    channel.on(Decided, sweeper.on_decided)
+    channel.on(Left, sweeper.on_left)
+    channel.start()
+    jobs = map(_repeat, (sweeper.find_work, sweeper.find_forwarded, sweeper.find_due, sweeper.watch))
+    await asyncio.gather(*jobs, _repeat(ports.leases.remove_dead, _SWEEPS_PER_TIDYING))
 
 
-async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
+async def _repeat(job: Callable[[], Awaitable[None]], beats: int = 1) -> None:
     while True:
         try:
             await job()
@@ -48,7 +56,7 @@ async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
             log(WARNING, "store failed", error=str(error))
         except Exception as error:
             log(WARNING, "sweep failed", exc_info=error)
-        await asyncio.sleep(BEAT_SECONDS)
+        await asyncio.sleep(beats * BEAT_SECONDS)
 
 
 class _Sweeper:
@@ -61,14 +69,36 @@ class _Sweeper:
         self._alive: dict[bytes, bool] = {}
         """What this sweep has found out about owners."""
 
-    async def beat(self) -> None:
-        if self._leases.has_claimed and self._ports.activity.busy:
-            await self._leases.beat()
+    def on_posted(self, _sender: bytes, notice: Posted) -> None:
+        if self._is_busy(notice.agent):
+            self._ports.channel.start_task(self._read_inbox(notice.agent))
+
+    def on_decided(self, _sender: bytes, notice: Decided) -> None:
+        """A paused turn is left to the runtime that answered, if that can run it, since its caller is there."""
+        agent, question_id = notice.agent, notice.question_id
+        if self._has_code(agent) and (notice.needs_runner or self._is_busy(agent)):
+            self._agents.tell(agent, Answered(question_id, due_key(0, agent, question_id)))
+
+    def on_left(self, sender: bytes, _notice: Left) -> None:
+        self._leases.forget(sender)
+        self._ports.channel.start_task(self._find_what_is_left())
+
+    async def _find_what_is_left(self) -> None:
+        with suppress(StoreError):
+            await self.find_work()
+
+    async def _read_inbox(self, agent: str) -> None:
+        """The rows are read, and not sent, so that a lost notice cannot change the order of messages."""
+        with suppress(StoreError):
+            for key, value in await self._store.scan_prefix(INBOX, agent.encode() + SEPARATOR):
+                self._agents.tell(agent, read_forwarded(key, value))
 
     async def find_work(self) -> None:
         self._alive = {}
-        await self._walk(INBOX, self._visit_forwarded)
         await self._walk(OPEN, self._visit_open)
+
+    async def find_forwarded(self) -> None:
+        await self._walk(INBOX, self._visit_forwarded)
 
     async def find_due(self) -> None:
         now = self._ports.clock.now()
@@ -106,9 +136,9 @@ class _Sweeper:
         return self._agents.running(name) in self._ports.activity.busy
 
     async def _is_anothers(self, owner: bytes) -> bool:
-        if owner not in self._alive:
-            self._alive[owner] = await self._leases.is_another_alive(owner)
-        return self._alive[owner]
+        if (is_alive := self._alive.get(owner)) is None:
+            is_alive = self._alive[owner] = await self._leases.is_another_alive(owner)
+        return is_alive
 
     async def _visit_open(self, key: bytes, owner: bytes) -> bool:
         name = key.decode()
@@ -126,7 +156,7 @@ class _Sweeper:
         agent = key.partition(SEPARATOR)[0]
         if not self._has_code(name := agent.decode()):
             return False
-        if self._is_busy(name) or not await self._is_anothers(await self._store.get(OPEN, agent) or b""):
+        if self._is_busy(name) or not await self._leases.is_another_alive(await self._store.get(OPEN, agent)):
             self._agents.tell(name, read_forwarded(key, value))
         return True
 

@@ -1,18 +1,23 @@
-"""Noticing an agent's turns in other processes, whose events never reach this one."""
+"""Showing a client what other processes do: by their events where the store carries those, and else by looking."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from time import monotonic
 from typing import NamedTuple
 
+from greenroom.actors.runtime.remote_turns import Scope
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound, Error
-from greenroom.protocol.names import kind_of
+from greenroom.protocol.names import children_prefix, kind_of
 from greenroom.protocol.replies import AgentState
 from greenroom.server.feed import Reader
 from greenroom.server.service import Caller
 
-POLL_SECONDS = 0.5
+_POLL_SECONDS = 1
+_SETTLE_SECONDS = 0.1
+"""Time for the events that explain a change to arrive."""
+_QUIET_SECONDS = 10
 _ADVICE = "another process runs this turn, so its events cannot be had here; a gap event follows when it stops"
 
 
@@ -37,35 +42,72 @@ async def look(caller: Caller, name: str) -> Sight:
     return Sight(status.state, status.message_count, is_elsewhere, is_working and is_here)
 
 
+def scope_of(caller: Caller, name: str) -> Scope:
+    """One agent, or all the caller's."""
+    access = caller.access
+    if name:
+        return Scope([name])
+    if access.everything:
+        return Scope(prefixes=[""])
+    return Scope(sorted(access.agents), [*map(access.prefix_in, caller.kinds()), *map(children_prefix, access.agents)])
+
+
 class Lookout:
     """What one client must be told of the changes to its agent that no event here explains."""
 
-    def __init__(self, caller: Caller, name: str, reader: Reader, seen: Sight) -> None:
+    def __init__(self, caller: Caller, name: str, reader: Reader) -> None:
         self._caller = caller
+        self._remote = caller.service.engine.remote_turns
         self._name = name
         self._reader = reader
-        self._seen = seen
+        self._seen = Sight("idle")
+        self._has_changed = False
+        self._last_event_at = monotonic()
         self._is_told = False
         """Whether the client is waiting for a turn elsewhere to stop."""
         self._had_events = False
 
+    def start_from(self, seen: Sight) -> None:
+        self._seen = seen
+        if not self._remote.are_heard:
+            self._reader.pause_within(_POLL_SECONDS)
+
+    def changed(self) -> None:
+        """The agent has changed. Call it from anywhere."""
+        self._has_changed = True
+        self._reader.pause_within(_SETTLE_SECONDS)
+
     def opening(self) -> JsonObject | None:
-        """The notice that a turn runs elsewhere, if one is due."""
-        if self._is_told or not self._seen.is_elsewhere:
+        """The notice that a turn runs elsewhere and out of hearing, if one is due."""
+        if self._is_told or not self._seen.is_elsewhere or self._remote.are_heard:
             return None
         self._is_told = True
         return {"type": "elsewhere", "agent": self._name, "message": _ADVICE}
 
     async def after_batch(self, *, had_events: bool) -> JsonObject | None:
-        self._had_events |= had_events
-        if self._reader.log.began is not None:  # A turn runs here, so there is nothing to poll for.
-            return self._gap("thinking") if self._is_told else None
+        """It looks at the agent only after an empty batch, and so holds up no events."""
+        log = self._reader.log
+        if not self._remote.are_heard:
+            self._reader.pause_within(_POLL_SECONDS)
+        if log.began is not None and self._is_told:
+            return self._gap("thinking")
+        if had_events:
+            self._had_events, self._last_event_at = True, monotonic()
+            if log.began is None:
+                self.changed()
+            return None
+        has_changed, self._has_changed = self._has_changed, False
+        if log.began is not None:  # A turn that has long been quiet elsewhere may have ended unheard.
+            is_due = log.is_remote and monotonic() - self._last_event_at > _QUIET_SECONDS
+        else:
+            is_due = has_changed or not self._remote.are_heard or self._seen.state == "thinking"
         with suppress(Error):  # The store is away, or the agent has gone. The next look may do better.
-            return self._compare(await look(self._caller, self._name))
+            return self._compare(await look(self._caller, self._name)) if is_due else None
         return None
 
     def _compare(self, now: Sight) -> JsonObject | None:
-        if self._reader.position < self._reader.log.last:
+        log = self._reader.log
+        if self._reader.position < log.last:
             return None  # Events came meanwhile, which may explain it.
         if now.state == "thinking" and not now.is_elsewhere:
             return None  # It is about to run here, or between owners.
@@ -73,6 +115,9 @@ class Lookout:
         self._seen, self._had_events = now, False
         if now.is_elsewhere:
             return self.opening()
+        if log.is_remote:
+            self._reader.feed.forget_remote(self._name)
+            return None  # The feed tells each of its readers.
         return self._gap(now.state) if self._is_told or is_unexplained else None
 
     def _gap(self, state: AgentState) -> JsonObject:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from greenroom.actors.features import one_offs
+from greenroom.actors.runtime.remote_turns import RemoteTurns
 from greenroom.agent import Agent
 from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import JsonObject
@@ -33,6 +34,7 @@ class Engine:
         self._one_offs = one_offs.OneOffs(self._registry)
         self._owners: dict[str, Owner] = {}
         self.is_durable: bool = self._ports.store.durable
+        self.remote_turns = RemoteTurns(self._registry)
         self.ready = self._ports.loop.start(self._attach(feed))
 
     async def _attach(self, feed: Feed) -> None:
@@ -40,6 +42,7 @@ class Engine:
         await self._registry.subscribe(feed)
         self._ports.closers.update({feed: feed.close, self._one_offs: self._one_offs.close})
         self._one_offs.sweep()
+        self.remote_turns.keep_in(feed)
 
     def has_room(self, owner: Owner, places: int) -> bool:
         """Whether the owner may set one more agent to work. Each that is working holds a place."""

@@ -7,6 +7,7 @@ back and takes no more memory. If the events that it needs have gone, it is told
 from __future__ import annotations
 
 import asyncio
+import math
 import sys
 import threading
 from bisect import bisect_right
@@ -41,7 +42,7 @@ class Entry(Struct):
 class Log:
     """The kept events of one agent, of one tenant, or of all."""
 
-    __slots__ = ("__weakref__", "_entries", "_first", "began", "last", "lost", "waiters", "wider")
+    __slots__ = ("__weakref__", "_entries", "_first", "began", "is_remote", "last", "lost", "waiters", "wider")
 
     def __init__(self, lost: int, *wider: Log) -> None:
         self.wider = wider
@@ -54,6 +55,8 @@ class Log:
         """The number of the newest event."""
         self.began: int | None = None
         """The position just before the running turn's first event."""
+        self.is_remote = False
+        """Whether the running turn is another process's."""
         self.waiters: set[Wakeup] = set()
 
     def add(self, entry: Entry) -> None:
@@ -68,7 +71,7 @@ class Log:
 
     def drop_oldest(self) -> None:
         entries = self._entries
-        self.lost, entries[self._first] = entries[self._first].number, None
+        self.lost, entries[self._first] = max(self.lost, entries[self._first].number), None
         self._first += 1
         if 2 * self._first >= len(entries):
             del entries[: self._first]
@@ -107,7 +110,7 @@ class Feed(Outlet):
         with self.lock:
             log = self._log_of(event.agent)
             if isinstance(event, StatusEvent):
-                log.began = self.count if event.state == "thinking" else None
+                log.began, log.is_remote = self.count if event.state == "thinking" else None, False
             self.count += 1
             entry = Entry(self.count, event, size, log)
             log.add(entry)
@@ -119,6 +122,28 @@ class Feed(Outlet):
                 self._free += oldest.size
                 for each in (oldest.log, *oldest.log.wider):
                     each.drop_oldest()
+
+    def deliver_remote(self, event: Event) -> None:
+        with self.lock:
+            self.deliver(event)
+            if isinstance(event, StatusEvent) and (log := self._logs.get(event.agent)):
+                log.is_remote = log.began is not None
+
+    def forget_remote(self, agent: str) -> None:
+        """A reader that has some of the turn's events cannot get the rest."""
+        with self.lock:
+            if (log := self._logs.get(agent)) and log.is_remote:
+                self.count += 1
+                log.began, log.is_remote, log.lost = None, False, self.count
+                log.wake()
+
+    def events_so_far(self, agent: str) -> list[Event]:
+        """Those of the turn that the agent is running here, if all are kept."""
+        with self.lock:
+            log = self._logs.get(agent)
+            if log is None or log.began is None or log.is_remote or log.began < log.lost:
+                return []
+            return [entry.event for entry in log.after(log.began)]
 
     async def close(self) -> None:
         """End every reader, once it has read what there is."""
@@ -174,6 +199,20 @@ class Reader:
         self.log = log
         self.position = position
         self.gap: Gap | None = None
+        self._due = math.inf
+
+    def pause_within(self, seconds: float) -> None:
+        """Have the next empty batch come this soon. Call it from anywhere."""
+        with self.feed.lock:
+            if (due := monotonic() + seconds) < self._due:
+                self._due = due
+                self.log.wake()
+
+    def miss(self) -> None:
+        """Tell it of events that never reached the feed. Call it from anywhere."""
+        with self.feed.lock:
+            self.gap = self.gap or "expired"
+            self.log.wake()
 
     async def batches(
         self, until: asyncio.Future[Any] | None = None, pace: float = KEEP_ALIVE_SECONDS
@@ -182,12 +221,14 @@ class Reader:
 
         An empty batch comes every `pace` seconds even among events, since the client may be sent none of those.
         """
-        feed, waiters, due = self.feed, self.log.waiters, monotonic() + pace
+        feed, waiters = self.feed, self.log.waiters
+        self.pause_within(pace)
         if until is not None:
             until.add_done_callback(self._wake)
         while True:
-            seconds_left = due - monotonic()
             with feed.lock:
+                if (seconds_left := self._due - monotonic()) <= 0:
+                    self._due = monotonic() + pace
                 ended = feed.closed if until is None else until.done()
                 batch, wakeup = self._take(), None
                 if not (batch.entries or batch.gap or ended) and seconds_left > 0:
@@ -206,7 +247,6 @@ class Reader:
                 return
             if seconds_left <= 0:
                 yield Batch(None, [])
-                due = monotonic() + pace
 
     def _take(self) -> Batch:
         feed, log = self.feed, self.log

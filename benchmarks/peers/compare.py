@@ -44,7 +44,13 @@ ROWS = [
     ),
 ]
 WORKLOADS = list(dict.fromkeys(row[1].split()[0] for row in ROWS))
-PEERS = {"agno": "Agno", "autogen": "AutoGen", "dbos": "DBOS", "langgraph": "LangGraph", "openai_agents": "OpenAI Agents"}
+PEERS = {
+    "agno": "Agno",
+    "autogen": "AutoGen",
+    "dbos": "DBOS",
+    "langgraph": "LangGraph",
+    "openai_agents": "OpenAI Agents",
+}
 UNITS = {"s": "s", "us": "µs", "kb": "KB"}
 
 

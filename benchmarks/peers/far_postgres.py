@@ -29,7 +29,9 @@ def far_postgres(milliseconds):
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(folder, "nobody")
             quiet["user"] = "nobody"
-        subprocess.run([programs / "initdb", "-N", "-A", "trust", "-U", "bench", "-E", "UTF8", "data"], check=True, **quiet)
+        subprocess.run(
+            [programs / "initdb", "-N", "-A", "trust", "-U", "bench", "-E", "UTF8", "data"], check=True, **quiet
+        )
         with (
             subprocess.Popen([programs / "postgres", "-D", "data", *address, "-k", ""], **quiet) as server,
             subprocess.Popen([sys.executable, __file__, port, str(milliseconds)], stdout=subprocess.PIPE) as proxy,

@@ -51,7 +51,13 @@ def model(script, http):
 
 def kept_in(db, name):
     """By default Agno would send only the last 3 runs."""
-    return {"db": db, "session_id": name, "add_history_to_context": True, "num_history_runs": 10_000, "cache_session": True}
+    return {
+        "db": db,
+        "session_id": name,
+        "add_history_to_context": True,
+        "num_history_runs": 10_000,
+        "cache_session": True,
+    }
 
 
 class Chat:

@@ -1,6 +1,6 @@
 """DBOS, for the ``postgres`` workload. It has no conversations, so this is the least that makes one.
 
-A turn is a workflow with one step, whose result is the history. That is kept in memory too, so a warm turn reads nothing.
+A turn is a workflow with one step, whose result is the history. That stays in memory, so a warm turn reads nothing.
 """
 
 from workloads import POOL_SIZE, main

@@ -176,6 +176,7 @@ def test_a_writer_that_was_taken_for_dead_is_fenced_out(durable_store, monkeypat
         turn = old.send("go", key="go")
         assert began.wait(PATIENCE)
         monkeypatch.setattr(leases, "_SILENCE_SECONDS", 0)
+        monkeypatch.setattr(leases, "_CONNECTED_SILENCE_SECONDS", 0)
         new = fresh.spawn("a", llm=calling(), tools=[slow])
         reply = new.chat("go", key="go")
         release.set()

@@ -4,7 +4,7 @@ import greenroom
 from greenroom.actors.stores import Change, MemoryStore
 from greenroom.testing import ScriptedModel, call
 from support.cli import TOOLS
-from support.storage import KEY, all_text_of, chat, raw_bytes, run, sql
+from support.storage import KEY, all_text_of, chat, ok, raw_bytes, run, sql
 
 NEW = b"the next key, which is bytes"
 
@@ -34,7 +34,7 @@ def test_after_a_rotation_the_new_key_alone_reads_everything_and_the_old_one_not
 
 def test_a_process_with_yesterdays_order_of_keys_keeps_working_and_does_not_undo_the_rotation(path):
     with greenroom.Runtime(path, key=[KEY, NEW]) as rt:
-        agent = rt.spawn("alice")
+        agent = rt.spawn("alice", llm=ok)
         agent.chat("one")
         chat(path, "two", key=[NEW, KEY])
         agent.chat("three")

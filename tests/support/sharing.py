@@ -4,8 +4,10 @@ import os
 import signal
 import sqlite3
 import threading
-from contextlib import closing, contextmanager, nullcontext
+from collections import Counter
+from contextlib import aclosing, closing, contextmanager, nullcontext
 
+from greenroom.actors.stores import Store
 from support import PATIENCE
 
 
@@ -34,6 +36,45 @@ class Gate:
         turn = agent.send("hold")
         assert self.reached.wait(PATIENCE)
         return turn
+
+
+class Spy(Store):
+    """Another store, with a record of what passes. It can lose a notification, or have none."""
+
+    def __init__(self, inner, notifies=True):
+        self.inner, self.notifies = inner, notifies
+        self.sent, self.heard, self.rows_read, self.journal_reads = [], [], Counter(), 0
+        self.loses = None
+        """The next notification that holds these bytes does not arrive."""
+
+    async def commit(self, change):
+        self.sent += change.notifications or ()
+        await self.inner.commit(change)
+
+    async def read(self, stream, start=0):
+        self.journal_reads += 1
+        return await self.inner.read(stream, start)
+
+    async def get(self, table, key):
+        return await self.inner.get(table, key)
+
+    async def scan(self, table, start=b"", stop=None, limit=None):
+        rows = await self.inner.scan(table, start, stop, limit)
+        self.rows_read[table] += len(rows)
+        return rows
+
+    async def listen(self, address):
+        if self.notifies:
+            async with aclosing(self.inner.listen(address)) as payloads:
+                async for payload in payloads:
+                    if self.loses and self.loses in payload:
+                        self.loses = None
+                        continue
+                    yield payload
+                    self.heard.append(payload)
+
+    async def close(self):
+        await self.inner.close()
 
 
 @contextmanager

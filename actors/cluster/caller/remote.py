@@ -116,6 +116,8 @@ def _additions(before: Toolbox | None, after: Toolbox | None) -> Sequence[tuple[
 class ClusterRegistry(Registry):
     """It runs no turn. It opens the store for what concerns no single agent, such as listing them."""
 
+    runs_turns = False
+
     def __init__(self, settings: ShardSettings, shards: int, *local: Any) -> None:
         super().__init__(*local)
         self.fleet = Fleet(self, settings, shards)

@@ -18,6 +18,8 @@ from greenroom.actors.stores.base import EVERYONE
 _PART_BYTES = 32 * 1024
 _BUFFER_BYTES = 2**20
 _ID_BYTES = 8
+_SEND_SECONDS = 0.05
+_MAX_UNFINISHED = 64
 
 
 def _folder_for(file: os.stat_result) -> str:
@@ -46,10 +48,10 @@ def _sockets(file: os.stat_result, address: bytes) -> list[str]:
 
 
 def _send(path: str, parts: list[bytes]) -> bool:
-    """Returns whether anybody listens there. It never waits, so a listener that is far behind loses the message."""
+    """Returns whether anybody listens there. A listener that is far behind loses the message."""
     try:
         with _new_socket() as sender:
-            sender.setblocking(False)
+            sender.settimeout(_SEND_SECONDS)
             sender.connect(path)
             with suppress(OSError):
                 for part in parts:
@@ -75,8 +77,6 @@ def is_listening(file: os.stat_result, address: bytes) -> bool:
 
 
 class DatagramSubscription(Subscription):
-    _MAX_UNFINISHED = 64
-
     def __init__(self, file_path: str) -> None:
         self._file_path = file_path
         self._unfinished: dict[bytes, list[bytes]] = {}
@@ -103,7 +103,7 @@ class DatagramSubscription(Subscription):
         self._unfinished.setdefault(name, []).append(part[_ID_BYTES + 1 :])
         if is_last:
             return [b"".join(self._unfinished.pop(name))]
-        if len(self._unfinished) > self._MAX_UNFINISHED:
+        if len(self._unfinished) > _MAX_UNFINISHED:
             del self._unfinished[next(iter(self._unfinished))]
         return []
 

@@ -229,7 +229,11 @@ async def questions(caller: Caller, agent: str = "") -> Questions:
     """The open questions of one agent, or of all the caller's, oldest first."""
     if agent:
         return Questions(await (await caller.existing(agent)).aio.pending())
-    return Questions([each for each in await caller.service.runtime.aio.pending() if caller.access.allows(each.agent)])
+    access = caller.access
+    prefixes = [""] if access.everything else [*map(access.prefix_in, caller.kinds()), *access.agents]
+    lists = await asyncio.gather(*map(caller.service.runtime.aio.pending, prefixes))
+    found = {each.id: each for listed in lists for each in listed if access.allows(each.agent)}
+    return Questions(sorted(found.values(), key=lambda question: question.timestamp))
 
 
 async def decisions(caller: Caller, agent: Name, since: float = 0) -> Decisions:

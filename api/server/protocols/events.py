@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import AsyncIterator, Callable
 
 from starlette.responses import Response
 
+from greenroom.actors.runtime.remote_turns import Watch
 from greenroom.protocol.events import Done, Event, Failed
-from greenroom.server.elsewhere import POLL_SECONDS, Lookout, look
-from greenroom.server.feed import KEEP_ALIVE_SECONDS, Batch, Reader
+from greenroom.server.elsewhere import Lookout, look, scope_of
+from greenroom.server.feed import Batch, Reader
 from greenroom.server.service import Caller, Run
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream, frame
@@ -19,28 +21,36 @@ async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
     access, last_id = caller.access, caller.last_event_id or after
     only_tenant = None if access.everything or access.agents else access.tenant
     reader = caller.service.feed.reader(caller.check(agent) if agent else None, last_id, only_tenant)
-    state, lookout = None, None
+    engine, state = caller.service.engine, None
+    lookout = Lookout(caller, agent, reader) if agent and engine.is_durable else None
+    watch = Watch(scope_of(caller, agent), reader.miss, lookout.changed if lookout else None)
+
+    async def frames() -> AsyncIterator[bytes]:
+        # A client that drops before it has heard of a gap must hear of it next time, so its id stays as it was.
+        start = None if reader.gap else reader.feed.id_of(reader.position)
+        try:
+            yield frame({"type": "attached", "agent": agent or None, "state": state}, start)
+            if lookout and (notice := lookout.opening()):
+                yield frame(notice)
+            async for batch in reader.batches():
+                if written := _frames(caller, reader, batch, lambda event: bool(agent) or access.allows(event.agent)):
+                    yield written
+                if lookout and (notice := await lookout.after_batch(had_events=bool(batch.entries))):
+                    yield frame(notice)
+        finally:
+            unwatch()
+
+    stream = frames()
+    unwatch = weakref.finalize(stream, engine.remote_turns.stop, watch)  # A stream that never starts has no `finally`.
+    await engine.remote_turns.start(watch)
     if agent:
         seen = await look(caller, agent)
         state = seen.state
         if seen.is_here and not last_id and reader.log.began is None:
             reader.gap = "expired"
-        if caller.service.engine.is_durable:
-            lookout = Lookout(caller, agent, reader, seen)
-
-    async def frames() -> AsyncIterator[bytes]:
-        # A client that drops before it has heard of a gap must hear of it next time, so its id stays as it was.
-        start = None if reader.gap else reader.feed.id_of(reader.position)
-        yield frame({"type": "attached", "agent": agent or None, "state": state}, start)
-        if lookout and (notice := lookout.opening()):
-            yield frame(notice)
-        async for batch in reader.batches(pace=POLL_SECONDS if lookout else KEEP_ALIVE_SECONDS):
-            if written := _frames(caller, reader, batch, lambda event: bool(agent) or access.allows(event.agent)):
-                yield written
-            if lookout and (notice := await lookout.after_batch(had_events=bool(batch.entries))):
-                yield frame(notice)
-
-    return event_stream(frames())
+        if lookout:
+            lookout.start_from(seen)
+    return event_stream(stream)
 
 
 async def turn_frames(caller: Caller, agent: str, run: Run) -> AsyncIterator[bytes]:
