@@ -49,6 +49,24 @@ class Held:
     shown: Json = None
 
 
+class Playback(Protocol):
+    """Stands between a turn that is being run again and the world, and gives it the results of the first time."""
+
+    async def serve(self, effect: Effect, handler: Handler, payload: Json) -> Any:
+        """Every effect of the turn passes through here."""
+
+    async def call(
+        self, effect: Effect, kind: str, name: str, arguments: Json, run: Callable[[], Awaitable[Any]], idempotent: bool
+    ) -> Any:
+        """See `call_outside`, in `playback.py`."""
+
+    def decide(self, effect: Effect, name: str, kind: str, payload: Json) -> tuple[Question, Decision] | None:
+        """The answer to a question, unless a person is to be asked."""
+
+    def time_of(self, scope: str) -> int:
+        """The time that a script is to see in its next step."""
+
+
 class TurnView(Protocol):
     """A running turn, as handlers and middleware see it. Use it on the runtime's loop only."""
 
@@ -75,6 +93,7 @@ class TurnView(Protocol):
     """The way to the agent's actor, which also stands for that agent."""
     is_durable: bool
     """Whether its store outlives the process, so that a crash can cut it off and another process go on with it."""
+    playback: Playback | None
     joins: bool
     """Whether middleware is being shown a steering or follow-up message, before that joins the running turn."""
 
@@ -144,6 +163,12 @@ class TurnView(Protocol):
 
     def patch(self, private: bool, patch: Patch) -> None:
         """Change `state`."""
+
+    def record_prompt(self, effect: Effect, llm: object, prompt: JsonObject | None, tools: bytes | None = None) -> None:
+        """Keep what a model is about to be sent. `tools` is the JSON of its tools, if that is at hand."""
+
+    def record_reply(self, effect: Effect, outcome: JsonObject | Error) -> None:
+        """Keep what came of the last prompt, if the effect's result will not show it."""
 
     def note(self, key: str, name: str, value: Json) -> JsonObject:
         """Returns all the notes that the key has."""

@@ -56,7 +56,7 @@ async def invoke(
             answers.append(_answer(*await turn.ask(effect, name, "input", None)))
             continue
         leave = await effect.gate() if effect.gate else None
-        attempt = _Attempt(effect, answers.copy(), effect.notes.copy(), Changes())
+        attempt = _Attempt(effect, answers.copy(), effect.notes.copy(), Changes(effect.key))
         _attempt.set(attempt)
         author.set(attempt.changes)
         job, is_called = None, False

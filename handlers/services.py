@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from greenroom.handlers.effect import Effect
+from greenroom.handlers.effect import Effect, Playback
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.replies import Reply
@@ -32,6 +32,11 @@ class Agents(Protocol):
 
     async def signal(self, effect: Effect, agent: str, name: str, data: Json) -> None:
         """Store a signal for another agent, once however often the effect runs."""
+
+
+class Playbacks(Protocol):
+    def of(self, turn: Any) -> Playback | None:
+        """For a turn that repeats an earlier one, or works for one that does."""
 
 
 class Memories(Protocol):

@@ -12,7 +12,8 @@ _ABSENT: Any = object()
 class Changes:
     """What one run of a function has done to `state`."""
 
-    def __init__(self) -> None:
+    def __init__(self, effect_key: str) -> None:
+        self.effect_key = effect_key
         self.stretches: list[tuple[Any, Any, Any]] = []
         """For each stretch of its use of a key: the key, the value before, and the value after."""
 
@@ -27,6 +28,7 @@ class SharedState(dict[str, Any]):
     def __init__(self, values: Iterable[tuple[str, Any]]) -> None:
         super().__init__(values)
         self._users: dict[Any, tuple[Changes, Any]] = {}
+        self._writers: dict[Any, Changes] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (list(dict.items(self)),)
@@ -40,10 +42,17 @@ class SharedState(dict[str, Any]):
                 now = _snapshot(dict.get(self, key, _ABSENT))
                 if user is not None:
                     user.stretches.append((key, before, now))
+                    if before != now:
+                        self._writers[key] = user
                 if changes is None:
                     self._users.pop(key, None)
                 else:
                     self._users[key] = changes, now
+
+    def take_writer(self, key: Any) -> Changes | None:
+        """Who made the latest change to a key that is now being stored."""
+        earlier, (user, before) = self._writers.pop(key, None), self._users.get(key, (None, None))
+        return user if user is not None and before != dict.get(self, key, _ABSENT) else earlier
 
     def keys_of(self, changes: Changes) -> list[Any]:
         """Those that it was the last to reach for."""

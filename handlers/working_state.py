@@ -60,6 +60,14 @@ class WorkingState(msgspec.Struct):
         if self._values is not None:
             self._values.undo(changes)
 
+    def by_author(self, patch: Patch, otherwise: str) -> dict[str, Patch]:
+        """A patch, split by the keys of the effects that made it. Whichever call ends first saves for them all."""
+        parts: dict[str, Patch] = {}
+        for key, text in patch.items():
+            writer = None if self._values is None else self._values.take_writer(key)
+            parts.setdefault(otherwise if writer is None else writer.effect_key, {})[key] = text
+        return parts
+
     @contextmanager
     def keeping(self, changes: Changes) -> Iterator[None]:
         """What a function changes in here is not among its `changes`, even through references that it holds."""

@@ -18,6 +18,8 @@ from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Cancel, Submit, Waiter, Watch
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.erasure import erase
+from greenroom.actors.journal.reading import stored_records
+from greenroom.actors.journal.records import Record, pack
 from greenroom.actors.journal.turn_log import CANCELLED
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.turn.view import OpenTurn
@@ -26,8 +28,9 @@ from greenroom.handlers.configuring import fold
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.inheritance import with_inherited_middleware
 from greenroom.handlers.options import Options
+from greenroom.handlers.playback import call_outside
 from greenroom.protocol.conversation.messages import to_input
-from greenroom.protocol.data import Json, JsonObject, new_id
+from greenroom.protocol.data import Json, JsonObject, new_id, to_plain
 from greenroom.protocol.errors import (
     AgentNotFound,
     AgentStopped,
@@ -37,6 +40,8 @@ from greenroom.protocol.errors import (
     Timeout,
     TooDeep,
     ToolError,
+    UsageError,
+    flatten,
 )
 from greenroom.protocol.events import Event
 from greenroom.protocol.feature_events import ChildEvent
@@ -47,6 +52,8 @@ from greenroom.protocol.usage import Usage
 
 # An effect's notes
 ASKED = "asked"  # the agent's name, the request's id, and whether the agent is a child
+ANSWER = "answer"  # its reply's content, output and stop, or its error
+JOURNAL = "journal"  # a child's records, which outlast the child so that its calls can be looked at and replayed
 _SEEN = "seen"  # how many of its model calls have been counted, and whether its turn has ended
 
 _PEER_CANCEL_SECONDS = 5
@@ -72,10 +79,23 @@ class OtherAgents:
         options: Options | None = None,
         timeout: float | None = None,
     ) -> Reply:
-        turn = cast(OpenTurn, effect.turn)
         if not effect.active:
             raise asyncio.CancelledError
         given = to_input(given) if function == "chat" else given
+        run = partial(self._ask, effect, name, given, function, options, timeout)
+        try:
+            reply: Reply = await call_outside(effect, "agent", name, [function, given], run, options is not None)
+        except Error as error:
+            effect.note(ANSWER, flatten(error))
+            raise
+        with suppress(UsageError):  # The asker reports an output that is not JSON.
+            effect.note(ANSWER, {"content": reply.content, "output": to_plain(reply.output, ""), "stop": reply.stop})
+        return reply
+
+    async def _ask(
+        self, effect: Effect, name: str, given: Json, function: str, options: Options | None, timeout: float | None
+    ) -> Reply:
+        turn = cast(OpenTurn, effect.turn)
         if ASKED not in effect.notes:
             request_id, depth = new_id(), effect.options.limits.depth
             if options is None:
@@ -245,9 +265,17 @@ async def stop_children(turn: OpenTurn, for_good: bool) -> None:
             with suppress(Exception):  # The children must stop all the same, and the journal keeps its failure.
                 await turn.commit()
         await asyncio.gather(*(delegation.stop(for_good) for delegation in unfinished.values()))
-    if children := [delegation.name for delegation in noted if delegation.is_child]:
+    if children := {delegation.key: delegation.name for delegation in noted if delegation.is_child}:
+        journals = await asyncio.gather(*(_journal_of(turn, name) for name in children.values()))
+        for key, records in zip(children, journals, strict=True):
+            if records and JOURNAL not in turn.log.notes[key]:
+                turn.note(key, JOURNAL, pack(records))
         await turn.commit()  # If the process dies now, the notes keep an erased child from being started afresh.
-        await asyncio.gather(*(erase(turn.ports.store, name) for name in children))
+        await asyncio.gather(*(erase(turn.ports.store, name) for name in children.values()))
+
+
+async def _journal_of(turn: OpenTurn, name: str) -> list[Record]:
+    return list(await stored_records(turn.ports.store, name))
 
 
 def _find_peer(registry: Registry, name: str) -> AgentAddress:

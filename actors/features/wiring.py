@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import greenroom.handlers.features
 import greenroom.handlers.providers  # noqa: F401  These two register what options and model strings call for.
+from greenroom.actors.journal import prompts
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Store
 from greenroom.actors.turn.codec import UntrustedCodecs
@@ -46,7 +47,7 @@ def with_features(registry: R) -> R:
 
     hooks.services = {Agents: agents, Memories: memories, Schedules: schedules, Tasks: tasks, UntrustedCodecs: codecs}
     hooks.on_turn_stop["asked"] = _stop_children
-    hooks.on_erase += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules]
+    hooks.on_erase += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules, prompts.release]
     hooks.on_options.append(partial(_declare_schedules, registry))
     hooks.on_due["schedule "] = lambda *due: ports.service(Schedules).remind(*due)
     hooks.on_due["task "] = lambda *due: ports.service(Tasks).remind(*due)

@@ -10,7 +10,7 @@ import msgspec
 
 from greenroom.actors.journal import records
 from greenroom.actors.journal.records import Record
-from greenroom.actors.journal.turn_log import Checkpoint, Ended, Failure, Request, TurnLog
+from greenroom.actors.journal.turn_log import Attempt, Checkpoint, Ended, Failure, Request, Text, TurnLog
 from greenroom.handlers.effect import Held
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
@@ -20,6 +20,7 @@ from greenroom.protocol.usage import ModelCall
 
 _SEQ_JUMP = 10**9
 """Chunks are not journaled, so after a crash `seq` skips more numbers than the lost process could have used."""
+_NO_TEXTS = frozenset[bytes]()
 
 
 class Node(msgspec.Struct, gc=False):
@@ -35,6 +36,7 @@ class Conversation:
         "_open",
         "accepted",
         "ended",
+        "frame",
         "history",
         "joining",
         "keys",
@@ -45,6 +47,7 @@ class Conversation:
         "script",
         "seq",
         "state",
+        "texts",
         "turn",
         "usage",
     )
@@ -70,6 +73,9 @@ class Conversation:
         """The runtime that is working on it. An idle or paused conversation has none."""
         self.script = b""
         self.seq = 0
+        self.frame: list[Text] | None = None
+        """That of the last prompt. Forgetting this, or `texts`, only makes the next prompt store them again."""
+        self.texts: set[bytes] | frozenset[bytes] = _NO_TEXTS
 
     @property
     def has_work(self) -> bool:
@@ -157,7 +163,8 @@ class Conversation:
         _, owner, script, window = record
         request = self._dequeue(next(iter(self.queue)))
         self.owner, self.script = owner, script or self.script
-        self.turn = self._open = TurnLog(request, self.script, window, len(self.history.messages), self.state.version)
+        length = len(self.history.messages)
+        self.turn = self._open = TurnLog(request, self.script, window, length, self.state.version, self.frame)
         if request.function == "chat":
             self.turn.staged[request.id] = request.message()
 
@@ -246,8 +253,33 @@ class Conversation:
                     self.history.replace(next(at for at in reversed(range(len(messages))) if messages[at] is old), new)
 
     def _patch(self, record: Record) -> None:
-        _, private, patch = record
-        self.state.apply(private, patch)
+        self.state.apply(record[1], record[2])
+        if len(record) > 3:
+            self._open.patches.append((record[3], record[2]))
+
+    def _prompt(self, record: Record) -> None:
+        if len(record) > 3:
+            self.frame = record[3]
+        attempts = self._open.attempts.setdefault(record[1], [])
+        if attempts and attempts[-1].reply is None and attempts[-1].error is None:
+            attempts.pop()  # A crash cut it off, or middleware did not want its reply.
+        attempts.append(Attempt(self.frame, record[2]))
+
+    def _reply(self, record: Record) -> None:
+        _, key, outcome = record
+        attempts = self._open.attempts.setdefault(key, [self._open.usual_attempt()])
+        if attempts[-1].reply is not None or attempts[-1].error is not None:
+            attempts.append(Attempt(None, None))  # Middleware answered after the model had failed.
+        if isinstance(outcome, dict):
+            attempts[-1].reply = outcome
+        else:
+            attempts[-1].error = outcome
+
+    def _text(self, record: Record) -> None:
+        _, digest, text = record
+        self.texts = self.texts or set()
+        self.texts |= {digest}
+        self._open.texts[digest] = text
 
     def _usage(self, record: Record) -> None:
         self.usage.append(call := ModelCall.from_fields(record[1:]))
@@ -317,5 +349,8 @@ FOLD: dict[int, Callable[[Conversation, Record], None]] = {
     records.HOLD: Conversation._hold,
     records.CHECKPOINT: Conversation._checkpoint,
     records.REVISE: Conversation._revise,
+    records.PROMPT: Conversation._prompt,
+    records.REPLY: Conversation._reply,
+    records.TEXT: Conversation._text,
     records.FORK: lambda _conversation, _record: None,
 }

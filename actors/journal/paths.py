@@ -28,12 +28,12 @@ def snapshot(conversation: Conversation, at: str | None) -> list[records.Record]
     rebuilt: list[records.Record] = []
     version = None
     for node in path:
-        rebuilt += _patches(version, version := node.state)
+        rebuilt += patches_between(version, version := node.state)
         rebuilt.append([records.SEED, [msgspec.structs.astuple(node.message)]])
-    return rebuilt + _patches(version, last)
+    return rebuilt + patches_between(version, last)
 
 
-def _patches(old: Version, new: Version) -> list[records.Record]:
+def patches_between(old: Version, new: Version) -> list[records.Record]:
     """The records that lead from one version of the state to another."""
     patches: list[records.Record] = []
     while new is not old and new is not None:

@@ -10,7 +10,7 @@ import msgspec
 
 from greenroom.handlers.effect import Held
 from greenroom.protocol.conversation.messages import Message
-from greenroom.protocol.conversation.state import Version
+from greenroom.protocol.conversation.state import Patch, Version
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.usage import ModelCall
 
@@ -18,6 +18,8 @@ Mode = Literal["steer", "follow_up", "wait"]
 EndStatus = Literal["done", "failed", "cancelled"]
 Step = tuple[int, list[Any]]
 """When a script was fed, and what: effect numbers, and the ids of joining requests."""
+Text = str | bytes
+"""Some JSON, or its digest."""
 
 CANCELLED = "cancelled"
 """The key of a note on the whole turn. A cancel that takes several writes leaves it, so that a crash cannot undo it."""
@@ -47,6 +49,9 @@ class Request(msgspec.Struct):
     """Whether it had to wait for another process, so that its place in the journal does not show when it was sent."""
     marks: JsonObject | None = None
     """Those of its message."""
+    again: JsonObject | None = None
+    """Set if it repeats an earlier turn, and so has a `Playback`. With `after`, it goes on from that message, and with
+    `continues`, it adds no message of its own first."""
     number: int = 0
     """Its place among all of the conversation's requests."""
 
@@ -68,7 +73,7 @@ class Request(msgspec.Struct):
         return Message(self.id, self.time / 1000, {"role": "user", "content": self.input}, self.marks)
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "is_late", "marks")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "again", "is_late", "marks")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 
@@ -91,6 +96,15 @@ class Checkpoint(msgspec.Struct):
     """How many messages the history had."""
 
 
+class Attempt(msgspec.Struct):
+    """One prompt that an effect sent to a model."""
+
+    frame: list[Text] | None
+    pieces: list[Any] | None
+    reply: JsonObject | None = None
+    error: list[Any] | None = None
+
+
 class TurnLog(msgspec.Struct):
     """One turn: all that replaying it, or drawing its timeline, needs."""
 
@@ -100,6 +114,8 @@ class TurnLog(msgspec.Struct):
     window: int | None
     start_length: int
     start_state: Version
+    frame: list[Text] | None = None
+    """That of the last prompt before it."""
     steps: dict[str, list[Sequence[Any]]] = {}
     """For each script of the turn, by scope: each step's time, its inputs, and the last effect that it asked for."""
     checkpoints: dict[str, list[Checkpoint]] = {}
@@ -115,12 +131,24 @@ class TurnLog(msgspec.Struct):
     usage: list[ModelCall] = []
     spenders: list[str | None] = []
     """For each item of `usage`, the key of the effect that it is counted under."""
+    attempts: dict[str, list[Attempt]] = {}
+    texts: dict[bytes, Any] = {}
+    patches: list[tuple[str, Patch]] = []
+    """What functions did to `state`, each with its effect's key."""
     joined: list[Request] = []
     questions: list[str] | None = None
     """What it waits for, while it is paused."""
     accepted_before_pause: int = 0
     """The number of the last request that came before its latest pause."""
     recoveries: int = 0
+
+    @property
+    def continues(self) -> bool:
+        return self.request.again is not None and "continues" in self.request.again
+
+    def usual_attempt(self) -> Attempt:
+        """What a model call was sent if no record says otherwise: the history up to the turn's own message."""
+        return Attempt(self.frame, [[0, self.start_length + 1]])
 
     def steps_to_replay(self, scope: str) -> list[Step]:
         """A script that starts again from a checkpoint has already seen the inputs of the step that made it."""

@@ -23,7 +23,9 @@ Immediate = Callable[[Any, int, Json, bool], None]
 def first_input(log: TurnLog) -> JsonObject:
     """What a turn's own script starts from."""
     arguments = [{"id": log.request.id}] if log.request.function == "chat" else log.request.input
-    return {"function": log.request.function, "args": arguments, "length": log.start_length, "window": log.window}
+    # A turn that continues has the history's last message stand in for the one that its script appends first.
+    length = log.start_length if log.request.again is None else log.start_length - log.continues
+    return {"function": log.request.function, "args": arguments, "length": length, "window": log.window}
 
 
 class Codec:
@@ -58,6 +60,8 @@ class Codec:
     def append(self, number: int, given: Json, is_finishing: bool) -> None:
         """`given` is the id of a message that the host has, or a new message."""
         turn = self.turn
+        if turn.playback is not None and given == turn.id and turn.log.continues:
+            return
         if isinstance(given, str):
             message = turn.log.staged.get(given)
             if message is None or given in turn.journal.conversation.nodes:

@@ -154,7 +154,9 @@ class ScriptRun:
         if is_recorded := bool(self._to_replay):
             self._step = self._to_replay[-1]
         else:
-            self._step = self._codec.turn.elapsed(), self._ready.copy()
+            turn = self._codec.turn
+            at = turn.elapsed() if turn.playback is None else turn.playback.time_of(self.scope)
+            self._step = at, self._ready.copy()
         return self._session.feed(self._codec.encode(self._step, is_first, is_recorded), recorded=is_recorded)
 
     def _take(self, answer: str, limits: Limits) -> None:

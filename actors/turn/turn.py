@@ -26,6 +26,7 @@ from greenroom.agent_scripts import Script
 from greenroom.handlers.effect import Effect, Ending, Handler, current_effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.options import Options
+from greenroom.handlers.services import Playbacks
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import AgentStopped, Error
 from greenroom.protocol.events import StatusEvent
@@ -94,6 +95,8 @@ class RunningTurn(OpenTurn):
         """By the effect that each runs within."""
         self._effects: dict[Effect, _Live] = {}
         self._parked: dict[Effect, EffectWaits] = {}
+        if self.log.request.again is not None or (parent is not None and parent.turn.playback is not None):
+            self.playback = ports.service(Playbacks).of(self)
 
     # Starting and stopping
 
@@ -305,6 +308,8 @@ class RunningTurn(OpenTurn):
     ) -> tuple[Question, Decision]:
         if not effect.active:
             raise asyncio.CancelledError
+        if self.playback is not None and (decided := self.playback.decide(effect, name, kind, payload)):
+            return decided
         self._answers()
         if name not in effect.notes:
             await questions.put(self, effect, name, kind, payload, seconds)
@@ -375,7 +380,9 @@ class RunningTurn(OpenTurn):
     async def _serve(self, effect: Effect, handler: Handler, payload: Json) -> None:
         current_effect.set(effect)
         try:
-            result = await handler(effect, payload)
+            result = await (
+                handler(effect, payload) if self.playback is None else self.playback.serve(effect, handler, payload)
+            )
         except Exception as error:
             result = error
         except asyncio.CancelledError:

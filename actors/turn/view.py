@@ -7,20 +7,21 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from greenroom.actors.agent.messages import EffectResumes, EffectWaits, Flush, Halt, Post
+from greenroom.actors.journal import prompts
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import APPEND, NOTE, PATCH, REVISE, STAGE, USAGE
+from greenroom.actors.journal.records import APPEND, NOTE, PATCH, PROMPT, REPLY, REVISE, STAGE, USAGE
 from greenroom.actors.runtime.ports import Ports
 from greenroom.agent_scripts import Script
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.delivery.outlet import Sink
-from greenroom.handlers.effect import Effect, Ending, current_effect
+from greenroom.handlers.effect import Effect, Ending, Playback, current_effect
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.options import Options
 from greenroom.handlers.working_state import WorkingState
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import Json, JsonObject, copy
-from greenroom.protocol.errors import Error
+from greenroom.protocol.errors import Error, flatten
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.replies import Question
@@ -33,6 +34,7 @@ class OpenTurn:
     """`TurnView`, in `handlers/effect.py`, describes these members."""
 
     joins = False
+    playback: Playback | None = None
     ending: Ending | None = None
     error: Error | None = None
 
@@ -170,8 +172,26 @@ class OpenTurn:
         self.journal.add([USAGE, *call.to_fields(key)])
 
     def patch(self, private: bool, patch: Patch) -> None:
-        if self.ending is None:
-            self.journal.add([PATCH, private, patch])
+        effect = current_effect.get()
+        if self.ending is not None:
+            return
+        if private or effect is None or effect.turn.id != self.id:
+            return self.journal.add([PATCH, private, patch])
+        for key, part in self.working_state.by_author(patch, effect.key).items():
+            self.journal.add([PATCH, private, part, key])
+
+    def record_prompt(self, effect: Effect, llm: object, prompt: JsonObject | None, tools: bytes | None = None) -> None:
+        if effect.active and prompt is None:
+            self.journal.add((PROMPT, effect.key, None))
+        elif effect.active:
+            model = llm if type(llm) is str else str(getattr(llm, "name", ""))
+            prompts.record(self.journal, self.log, effect.key, model, prompt, tools)
+
+    def record_reply(self, effect: Effect, outcome: JsonObject | Error) -> None:
+        if effect.active and isinstance(outcome, Error):
+            self.journal.add((REPLY, effect.key, [*flatten(outcome), getattr(outcome, "status", None)]))
+        elif effect.active and isinstance(outcome, dict):
+            self.journal.add((REPLY, effect.key, {name: copy(outcome[name]) for name in outcome if name != "usage"}))
 
     def note(self, key: str, name: str, value: Json) -> JsonObject:
         self.journal.add((NOTE, key, name, value))

@@ -8,6 +8,7 @@ from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import check_name
 
 if TYPE_CHECKING:
     from greenroom.actors.features.timeline.spans import TimedTurn
@@ -22,6 +23,15 @@ class AsyncTimeline(Handle):
             raise UsageError(f"limit is a number of turns, 1 or more; got {limit!r:.40}")
         return await self._actor.perform(timeline, limit)
 
+    async def prompt(self, span_id: str) -> JsonObject:
+        """What a model call of the timeline was sent, after any middleware: its `system`, `messages` and `tools`.
+
+        If the store lacks any of these, it is `None`, and `missing` lists it.
+        """
+        from greenroom.actors.features.timeline.timeline import prompt
+
+        return await self._actor.perform(prompt, check_name(span_id, "a span's id"))
+
     async def graph(self) -> JsonObject | None:
         """The `nodes` and `edges` of the agent's graph, or `None` if it has no graph."""
         from greenroom.actors.features.timeline.outline import outline
@@ -31,4 +41,5 @@ class AsyncTimeline(Handle):
 
 class Timeline(Handle):
     timeline = blocking(AsyncTimeline.timeline)
+    prompt = blocking(AsyncTimeline.prompt)
     graph = blocking(AsyncTimeline.graph)

@@ -50,7 +50,10 @@ def shown_turn(access: Access, turn: JsonObject) -> JsonObject:
     """A turn of a timeline. Its input may be a graph's state, or the arguments of the application's own call."""
     if access.everything:
         return turn
-    spans = [_without_error(span) for span in turn["spans"]]
+    hidden: JsonObject = {} if "inspect" in access.can else {"decisions": []}
+    spans = [
+        _without_error(span) | hidden | {"failures": [_WITHHELD] * len(span["failures"])} for span in turn["spans"]
+    ]
     return _without_error(turn) | {"spans": spans, "input": turn["input"] if "inspect" in access.can else ""}
 
 

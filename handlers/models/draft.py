@@ -55,6 +55,8 @@ class Draft:
         self._limit_mb = limit_mb
         self._most = math.inf if limit_mb is None else limit_mb * MB
         self._pieces = 0
+        self.failures: tuple[str, ...] = ()
+        """Why each request that the back end repeated by itself had failed."""
         self.tool_names: Mapping[str, str] = {}
         """The real names of the tools that the provider knows by others."""
         self._reads_tags = False

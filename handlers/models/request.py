@@ -15,8 +15,9 @@ from greenroom.handlers.models.draft import Audience, Draft
 from greenroom.handlers.models.echo import echo_refusal
 from greenroom.handlers.models.prompt import lend
 from greenroom.handlers.models.repair.counts import check_count
+from greenroom.handlers.playback import REWRITTEN, note_failure
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.data import JsonObject
+from greenroom.protocol.data import JsonObject, copy
 from greenroom.protocol.errors import LimitExceeded, ModelError, describe
 from greenroom.protocol.usage import ModelCall
 
@@ -37,35 +38,59 @@ class ModelRequest:
 async def send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -> JsonObject:
     """The agent's own model's reply to a prompt that shares its messages with the history."""
     llm, hooks, history, copies = effect.options.llm, effect.options.middleware.model, effect.turn.history, None
+    if not hooks:
+        effect.turn.record_prompt(effect, llm, prompt, tools.offered_json if prompt["tools"] is tools.offered else None)
     if hooks or llm.changes_prompts:
         prompt, copies = lend(prompt, history, tools)
     if hooks:
-        reply = await generate(ModelRequest(prompt, llm, effect), draft)
+        reply = await _through_middleware(ModelRequest(prompt, llm, effect), draft)
     else:
         reply = await _attempt(effect, llm, prompt, draft)
     history.lent = copies
+    if reply["stop"] == "refusal":  # The model may be asked again.
+        effect.turn.record_reply(effect, reply)
     return reply
 
 
 async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
     """Run a request through the middleware and the back end, and return the reply as `Draft.finish` gives it."""
-    hooks = request.effect.options.middleware.model
-    if not hooks:
-        return await _attempt(request.effect, request.llm, request.prompt, draft)
+    effect = request.effect
+    if effect.options.middleware.model:
+        reply = await _through_middleware(request, draft)
+    else:
+        effect.turn.record_prompt(effect, request.llm, request.prompt)
+        reply = await _attempt(effect, request.llm, request.prompt, draft)
+    effect.turn.record_reply(effect, reply | {"summary": True} if request.summarising else reply)
+    return reply
+
+
+async def _through_middleware(request: ModelRequest, draft: Draft) -> JsonObject:
+    effect, is_sent, said = request.effect, False, None
 
     async def attempt(changed: ModelRequest) -> JsonObject:
+        nonlocal is_sent, said
+        is_sent, said = True, None
+        effect.turn.record_prompt(effect, changed.llm, changed.prompt)
         draft.restart("the model is being asked again")
         audience = draft.audience
         draft.audience = _Metered(audience, request.usage)
         try:
-            return await _attempt(changed.effect, changed.llm, changed.prompt, draft)
+            reply = await _attempt(changed.effect, changed.llm, changed.prompt, draft)
+            said = reply["content"], copy(reply["tool_calls"])
+            return reply
         finally:
             draft.audience = audience
 
     # What middleware returns is checked like any model's reply, but its usage has been counted already.
     checked = Draft(draft.id, Unheard(lambda call: None), None)
-    checked.add(await wrap(hooks, attempt)(request))
+    try:
+        checked.add(await wrap(effect.options.middleware.model, attempt)(request))
+    finally:
+        if not is_sent:
+            effect.turn.record_prompt(effect, None, None)
     reply = checked.finish()
+    if said is not None and said != (reply["content"], reply["tool_calls"]):
+        effect.note(REWRITTEN, True)
     if reply["content"] != draft.content:
         draft.restart("middleware replaced the reply")
         draft.add_text(reply["content"])
@@ -85,15 +110,34 @@ async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -
             await backend.fill(prompt, draft, effect.turn.threads)
         if draft.usage and not isinstance(backend, CallableBackend):  # A function may send less than it is given.
             await check_count(effect.turn, backend, prompt, draft.usage.get("input_tokens", 0))
+        if draft.failures:
+            _note_failures(effect, draft)
         return draft.finish()
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if not effect.active:
             raise
         draft.bill()
         task = asyncio.current_task()
-        if isinstance(error, ModelError | LimitExceeded) or (task and task.cancelling()):
+        if task and task.cancelling():
+            raise
+        # A failure that is retried is stored too, so of the application's own exception it keeps only the type.
+        kept = (
+            error
+            if isinstance(error, ModelError | LimitExceeded)
+            else ModelError(f"the model raised {type(error).__name__}")
+        )
+        draft.failures += (describe(kept),)
+        _note_failures(effect, draft)
+        effect.turn.record_reply(effect, kept)
+        if kept is error:
             raise
         raise ModelError(f"the model raised {describe(contained(error))}") from error
+
+
+def _note_failures(effect: Effect, draft: Draft) -> None:
+    failures, draft.failures = draft.failures, ()
+    for failure in failures:
+        note_failure(effect, failure)
 
 
 class Unheard:

@@ -55,6 +55,7 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
         endpoint.censor(failure, keys)
         if attempt == settings.max_retries or (delay or 0) > _LONGEST_DELAY:
             raise failure
+        draft.failures += (describe(failure),)
         draft.restart(str(failure))
         if delay is None or not delay >= 0:
             delay = 0.5 * 2 ** min(attempt, 4) * random.uniform(0.75, 1)

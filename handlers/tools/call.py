@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +18,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
 from greenroom.handlers.models.final_answer import accept
+from greenroom.handlers.playback import ARGUMENTS, CHANGED_ARGUMENTS, REWRITTEN, note_failure
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.arguments import keep, take, validate
 from greenroom.handlers.tools.clipping import clip
@@ -105,6 +108,8 @@ async def perform(
         effect.note(CALL, [name, call_id, tool and tool.fingerprint])
         if is_forwarded:
             effect.note(_FORWARDED, True)
+        if call_id is None or arguments != turn.calls[call_id]["arguments"]:
+            effect.note(ARGUMENTS, arguments)
         if turn.listening:
             turn.emit(ToolStart, effect.id, name, copy(arguments))
     elif effect.notes[CALL][2] != (tool and tool.fingerprint):
@@ -117,8 +122,8 @@ async def perform(
     if fault:
         return Rendered(f"{fault} The tool did not run.", is_error=True)
 
-    if hooks := options.middleware.tool:
-        result = await wrap(hooks, _execute)(ToolCall(name, copy(arguments), tool, effect))
+    if options.middleware.tool:
+        result = await _through_middleware(ToolCall(name, copy(arguments), tool, effect), arguments)
     else:
         result = await _execute(ToolCall(name, arguments, tool, effect))
     result = result if isinstance(result, ToolResult) else ToolResult(result)
@@ -129,6 +134,30 @@ async def perform(
     except UsageError as error:
         log(WARNING, "tool result refused", agent=turn.agent, turn=turn.id, tool=name, exc_info=error)
         return Rendered(f"The tool ran, but {error}.", is_error=True)
+
+
+async def _through_middleware(call: ToolCall, arguments: JsonObject) -> object:
+    """The journal is told that middleware changed something, but not what: it may have added a key, or hidden one."""
+    effect = call.effect
+    given: tuple[object, bool] | None = None
+
+    async def execute(changed: ToolCall) -> ToolResult:
+        nonlocal given
+        if given is not None and given[1]:
+            note_failure(effect, given[0] if isinstance(given[0], str) else "the tool gave an error")
+        if changed.arguments != arguments:
+            with suppress(UsageError):
+                digest = hashlib.sha256(to_json(changed.arguments, "the arguments")).hexdigest()[:8]
+                effect.note(CHANGED_ARGUMENTS, digest)
+        result = await _execute(changed)
+        given = result.value, result.is_error
+        return result
+
+    result = await wrap(effect.options.middleware.tool, execute)(call)
+    value, is_error = (result.value, result.is_error) if isinstance(result, ToolResult) else (result, False)
+    if given is not None and (value is not given[0] or is_error != given[1]):
+        effect.note(REWRITTEN, True)
+    return result
 
 
 async def _wait_for_tools(effect: Effect) -> Tools:

@@ -78,6 +78,9 @@ class Tool(ABC):
     only_calls_tools = False
     """True for a tool such as `run_js`, whose work is other tool calls. Budgets count those, and not it."""
 
+    stays_inside = False
+    """True for a tool such as `run_js`, which reaches the world only by other calls. So a replay runs it."""
+
     yields_name = False
     """True if the user did not choose its name, so that a clash renames it and is no error."""
 

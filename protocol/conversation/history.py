@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,6 +33,14 @@ def body_size(body: JsonObject) -> int:
     if "thinking" in body:
         size += text_size(body["thinking"])
     return size + _FRAME_SIZE
+
+
+def _hallmark(body: JsonObject) -> object:
+    """Something to look a message up by, which few others share."""
+    content = body["content"]
+    if "tool_calls" in body or "tool_call_id" in body:
+        return body.get("tool_call_id") or tuple(call["id"] for call in body["tool_calls"])
+    return content if type(content) is str else tuple(value for part in content for value in part.values())
 
 
 class History:
@@ -115,6 +124,34 @@ class History:
             is_seen = start < len(bodies) and bodies[start] is body
             offsets.append(offsets[-1] + (body_size(body) if is_seen else 0))
         return offsets
+
+    def seen(self, start: int, stop: int) -> list[JsonObject]:
+        """What a model sees of `messages[start:stop]`."""
+        first, end = (self._starts[at] if at < len(self._starts) else len(self._bodies) for at in (start, stop))
+        return self._bodies[first:end]
+
+    def locate(self, bodies: list[JsonObject]) -> list[range | JsonObject]:
+        """A prompt's messages, with each run that `seen` would give replaced by its positions."""
+        own, starts = self._bodies, self._starts
+        if bodies is own:
+            return [range(len(starts))]
+        for added in (0, 1):  # Most prompts are the newest messages, perhaps after a summary.
+            first = len(own) - len(bodies) + added
+            if 0 <= first < len(own) and bodies[added:] == own[first:]:
+                return [*bodies[:added], range(bisect_left(starts, first), len(starts))]
+        places = {_hallmark(own[index]): index for index in reversed(range(len(own)))}
+        found: list[range | JsonObject] = []
+        for body in bodies:
+            if found and isinstance(run := found[-1], range) and run.stop < len(own) and own[run.stop] == body:
+                found[-1] = range(run.start, run.stop + 1)
+            elif (index := places.get(_hallmark(body))) is not None and own[index] == body:
+                found.append(range(index, index + 1))
+            else:
+                found.append(body)
+        return [
+            range(bisect_left(starts, run.start), bisect_left(starts, run.stop)) if isinstance(run, range) else run
+            for run in found
+        ]
 
     def bodies(self, start: int, stop: int, borrow: bool = False) -> list[JsonObject]:
         """What a model sees of `messages[start:stop]`, less any call or result whose other half is outside.

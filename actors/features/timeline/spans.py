@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from greenroom.actors.features.children import ASKED
-from greenroom.actors.journal.turn_log import Checkpoint, Ended, Failure, Request, TurnLog
+from greenroom.actors.features.timeline.calls import Settled, attempts_of, by_number, node_names, questions_of, reply_in
+from greenroom.actors.journal.reading import PastTurn
+from greenroom.actors.journal.turn_log import Failure, Request, TurnLog
+from greenroom.handlers.playback import FAILURE
 from greenroom.handlers.tools.call import CALL
 from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Record, encode
-from greenroom.protocol.errors import ModelError, rebuild
+from greenroom.protocol.replies import Decision
 from greenroom.protocol.usage import ModelCall, Usage
 
 SpanKind = Literal["model", "tool", "node", "agent"]
@@ -34,6 +37,8 @@ class _Timed(Record, frozen=True):
     output_tokens: int
     cost: float | None
     """As `Usage.cost`."""
+    stop: str | None
+    """Why its model's last reply ended: `end`, `tool_calls`, `length` or `refusal`."""
 
 
 class Span(_Timed, frozen=True):
@@ -45,6 +50,10 @@ class Span(_Timed, frozen=True):
     """The id of the span that it ran inside, such as a subgraph's."""
     agent: str | None
     """The agent that did the work, if that was another."""
+    failures: tuple[str, ...]
+    """Why each try that was repeated, or each of a model's, failed."""
+    decisions: tuple[Decision, ...]
+    """How its questions were settled."""
 
 
 class TimedTurn(_Timed, frozen=True):
@@ -68,27 +77,32 @@ class _Timing:
     name: str = ""
     agent: str | None = None
     error: str | None = None
+    stop: str | None = None
+    decisions: tuple[Decision, ...] = ()
     usage: list[ModelCall] = field(default_factory=list)
 
 
-def timed(log: TurnLog, ended: Ended | None, drafts: Iterable[str], now: float) -> TimedTurn:
+def timed(past: PastTurn, settled: Settled, drafts: Iterable[str], now: float) -> TimedTurn:
     """`drafts` are the ids of the replies that models are writing now, of which there is no record yet."""
-    request = log.request
+    log, ended, request = past.log, past.ended, past.log.request
     turn = _Timing(log.steps[""][0][0] if "" in log.steps else 0, usage=log.usage)
     turn.end = round((ended.timestamp if ended else now) * 1000) - request.time
     turn.status = ended.status if ended else "running" if log.questions is None else "paused"
     turn.error = ended.output[1] if ended and ended.status == "failed" else None
     effects = _Effects(log)
-    effects.read([draft.partition(".")[2] for draft in drafts if draft.startswith(request.id)])
+    effects.read([draft.partition(".")[2] for draft in drafts if draft.startswith(request.id)], settled)
     spans = []
-    for key in sorted(effects.found, key=lambda key: [int(part) for part in key.split(".")]):
+    for key in sorted(effects.found, key=by_number):
         effect, outer = effects.found[key], key.rpartition(".")[0]
         if effect.end is None:
             effect.end, effect.status = turn.end, "cancelled" if turn.status == "done" else turn.status
         if effect.kind is not None:
             name = effect.name or (effect.usage[-1].model if effect.usage else None) or "model"
             parent = f"{request.id}.{outer}" if outer else None
+            failures = tuple(text for note, text in log.notes.get(key, {}).items() if note.startswith(FAILURE))
             measured = _measure(request, effect)
+            measured.update(failures=failures, decisions=effect.decisions)
+            turn.stop = effect.stop or turn.stop
             spans.append(
                 Span(f"{request.id}.{key}", kind=effect.kind, name=name, parent=parent, agent=effect.agent, **measured)
             )
@@ -109,6 +123,7 @@ def _measure(request: Request, timing: _Timing) -> dict[str, Any]:
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cost": usage.cost,
+        "stop": timing.stop,
     }
 
 
@@ -126,11 +141,11 @@ class _Effects:
         }
         """By scope, the highest effect number after each step that asked for any, and the step's time."""
 
-    def read(self, drafts: list[str]) -> None:
+    def read(self, drafts: list[str], settled: Settled) -> None:
         log = self._log
-        for scope, checkpoints in log.checkpoints.items():
-            for checkpoint in checkpoints:
-                self._name_nodes(scope, checkpoint)
+        for key, name in node_names(log).items():
+            effect = self._at(key)
+            effect.kind, effect.name = "node", name
         for key, notes in log.notes.items():
             effect = self._at(key)
             if CALL in notes:
@@ -138,13 +153,21 @@ class _Effects:
             if ASKED in notes:
                 effect.agent, effect.name = notes[ASKED][0], effect.name or notes[ASKED][0]
                 effect.kind = "node" if effect.kind == "node" else "agent"
-        fed = {f"{scope}{given}" for scope, steps in log.steps.items() for step in steps for given in step[1]}
-        models = [key for key, result in log.results.items() if self._read_result(key, result, key in fed)]
+        for key, question_id in questions_of(log):
+            if question_id in settled:
+                self._at(key).decisions += (settled[question_id][1],)
+        for key, result in log.results.items():
+            self._read_result(key, result)
+        attempts = attempts_of(log, drafts)
+        for key, (*_, last) in attempts.items():
+            reply = reply_in(result) if isinstance(result := log.results.get(key), Message) else last.reply
+            self._at(key).stop = reply["stop"] if reply and "cancelled" not in reply else None
+        models = [*attempts]
         for spender, call in zip(log.spenders, log.usage, strict=True):
             if spender:
                 self._at(spender).usage.append(call)
                 models.append(spender)
-        for key in (*models, *drafts):
+        for key in models:
             effect = self._at(key)
             effect.kind = effect.kind or "model"
 
@@ -155,25 +178,12 @@ class _Effects:
             self.found[key] = _Timing(steps[bisect_left(steps, (int(number), 0), hi=len(steps) - 1)][1])
         return self.found.get(key) or _Timing(0)
 
-    def _name_nodes(self, scope: str, checkpoint: Checkpoint) -> None:
-        """A graph's checkpoint names the nodes of its next step, which take the next numbers."""
-        outer, position = self._at(scope.removesuffix(".")), checkpoint.value
-        for offset, (name, *_) in enumerate(position.get("tasks", ()) if isinstance(position, dict) else (), 1):
-            effect = self._at(f"{scope}{checkpoint.number + offset}")
-            effect.kind, effect.name = "node", f"{outer.name}/{name}" if scope else name
-
-    def _read_result(self, key: str, result: object, was_fed: bool) -> bool:
-        """Returns whether it shows the effect to be a model call."""
+    def _read_result(self, key: str, result: object) -> None:
         effect = self._at(key)
         effect.end = self._log.result_times[key]
         if isinstance(result, Failure):
             effect.status, effect.error = "failed", result.message
-            return isinstance(rebuild(result.kind, result.message), ModelError)
-        if not isinstance(result, Message):
-            return False
-        if result.body.get("is_error"):
+        elif isinstance(result, Message) and result.body.get("is_error"):
             effect.status, effect.error = "failed", text_of(result.body["content"])
-        elif result.mark("cancelled"):
+        elif isinstance(result, Message) and result.mark("cancelled"):
             effect.status = "cancelled"
-            return True
-        return was_fed and result.body["role"] == "assistant"  # A message that a script writes is never fed to it.

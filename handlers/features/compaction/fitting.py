@@ -14,6 +14,7 @@ from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.fitting import SMALL, SUMMARY, PromptSpan
 from greenroom.handlers.models.prompt import assemble
 from greenroom.handlers.models.repair.counts import shown_window
+from greenroom.handlers.playback import WINDOW
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, History, text_size
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import ModelError
@@ -180,6 +181,8 @@ class Compactor:
         With `skips`, a note takes the place of a part that the model will not summarise.
         """
         settings, turn = self._settings, self._effect.turn
+        if not settings.context_window and (tokens := await self._effect.options.llm.context_window()):
+            self._effect.note(WINDOW, tokens)
         window = await self._window_of(settings.llm) if settings.llm else self._window
         summariser = Summariser(self._effect, settings.llm or self._effect.options.llm, settings.instructions, window)
         try:

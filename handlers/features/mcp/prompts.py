@@ -10,6 +10,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mcp import Client, types
@@ -20,6 +21,7 @@ from greenroom.handlers.features.mcp.connection import Connection
 from greenroom.handlers.features.mcp.content import to_parts
 from greenroom.handlers.features.mcp.exchange import Exchange
 from greenroom.handlers.features.skills.commands import SlashCommand
+from greenroom.handlers.playback import call_outside
 from greenroom.protocol.conversation.content import Content, size_of, to_content
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, clean_text
@@ -66,6 +68,13 @@ class Prompts:
         ]
 
     async def fetch(self, effect: Effect, _payload: Json) -> Message:
+        prefix, name, typed, _ = effect.turn.input
+        content = await call_outside(
+            effect, "handler", f"/{prefix}:{name}", [typed], partial(self._fetch, effect), True
+        )
+        return Message(effect.id, 0, {"role": "user", "content": content})  # The journal gives it its time.
+
+    async def _fetch(self, effect: Effect) -> Content:
         turn, limits = effect.turn, effect.options.limits
         prefix, name, typed, attached = turn.input
         command = f"/{prefix}:{name:.100}"
@@ -90,7 +99,7 @@ class Prompts:
             raise ToolError(f"{command} failed: the server's prompt is empty")
         if over(size_of(content), limits.message_mb, MB):
             raise LimitExceeded(f"the prompt {command} is over Limits.message_mb={limits.message_mb}")
-        return Message(effect.id, 0, {"role": "user", "content": content})  # The journal gives it its time.
+        return content
 
 
 def _hint(prompt: types.Prompt) -> str:

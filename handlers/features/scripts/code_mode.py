@@ -65,7 +65,7 @@ class CodeMode(ToolSet):
 
 
 class _RunJs(Tool):
-    only_calls_tools = True
+    only_calls_tools = stays_inside = True
 
     def __init__(self, toolbox: Toolbox, inner: Tools, budget: int) -> None:
         about = [_HOW, _KEPT if budget else "", inner.instructions, declarations.declare(inner.specs)]

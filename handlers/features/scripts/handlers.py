@@ -7,6 +7,7 @@ from typing import Any
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.options import expect
+from greenroom.handlers.playback import call_outside
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.signature import Positional
 from greenroom.handlers.tools.tool import policy_of
@@ -53,8 +54,11 @@ async def call_handler(effect: Effect, payload: Json) -> Json:
         except Invalid as error:
             raise ToolError(f"The arguments are not valid, so the handler {name!r} did not run. {error}") from None
 
-    value = await run_function(effect, handlers[name], validated)
-    try:
-        return await plain_result(effect, handlers[name], value, "its result")
-    except UsageError as error:
-        raise ToolError(f"The handler {name!r} ran, but {error}.") from error
+    async def run() -> Json:
+        value = await run_function(effect, handlers[name], validated)
+        try:
+            return await plain_result(effect, handlers[name], value, "its result")
+        except UsageError as error:
+            raise ToolError(f"The handler {name!r} ran, but {error}.") from error
+
+    return await call_outside(effect, "handler", name, arguments, run, policy_of(handlers[name]).idempotent)

@@ -11,6 +11,7 @@ from greenroom.handlers.features.scripts.messages import without_native
 from greenroom.handlers.hooks import Hooks, Proceed
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.models.request import ModelRequest
+from greenroom.handlers.playback import REWRITTEN_BY_SCRIPT
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import Json, JsonObject
@@ -80,6 +81,8 @@ class Relay:
         self._changed.set()
         await self._drained.wait()
         del drafts[reply.id]
+        if reply.body["content"] != self.published.content:
+            self._effect.note(REWRITTEN_BY_SCRIPT, True)
         reply.body["content"] = self.published.content
 
     def close(self) -> None:

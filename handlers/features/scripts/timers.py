@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
+from functools import partial
 
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.playback import call_outside
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import ScriptError
 
@@ -26,8 +28,11 @@ class Timers:
         clock = effect.turn.clock
         if "until" not in effect.notes:
             effect.note("until", clock.now() + milliseconds / 1000)
+        await call_outside(effect, "timer", "sleep", milliseconds, partial(self._wait, effect), True)
+
+    async def _wait(self, effect: Effect) -> None:
         rung = self._rung[effect.key]
-        timer = clock.call_at(effect.notes["until"], rung.set)
+        timer = effect.turn.clock.call_at(effect.notes["until"], rung.set)
         try:
             await rung.wait()
         finally:

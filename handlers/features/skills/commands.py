@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.playback import call_outside
 from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import Json, Record
 from greenroom.protocol.errors import RecoveryError, ScriptError, UsageError
@@ -78,5 +80,6 @@ class CommandTable:
                 entry = self._entries.get(name)
                 if entry is None or entry.run is None:
                     raise RecoveryError(f"the command /{name} is gone since it was sent")
-                return await entry.run(effect, arguments)
+                run = partial(entry.run, effect, arguments)
+                return await call_outside(effect, "handler", f"/{name}", [arguments], run, False)
         raise ScriptError("only a message can run a command")

@@ -52,6 +52,8 @@ class SubAgent(Tool):
         approval, expires, on_expiry, ends_turn, background: As for `greenroom.tool`.
     """
 
+    stays_inside = True
+
     def __init__(
         self,
         agent: Any,

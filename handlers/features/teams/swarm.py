@@ -101,6 +101,8 @@ class Swarm:
 
 
 class _Transfer(Tool):
+    stays_inside = True
+
     def __init__(self, swarm: Swarm, source: str, target: str, about: Mapping[str, Any]) -> None:
         purpose = expect(f"the description of {target!r}", about.get("description", ""), str, "text")
         description = f"Hand the conversation to {target}, who then answers the user. {purpose}".strip()

@@ -76,6 +76,8 @@ class ToolSearch(ToolSet):
 
 
 class _SearchTools(Tool):
+    stays_inside = True
+
     def __init__(self, catalogue: Catalogue, inner: Tools) -> None:
         about = "You have more tools than are listed. Search them by keywords, to get their names and parameters."
         super().__init__("search_tools", about, _SEARCH, Policy())
@@ -87,6 +89,8 @@ class _SearchTools(Tool):
 
 
 class _CallTool(Tool):
+    stays_inside = True
+
     def __init__(self, toolbox: Toolbox, inner: Tools) -> None:
         about = "Call a tool that search_tools has found, by its name, with arguments that match its parameters."
         super().__init__("call_tool", about, _CALL, Policy())

@@ -6,11 +6,13 @@ import dataclasses
 import inspect
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.triggers.naming import check_name
 from greenroom.handlers.options import Options
+from greenroom.handlers.playback import call_outside
 from greenroom.handlers.schema import Invalid, Schema
 from greenroom.handlers.services import Agents
 from greenroom.handlers.tools.context import ToolContext
@@ -129,6 +131,12 @@ async def run_handler(effect: Effect, name: str, data: Json) -> Json:
     if isinstance(handler, str):
         raise RecoveryError(f"the signal {name!r} was accepted for a Python handler, which is gone")
     signal._validate(data)  # The schema may have changed since the signal was stored.
+    run = partial(_run, effect, signal, handler, data)
+    return await call_outside(effect, "handler", name, [data], run, policy_of(handler).idempotent)
+
+
+async def _run(effect: Effect, signal: Signal, handler: Callable[..., Any], data: Json) -> Json:
+    name = signal.name
     context = ToolContext(effect, name)
     extra = [context] if signal._wants_context else []
     try:
@@ -150,4 +158,5 @@ async def send_signal(effect: Effect, payload: Json) -> None:
             raise ScriptError(f"host.signal takes an agent's name, a signal's name and data; got {payload!r:.80}")
     if agent not in peers:
         raise ScriptError(f"this agent cannot signal {agent!r:.80}, which is not in its peers")
-    await effect.turn.service(Agents).signal(effect, agent, name, data)
+    send = partial(effect.turn.service(Agents).signal, effect, agent, name, data)
+    await call_outside(effect, "signal", f"{agent}.{name}", data, send, False)

@@ -206,7 +206,10 @@ class Repair:
             if is_refusal(error):
                 return None
             raise
-        return None if reply["stop"] == "refusal" else reply
+        if reply["stop"] == "refusal":
+            return None
+        effect.turn.record_reply(effect, reply)
+        return reply
 
     def _prompt(self, plan: _Plan) -> JsonObject:
         return plan.fitter.prompt(plan.edits.apply(self._history))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from greenroom.handlers.concurrency.calling import is_async
@@ -12,7 +13,8 @@ from greenroom.handlers.features.graphs.messages import message_id
 from greenroom.handlers.features.graphs.nodes.base import Node, NodeResult, Visit
 from greenroom.handlers.features.graphs.nodes.policy import Policy, Runner
 from greenroom.handlers.models.draft import Draft
-from greenroom.protocol.data import Json, copy
+from greenroom.handlers.playback import GOTO
+from greenroom.protocol.data import Json, clean_text, copy
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.events import Retry
 
@@ -57,10 +59,24 @@ class FunctionNode(Node):
     def __init__(self, function: Callable[..., Any], policy: Policy, goto: tuple[str, ...] | None) -> None:
         self.goto = goto
         self._function = function
+        self._is_idempotent = policy.idempotent
         self._takes_context = _count_parameters(function) == 2
         self._runner = Runner(policy, on_loop=is_async(function))
 
     async def run(self, visit: Visit) -> NodeResult:
+        """The graph's checkpoint names the node, and its result holds the patches, so little else is recorded."""
+        effect, playback = visit.effect, visit.effect.turn.playback
+        if playback is None:
+            patches, goto = await self._run(visit)
+        else:
+            run = partial(self._run, visit)
+            patches, goto = await playback.call(effect, "node", visit.name, None, run, self._is_idempotent)
+        if goto:
+            choices = goto if isinstance(goto, list | tuple) else [goto]
+            effect.note(GOTO, [clean_text(choice) for choice in choices if isinstance(choice, str)])
+        return patches, goto
+
+    async def _run(self, visit: Visit) -> NodeResult:
         if not self._takes_context:
             return await self._runner.run(visit, lambda: self._function(visit.view()), visit.given)
         effect, resumed = visit.effect, bool(visit.effect.notes)

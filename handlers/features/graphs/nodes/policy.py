@@ -14,8 +14,9 @@ from typing import Any
 from greenroom.handlers.checks import check_count
 from greenroom.handlers.features.graphs.control import Command
 from greenroom.handlers.features.graphs.nodes.base import NodeResult, Visit, to_result
-from greenroom.handlers.features.graphs.state import isolate
+from greenroom.handlers.features.graphs.state import explain, isolate
 from greenroom.handlers.invocation import check_seconds, invoke
+from greenroom.handlers.playback import note_failure
 from greenroom.handlers.tools.lazy import reading_result, serialised
 from greenroom.protocol.data import to_json
 from greenroom.protocol.errors import LimitExceeded, OutcomeUnknown, ToolError
@@ -92,6 +93,7 @@ class Runner:
                 if failures >= policy.retries or not (effect.active and self._may_retry(error)):
                     raise
                 log(INFO, "node will be retried", agent=effect.turn.agent, node=visit.name, exc_info=error)
+                note_failure(effect, explain(error))
             effect.note(_FAILURES, failures + 1)
             wait = min((policy.retry_seconds or 0) * 2 ** min(failures, 30), _LONGEST_WAIT_SECONDS)
             await effect.turn.clock.sleep_until(effect.turn.clock.now() + wait)
