@@ -25,7 +25,7 @@ from greenroom.protocol.data import Json
 from greenroom.protocol.errors import AgentNotFound, AgentStopped, Error, StoreError
 from greenroom.protocol.events import Event, ToolUpdate
 from greenroom.protocol.feature_events import ChildEvent
-from greenroom.protocol.log import INFO, log
+from greenroom.protocol.log import INFO, WARNING, log
 from greenroom.protocol.replies import Question, Reply
 
 _LOOK_SECONDS = 10
@@ -44,6 +44,7 @@ class Monitor:
         self._origin = origin
         self._changed = changed
         self._news = asyncio.Event()
+        self._stopped = asyncio.Event()
         self._child: AgentActor | None = None
         self._board = self._ports.answer_boards.setdefault(entry.agent, AnswerBoard())
         self.asked: tuple[Question, ...] = ()
@@ -62,12 +63,21 @@ class Monitor:
                 try:
                     if await self._step():
                         return
-                except Error as error:
-                    log(INFO, "task put off", agent=self._entry.agent, task=self._entry.id, error=str(error))
+                except Exception as error:
+                    level = INFO if isinstance(error, Error) else WARNING
+                    log(level, "task put off", agent=self._entry.agent, task=self._entry.id, exc_info=error)
                     await self._let_go()
+                    self._stopped.set()
                     await self._pause(_RETRY_SECONDS)
         finally:
             await self._let_go()
+            self._stopped.set()
+
+    async def hurry(self) -> None:
+        """Have it act on a change now. Returns once it has finished, or has had to put the rest off."""
+        self._stopped.clear()
+        self.wake()
+        await self._stopped.wait()
 
     async def _step(self) -> bool:
         """Returns whether nothing is left to do."""

@@ -73,6 +73,8 @@ async def advance(
     """Change a task's status, with other parts of it, unless somebody else has changed it first."""
     rows: dict[Row, bytes | None] = {entry.row(part): pack(value) for part, value in (parts or {}).items()}
     rows[entry.row(ENTRY)] = msgspec.structs.replace(entry, status=status).packed()
+    if store.durable:  # In place of the process that started it, this tells whichever has it to look again.
+        rows[entry.reminder] = b""
     try:
         await store.commit(Change(rows=rows, expect={entry.row(ENTRY): entry.packed()}))
     except Conflict:

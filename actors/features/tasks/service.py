@@ -84,9 +84,9 @@ class TaskService:
         if entry is None or entry.status != "running" or not await rows.advance(self._store, entry, "cancelling"):
             return False
         if self._registry.options_of(agent) is not None:
-            monitor, ended = self._attend(entry)
-            monitor.wake()
-            await asyncio.wait([ended])
+            monitor, running = self._attend(entry)
+            if not running.done():
+                await monitor.hurry()
         return True
 
     async def collect(self, effect: Effect) -> None:
@@ -119,7 +119,10 @@ class TaskService:
                 await changed.wait()
 
     def remind(self, agent: str, task_id: str, starter: bytes) -> None:
-        if task_id not in self._monitors.get(agent, ()) and task_id not in self._adopting:
+        if attended := self._monitors.get(agent, {}).get(task_id):
+            if not starter:
+                attended[0].wake()
+        elif task_id not in self._adopting:
             self._adopting.add(task_id)
             self._ports.run(partial(self._adopt, agent, task_id, starter), lambda _: self._adopting.discard(task_id))
 
