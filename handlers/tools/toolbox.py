@@ -29,6 +29,10 @@ class ToolSet(ABC):
         """Text to add to the system prompt."""
         return ""
 
+    def fixed_tools(self) -> Iterable[Tool]:
+        """Those that a model can call and that are known without a turn."""
+        return ()
+
     def is_down(self, turn: TurnView) -> bool:
         """Whether its tools are unknown for now, because their source cannot be reached."""
         return False
@@ -114,6 +118,9 @@ class Toolbox:
         tools = _without_clashes(tools)
         instructions = "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets)))
         return Tools(tools, instructions, self.own.hosted).complete(turn)
+
+    def fixed_tools(self) -> list[Tool]:
+        return [*self.own.by_name.values(), *(tool for each in self.sets for tool in each.fixed_tools())]
 
     def plus(self, other: Toolbox) -> Toolbox:
         return Toolbox([*self.entries, *other.entries], self._items)

@@ -64,6 +64,10 @@ class ToolSearch(ToolSet):
         """Those of the tool sets inside."""
         return "\n\n".join(filter(None, (each.instructions(turn) for each in self._toolbox.sets)))
 
+    def fixed_tools(self) -> Sequence[Tool]:
+        """Those inside."""
+        return self._toolbox.fixed_tools()
+
     def is_down(self, turn: TurnView) -> bool:
         """Whether any tool set inside is."""
         return any(each.is_down(turn) for each in self._toolbox.sets)
