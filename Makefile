@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 1000
 BIN := $(VENV)/bin
 SOURCES := api actors agent_scripts handlers jsruntime protocol
 
@@ -10,13 +11,22 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --con
 # Many tests start a Python of their own, which would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test bench profiles lint format install
+.PHONY: run test slow soak simulate bench profiles lint format install
 
 run: $(VENV)/run-$(FILES)
 	@$(BIN)/python examples/demo.py $(MODEL)
 
 test: install
 	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
+
+slow: install
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow --ignore tests/soak $(ARGS)
+
+soak: install
+	$(BIN)/pytest -q -m slow tests/soak
+
+simulate: install
+	PYTHONPATH=tests $(BIN)/python -m support.simulation 0 $(SEEDS)
 
 bench: $(VENV)/run-$(FILES)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
