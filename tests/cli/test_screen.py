@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import greenroom
+from support import PATIENCE
 from support.cli import paid
 from support.library import write
 from support.mcp_processes import stdio
@@ -216,6 +217,30 @@ def test_a_cancelled_command_keeps_its_output(chat, tmp_path):
     terminal.type("\x03")
     terminal.expect("Cancelled.")
     assert "  step2\n  The call was cancelled" in terminal.text
+
+
+def test_a_background_task_is_listed_cancelled_and_can_ask_between_turns(chat, server, monkeypatch):
+    ask = threading.Event()
+
+    @greenroom.tool(background=True)
+    def export(asks: bool, context: greenroom.ToolContext) -> str:
+        """Export."""
+        (ask if asks else context.cancelled).wait(PATIENCE)
+        return greenroom.interrupt("Which table?") if asks else ""
+
+    monkeypatch.setattr("support.cli.TOOLS", [export])
+    terminal = chat([("export", {"asks": False})], ["Begun"], [("export", {"asks": True})], ["Again"], ["Exported"])
+    terminal.say("export", "Begun")
+    terminal.expect(" · 1 task")
+    terminal.say("/tasks", "  export\n")
+    task_id = re.search(r"(\w+)  export\n", terminal.text)[1]
+    terminal.say(f"/tasks cancel {task_id}", "No task is running.")
+    terminal.say("export", "Again")
+    terminal.wait_until_idle()
+    ask.set()
+    terminal.expect("Type your answer")
+    terminal.say("orders", "Exported")
+    assert "orders" in sent(server)
 
 
 def test_without_the_extra_a_terminal_gets_the_plain_chat(chat, monkeypatch, capsys):

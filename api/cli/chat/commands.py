@@ -77,6 +77,18 @@ async def _undo(session: Session, _: str) -> str:
     return "Took back the last message and its answer."
 
 
+async def _tasks(session: Session, arguments: str) -> str:
+    """List the background tasks, or cancel one"""
+    agent = session.agent.aio
+    match arguments.split():
+        case ["cancel", task_id]:
+            if not await agent.cancel_task(task_id):
+                raise UsageError(f"no running task has the id {task_id!r}")
+        case [_, *_]:
+            raise UsageError("/tasks takes nothing, or: cancel ID")
+    return "\n".join(as_line(f"{task.id}  {task.name}") for task in await agent.tasks()) or "No task is running."
+
+
 async def _exit(session: Session, _: str) -> str:
     """Leave. An unfinished turn goes on next time"""
     session.has_ended = True
@@ -84,9 +96,9 @@ async def _exit(session: Session, _: str) -> str:
 
 
 _BUILT_IN: dict[str, Callable[[Session, str], Awaitable[str]]] = {
-    function.__name__[1:]: function for function in (_help, _model, _cost, _compact, _clear, _undo, _exit)
+    function.__name__[1:]: function for function in (_help, _model, _cost, _compact, _clear, _undo, _tasks, _exit)
 }
-_HINTS = {"model": "[MODEL]"}
+_HINTS = {"model": "[MODEL]", "tasks": "[cancel ID]"}
 
 
 def built_in(session: Session, message: str) -> Coroutine[Any, Any, str] | None:

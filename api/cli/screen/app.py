@@ -186,8 +186,9 @@ class ScreenChat:
             self._woken.clear()
             self._take_events()
             if self._must_check:
-                self._must_check = False
                 self._status_is_stale.set()
+            if self._must_check or self._busy_since is None:  # A background task asks without any event.
+                self._must_check = False
                 await self._check_agent()
             self._draw()
             await asyncio.sleep(_FRAME_SECONDS)

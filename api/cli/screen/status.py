@@ -28,6 +28,8 @@ class StatusLine:
         if known := [price for price in self._prices if price is not None]:
             total = sum(known)
             parts.append(f"{'over ' * (len(known) < len(self._prices))}${total:.{2 if total >= 1 else 4}f}")
+        if count := len(await agent.tasks()):
+            parts.append(f"{count} task{'s' * (count > 1)}")
         self.text = " · ".join([*parts, *await agent.status_line()])
 
 
