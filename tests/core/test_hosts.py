@@ -250,3 +250,22 @@ def test_a_forked_childs_subscriber_is_not_left_to_a_thread_of_the_parent():
             os._exit(0)
     """
     assert run_python(program) == "parent\nchild\n"
+
+
+def test_a_runtime_from_before_a_fork_says_what_to_do_and_still_works_in_the_parent():
+    source = """
+        import os, greenroom
+
+        agent = greenroom.Runtime().spawn("a", llm=lambda prompt: "ok")
+        agent.chat("before")
+        if not os.fork():
+            try:
+                agent.chat("in the child", timeout=20)
+            except greenroom.UsageError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(agent.chat("after").content)
+    """
+    refusal, reply = run_python(source).splitlines()
+    assert ("after the fork" in refusal, reply) == (True, "ok")

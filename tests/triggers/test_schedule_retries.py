@@ -1,0 +1,34 @@
+"""A run that happens only once is not lost to a bad minute."""
+
+import greenroom
+from greenroom.testing import FakeClock, ScriptedModel
+from support import said, wait_until
+
+START = 1_800_000_000
+
+
+def spawn(rt, *steps):
+    return rt.spawn("a", llm=ScriptedModel(*steps), schedules=[greenroom.Schedule("once", at=START + 10, prompt="Go")])
+
+
+def next_runs(agent):
+    return [due for _, due in agent.schedules()]
+
+
+def test_it_is_tried_again_when_the_model_was_unavailable(store):
+    clock = FakeClock(START)
+    with greenroom.Runtime(store, clock=clock) as rt:
+        agent = spawn(rt, greenroom.RateLimitError("busy"), "done")
+        clock.advance(11)
+        wait_until(lambda: next_runs(agent) == [START + 71])
+        clock.advance(61)
+        wait_until(lambda: ("assistant", "done") in said(agent))
+        wait_until(lambda: not any(next_runs(agent)))
+
+
+def test_it_is_not_tried_again_when_the_request_was_wrong():
+    clock = FakeClock(START)
+    with greenroom.Runtime(clock=clock) as rt:
+        agent = spawn(rt, greenroom.InvalidRequest("too long"))
+        clock.advance(11)
+        wait_until(lambda: not any(next_runs(agent)))
