@@ -11,6 +11,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from greenroom import aio
 from greenroom.actors.runtime.listing import Summary
 from greenroom.actors.runtime.stats import Stats
 from greenroom.actors.stores import Store
@@ -24,6 +25,8 @@ from greenroom.handlers.tools.hosted import HostedTool, WebSearch
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import tool
 from greenroom.handlers.tools.toolbox import ToolSet
+from greenroom.handlers.turn_context import TurnContext
+from greenroom.kind import AsyncKind, Kind
 from greenroom.protocol.conversation.content import Document, Image
 from greenroom.protocol.errors import (
     AgentCrashed,
@@ -46,6 +49,7 @@ from greenroom.protocol.errors import (
     QuestionNotFound,
     RateLimitError,
     RecoveryError,
+    Refused,
     ScriptError,
     StoreError,
     Timeout,
@@ -58,7 +62,7 @@ from greenroom.protocol.limits import Limits
 from greenroom.protocol.replies import Decision, Question, Reply, Status
 from greenroom.protocol.tasks import Task
 from greenroom.protocol.usage import Usage
-from greenroom.runtime import AsyncRuntime, Kind, Runtime, spawn
+from greenroom.runtime import AsyncRuntime, Runtime, get, run, spawn
 from greenroom.turn import EventStream, Turn
 
 if TYPE_CHECKING:
@@ -70,6 +74,7 @@ if TYPE_CHECKING:
     from greenroom.handlers.features.code_tools import CodeTools as CodeTools
     from greenroom.handlers.features.compaction import Compaction
     from greenroom.handlers.features.graphs import END, START, Command, Graph, NodeContext, Send, add_messages
+    from greenroom.handlers.features.guard import Guard
     from greenroom.handlers.features.mcp import MCP as MCP
     from greenroom.handlers.features.scripts.code_mode import CodeMode
     from greenroom.handlers.features.teams import SubAgent, Supervisor, Swarm
@@ -92,6 +97,7 @@ _LAZY = {
     "handlers.features.code_tools": ("CodeTools",),
     "handlers.features.compaction": ("Compaction",),
     "handlers.features.graphs": ("END", "START", "Command", "Graph", "NodeContext", "Send", "add_messages"),
+    "handlers.features.guard": ("Guard",),
     "handlers.features.mcp": ("MCP",),
     "handlers.middleware": ("CallBudget", "Fallback", "RateLimit", "Retry", "Summarization", "ToolApproval"),
     "handlers.providers.model": ("Model", "model"),
@@ -117,6 +123,7 @@ __all__ = [
     "AgentStopped",
     "AlreadyDecided",
     "AsyncAgent",
+    "AsyncKind",
     "AsyncRuntime",
     "AuthenticationError",
     "Branch",
@@ -134,6 +141,7 @@ __all__ = [
     "EventStream",
     "Fallback",
     "Graph",
+    "Guard",
     "HostedTool",
     "Image",
     "InvalidRequest",
@@ -157,6 +165,7 @@ __all__ = [
     "RateLimit",
     "RateLimitError",
     "RecoveryError",
+    "Refused",
     "Reply",
     "Retry",
     "Runtime",
@@ -184,16 +193,20 @@ __all__ = [
     "ToolSearch",
     "ToolSet",
     "Turn",
+    "TurnContext",
     "UnknownModel",
     "Usage",
     "UsageError",
     "WebSearch",
     "add_messages",
+    "aio",
     "events",
+    "get",
     "interrupt",
     "model",
     "once",
     "register_provider",
+    "run",
     "spawn",
     "testing",
     "tool",

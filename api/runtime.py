@@ -10,7 +10,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from greenroom.actors.features.scripts.syntax import check_syntax
 from greenroom.actors.features.wiring import with_features
@@ -27,9 +29,12 @@ from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.handlers.configuring import changed, fold, read_ahead
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.options import Options, expect
+from greenroom.keywords import AgentOptions, JsonSchema, RunOptions
+from greenroom.kind import Kind, await_run
 from greenroom.protocol.errors import AgentStopped, Error
-from greenroom.protocol.names import check_name, name_in_kind
-from greenroom.protocol.replies import Question
+from greenroom.protocol.generics import DepsT, ValueT
+from greenroom.protocol.names import check_name
+from greenroom.protocol.replies import Question, Reply
 
 if TYPE_CHECKING:
     from greenroom.handlers.features.memory.entries import Embed
@@ -42,36 +47,60 @@ _on_own_threads: set[Registry] = set()
 _default: list[Runtime] = []
 
 
-class Kind:
-    """One definition for many conversations: `support("ticket-17")` gets or starts the agent `support/ticket-17`."""
-
-    def __init__(self, name: str, registry: Registry) -> None:
-        self.name = name
-        self._registry = registry
-
-    def __call__(self, key: str) -> Agent:
-        actor = self._registry.find(name_in_kind(self.name, key))
-        assert actor is not None
-        return Agent(actor)
-
-
 class AsyncRuntime:
     """`runtime.aio`: the methods of `Runtime` as coroutines, for any event loop."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
+    @overload
+    async def spawn(
+        self, name: str, *, output: TypeForm[ValueT], **options: Unpack[AgentOptions[ValueT, DepsT]]
+    ) -> Agent[ValueT]: ...
+    @overload
+    async def spawn(
+        self, name: str, *, output: JsonSchema | None = None, **options: Unpack[AgentOptions[Any, DepsT]]
+    ) -> Agent: ...
     async def spawn(self, name: str, **options: Any) -> Agent:
         """The same as `Runtime.spawn`."""
         options = await read_ahead(options)
         await check_syntax(self._runtime._registry.ports, options)
         return self._runtime.spawn(name, **options)
 
+    @overload
+    async def define(
+        self, kind: str, *, output: TypeForm[ValueT], **options: Unpack[AgentOptions[ValueT, DepsT]]
+    ) -> Kind[ValueT]: ...
+    @overload
+    async def define(
+        self, kind: str, *, output: JsonSchema | None = None, **options: Unpack[AgentOptions[Any, DepsT]]
+    ) -> Kind: ...
     async def define(self, kind: str, **options: Any) -> Kind:
         """The same as `Runtime.define`."""
         options = await read_ahead(options)
         await check_syntax(self._runtime._registry.ports, options)
         return self._runtime.define(kind, **options)
+
+    @overload
+    async def run(
+        self, message: object, *, output: TypeForm[ValueT], **options: Unpack[RunOptions[ValueT, DepsT]]
+    ) -> Reply[ValueT]: ...
+    @overload
+    async def run(
+        self, message: object, *, output: JsonSchema | None = None, **options: Unpack[RunOptions[Any, DepsT]]
+    ) -> Reply: ...
+    async def run(self, message: object, *, timeout: float | None = None, **options: Any) -> Reply:
+        """Run one turn with these options, in a conversation of its own that is erased when it ends.
+
+        It takes the options of `spawn`, and `context` and `timeout` as `chat` does. `deps` is a function or an object.
+        For many runs with the same options, `define` a kind, which reads them once.
+        """
+        settings: dict[str, Any] = {name: options.pop(name) for name in ("context", "history") if name in options}
+        if not callable(options.get("deps")):
+            settings["deps"] = options.pop("deps", None)
+        runtime, options = self._runtime, await read_ahead(options)
+        await check_syntax(runtime._registry.ports, options)
+        return await await_run(runtime._registry, changed(runtime._defaults, options), message, timeout, settings)
 
     async def load(self, source: object, **options: Any) -> list[Agent]:
         """The same as `Runtime.load`, with the files read on a thread."""
@@ -199,6 +228,14 @@ class Runtime:
     def _new_registry(self, loop: Loop) -> Registry:
         return Registry(loop, *self._settings)
 
+    @overload
+    def spawn(
+        self, name: str, *, output: TypeForm[ValueT], **options: Unpack[AgentOptions[ValueT, DepsT]]
+    ) -> Agent[ValueT]: ...
+    @overload
+    def spawn(
+        self, name: str, *, output: JsonSchema | None = None, **options: Unpack[AgentOptions[Any, DepsT]]
+    ) -> Agent: ...
     def spawn(self, name: str, **options: Any) -> Agent:
         """Start an agent. A name that is in the store continues its conversation. It waits only to parse a script.
 
@@ -208,6 +245,14 @@ class Runtime:
         """
         return Agent(self._registry.spawn(name, self._read(options)))
 
+    @overload
+    def define(
+        self, kind: str, *, output: TypeForm[ValueT], **options: Unpack[AgentOptions[ValueT, DepsT]]
+    ) -> Kind[ValueT]: ...
+    @overload
+    def define(
+        self, kind: str, *, output: JsonSchema | None = None, **options: Unpack[AgentOptions[Any, DepsT]]
+    ) -> Kind: ...
     def define(self, kind: str, **options: Any) -> Kind:
         """Give one set of options to many conversations. Call the result with a key to get or start one."""
         self._registry.define(kind, self._read(options))
@@ -238,6 +283,22 @@ class Runtime:
 
         return MemorySpace(self._registry, namespace, embed)
 
+    if TYPE_CHECKING:  # `blocking` cannot carry overloads.
+
+        @overload
+        def run(
+            self, message: object, *, output: TypeForm[ValueT], **options: Unpack[RunOptions[ValueT, DepsT]]
+        ) -> Reply[ValueT]: ...
+        @overload
+        def run(
+            self, message: object, *, output: JsonSchema | None = None, **options: Unpack[RunOptions[Any, DepsT]]
+        ) -> Reply: ...
+        def run(self, message: object, **options: Any) -> Reply:
+            """Run one turn with these options, in a conversation of its own that is erased when it ends."""
+
+    else:
+        run = blocking(AsyncRuntime.run)
+
     get = blocking(AsyncRuntime.get)
     agents = blocking(AsyncRuntime.agents)
     summaries = blocking(AsyncRuntime.summaries)
@@ -261,12 +322,36 @@ class Runtime:
         await self.aio.close()
 
 
-def spawn(name: str, **options: Any) -> Agent:
-    """Start an agent on the default runtime, which keeps conversations in memory and never holds up exit."""
+def default_runtime() -> Runtime:
     with _lock:
         if not _default:
             _default.append(Runtime())
-    return _default[0].spawn(name, **options)
+    return _default[0]
+
+
+@overload
+def spawn(name: str, *, output: TypeForm[ValueT], **options: Unpack[AgentOptions[ValueT, DepsT]]) -> Agent[ValueT]: ...
+@overload
+def spawn(name: str, *, output: JsonSchema | None = None, **options: Unpack[AgentOptions[Any, DepsT]]) -> Agent: ...
+def spawn(name: str, **options: Any) -> Agent:
+    """Start an agent on the default runtime, which keeps conversations in memory and never holds up exit."""
+    return default_runtime().spawn(name, **options)
+
+
+@overload
+def run(
+    message: object, *, output: TypeForm[ValueT], **options: Unpack[RunOptions[ValueT, DepsT]]
+) -> Reply[ValueT]: ...
+@overload
+def run(message: object, *, output: JsonSchema | None = None, **options: Unpack[RunOptions[Any, DepsT]]) -> Reply: ...
+def run(message: object, **options: Any) -> Reply:
+    """Get one answer, with no conversation: `Runtime.run` on the default runtime."""
+    return default_runtime().run(message, **options)
+
+
+def get(name: str) -> Agent:
+    """An agent of the default runtime, such as a run that has paused."""
+    return default_runtime().get(name)
 
 
 @atexit.register

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from greenroom.actors.agent.address import AgentAddress, cancel_quietly
-from greenroom.actors.agent.messages import Submit
+from greenroom.actors.agent.messages import Submit, Watch
+from greenroom.handlers import metering
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.concurrency.waiting import run_blocking
+from greenroom.protocol.generics import OutputT
 from greenroom.protocol.replies import Reply
 
 if TYPE_CHECKING:
@@ -20,10 +22,10 @@ _PATIENCE_SECONDS = 5
 """Python may not notice for a long time that a reader has gone, and the agent must not wait for that."""
 
 
-class Turn:
+class Turn(Generic[OutputT]):
     """A message that has been sent. Call `result()` or await it, from any thread or loop."""
 
-    def __init__(self, actor: AgentAddress, message: Submit) -> None:
+    def __init__(self, actor: AgentAddress, message: Submit | Watch) -> None:
         self._actor = actor
         self._request, self._waiter = message.target, message.waiter
         self.accepted: Outcome[None] = Outcome(actor.loop.asyncio)
@@ -39,25 +41,25 @@ class Turn:
         """Whether `result()` would return, or raise, at once."""
         return self._waiter.outcome.done
 
-    def result(self, timeout: float | None = None) -> Reply:
+    def result(self, timeout: float | None = None) -> Reply[OutputT]:
         """Wait until the turn ends or pauses. After a `Timeout` the turn is still running."""
         return self._waiter.outcome.result(timeout)
 
     def cancel(self) -> None:
         """Ask for this turn to be cancelled, whether it is waiting, running or paused. It does not block."""
-        cancel_quietly(self._actor, self._request)
+        cancel_quietly(self._actor, self._request or self._waiter.turn_id)
 
-    def __await__(self) -> Generator[Any, None, Reply]:
+    def __await__(self) -> Generator[Any, None, Reply[OutputT]]:
         return self._waiter.outcome.__await__()
 
 
-class EventStream(Turn):
+class EventStream(Turn[OutputT]):
     """A turn's events, for `for` or `async for`. A failed turn raises its error after the last event.
 
     Nothing is lost: a slow reader holds the model back. Leaving the loop detaches, and the turn goes on.
     """
 
-    def __init__(self, actor: AgentAddress, message: Submit) -> None:
+    def __init__(self, actor: AgentAddress, message: Submit | Watch) -> None:
         self._channel: Channel[Any] = Channel(_PATIENCE_SECONDS)
         self._iterated = False
         super().__init__(actor, message)
@@ -85,12 +87,12 @@ class EventStream(Turn):
         event: Event = self._channel.items.popleft()
         return event
 
-    def result(self, timeout: float | None = None) -> Reply:
+    def result(self, timeout: float | None = None) -> Reply[OutputT]:
         """Stop reading events, and wait for the reply."""
         self.close()
         return super().result(timeout)
 
-    def __await__(self) -> Generator[Any, None, Reply]:
+    def __await__(self) -> Generator[Any, None, Reply[OutputT]]:
         self.close()
         return super().__await__()
 
@@ -112,8 +114,10 @@ async def await_reply(actor: AgentAddress, message: Submit, timeout: float | Non
     actor.check_wait()
     actor.send(message)
     try:
-        return await message.waiter.outcome.wait(timeout)
+        reply = await message.waiter.outcome.wait(timeout)
     except (Exception, KeyboardInterrupt, asyncio.CancelledError):
         if not message.waiter.outcome.done and message.target.key is None:
             cancel_quietly(actor, message.target)
         raise
+    metering.report(reply.usage.calls)
+    return reply

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from greenroom.handlers.concurrency.waiting import off_loop
@@ -15,6 +16,7 @@ from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.call import call_model, compact
 from greenroom.handlers.models.final_answer import conclude_with_output
 from greenroom.handlers.models.output import Output
+from greenroom.handlers.models.system import prepare_system
 from greenroom.handlers.options import Options, check_window, expect
 from greenroom.handlers.tools.call import call_tool
 from greenroom.handlers.tools.toolbox import to_toolbox
@@ -23,9 +25,14 @@ from greenroom.protocol.data import clean_text, load_serialiser
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
 
+
+def _read_system(value: object) -> object:
+    return value if callable(value) else clean_text(expect("system", value, str, "text or a function"))
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "llm": to_backend,
-    "system": lambda value: clean_text(expect("system", value, str, "text or a function")),
+    "system": _read_system,
     "tools": to_toolbox,
     "subscribers": lambda value: tuple(map(to_outlet, expect("subscribers", value, list | tuple, "a list"))),
     "middleware": lambda value: Hooks(expect("middleware", value, list | tuple, "a list")),
@@ -52,7 +59,7 @@ _ELSEWHERE = {
 }
 """What other libraries call some of the options."""
 
-_features: dict[str, Callable[[Options], Feature | None]] = {}
+_features: dict[str, list[Callable[[Options], Feature | None]]] = {}
 """By the name of an option that calls for it, in the order that they are folded."""
 _slow = {"tools", "output"}
 _base = Options(given={}, tools=to_toolbox(()), effects={"llm": call_model, "tool": call_tool, "compact": compact})
@@ -63,20 +70,25 @@ def register_feature(feature: Callable[[Options], Feature | None], *names: str, 
     global _base
     if not names and (always := feature(_base)) is not None:
         _base = always.added_to(_base)
-    _features.update(dict.fromkeys(names, feature))
+    for name in names:
+        _features.setdefault(name, []).append(feature)
     _slow.update(names if slow else ())
 
 
 def fold(given: Mapping[str, Any]) -> Options:
     """The options for values that have been through their readers."""
     options = _base.replace(given=given, **{name: value for name, value in given.items() if name in _READERS})
+    if callable(system := given.get("system")):
+        options = options.replace(system="")
     if outer := given.get("runtime_middleware"):
         own = options.middleware.items
         options = options.replace(runtime_middleware=outer, middleware=Hooks([*outer.items, *own]) if own else outer)
     if not _features.keys().isdisjoint(given):
-        for feature in dict.fromkeys(feature for name, feature in _features.items() if name in given):
+        for feature in dict.fromkeys(each for name, called in _features.items() if name in given for each in called):
             if (wanted := feature(options)) is not None:
                 options = wanted.added_to(options)
+    if callable(system):  # Last, since it may use what the features prepare.
+        options = options.replace(preparations=(*options.preparations, partial(prepare_system, system)))
     if options.output is not None or options.check_answer is not None:
         options = options.replace(conclusions=(*options.conclusions, conclude_with_output))
     return options

@@ -94,6 +94,10 @@ class TurnView(Protocol):
     is_durable: bool
     """Whether its store outlives the process, so that a crash can cut it off and another process go on with it."""
     playback: Playback | None
+    deps: Any
+    """The application's live objects for this turn."""
+    deps_owner: str | None
+    """The id of the turn that was given `deps` as an object. Otherwise they follow from `context`."""
     joins: bool
     """Whether middleware is being shown a steering or follow-up message, before that joins the running turn."""
 
@@ -106,6 +110,14 @@ class TurnView(Protocol):
 
     @property
     def context(self) -> Json: ...
+
+    @property
+    def overrides(self) -> JsonObject:
+        """The settings that the caller gave for this turn alone."""
+
+    @property
+    def is_admitted(self) -> bool:
+        """Whether its input has got past the turn middleware, in this process or an earlier one."""
 
     @property
     def calls(self) -> dict[str, JsonObject]:
@@ -144,6 +156,12 @@ class TurnView(Protocol):
 
     def on_close(self, owner: object, close: Callable[[], Awaitable[None]]) -> None:
         """Have the runtime await `close()` when it closes, once for each owner."""
+
+    def adjust(self, change: Callable[[Options], Options]) -> None:
+        """Run the rest of the turn with changed options, even if the agent's own change meanwhile."""
+
+    def rewrite(self, message_id: str, content: Json) -> None:
+        """Admit a request with this input, or with `None` its own. An earlier message gets it as its content."""
 
     def count_marked(self, mark: str) -> int:
         """How many of this turn's messages have a mark."""

@@ -10,7 +10,6 @@ from typing import Any
 
 from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.tools.result import ToolResult
-from greenroom.protocol.data import Json, to_plain
 from greenroom.protocol.errors import Error, ToolError, UsageError, describe
 
 Proceed = Callable[[Any], Awaitable[Any]]
@@ -50,7 +49,11 @@ class Hooks:
             self.fit_prompt = fit_prompt or self.fit_prompt
             for name, hook in hooks.items():
                 found[name].append(hook)
-        self.turn: tuple[Hook, ...] = (_storable, *found["turn"]) if found["turn"] else ()
+        self.holds_input = any(getattr(item, "holds_input", False) for item in self.items)
+        """Whether a message stays out of the history unless it has got past the turn hooks."""
+        self.holds_replies = any(getattr(item, "holds_replies", False) for item in self.items)
+        """Whether nobody sees any of a reply until the model hooks have returned it."""
+        self.turn: tuple[Hook, ...] = tuple(found["turn"])
         self.model: tuple[Hook, ...] = tuple(found["model"])
         self.tool: tuple[Hook, ...] = (_refusable, *found["tool"]) if found["tool"] else ()
 
@@ -102,10 +105,6 @@ async def _enter(hook: Hook, proceed: Proceed, subject: Any) -> Any:
         name = getattr(hook, "__qualname__", "middleware")
         raise MiddlewareError(f"{name} returned None; it must return what proceed gave, or something in its place")
     return value
-
-
-async def _storable(turn: Any, proceed: Proceed) -> Json:
-    return to_plain(await proceed(turn), "what turn middleware returned")
 
 
 async def _refusable(call: Any, proceed: Proceed) -> Any:

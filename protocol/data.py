@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -81,6 +82,30 @@ def to_plain(value: object, name: str, message_mb: float | None = None) -> Json:
         return parse(encoded)
     except ValueError as error:
         raise UsageError(f"{name} cannot be stored as JSON: {error}") from None
+
+
+def to_context(value: object) -> Json:
+    """A copy of a turn's `context`. An object would come back from the store as something else, so it is refused."""
+    _check_plain(value, "context", 0)
+    return to_plain(value, "context")
+
+
+def _check_plain(value: object, path: str, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise UsageError(f"{path[:60]}… contains itself, or is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise UsageError(f"the keys in {path} must be text; got {key!r:.40}")
+            _check_plain(item, f"{path}[{key!r}]", depth + 1)
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            _check_plain(item, f"{path}[{index}]", depth + 1)
+    elif not (value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
+        raise UsageError(
+            f"{path} is of type {type(value).__name__}, but context is stored, so it must be plain JSON data. "
+            "Give objects to the turn as deps"
+        )
 
 
 def copy(value: Json) -> Json:

@@ -82,6 +82,10 @@ class OutcomeUnknown(ToolError):
     """A call began and was cut off, so it may or may not have had its effect."""
 
 
+class Refused(Error):
+    """Raise it from a guard to stop a message or a reply. The turn fails with it, and the caller gets its message."""
+
+
 class NodeError(Error):
     """A graph's node failed. The message names it."""
 

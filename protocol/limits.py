@@ -27,6 +27,8 @@ class Limits(_Chosen):
 
     rounds: int | None = 25
     """Model calls in one turn. Each follow-up that joins the turn allows as many again."""
+    turn_seconds: float | None = None
+    """The time that a turn may run without ending or pausing."""
     tool_seconds: float | None = 60
     """The time of one call of a tool or a plain node that sets no `timeout` of its own."""
     model_seconds: float | None = 600

@@ -10,6 +10,8 @@ from greenroom.protocol.errors import UsageError
 _MAX_BYTES = 1024
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
 _CHILD = "/~"
+RUN_PREFIX = "~once/"
+"""No key gives such a name, so a run belongs to no tenant."""
 TASK = "/~~"
 """Marks a background task: a child that outlives the turn which started it. A role's own `~` is escaped."""
 
@@ -24,8 +26,20 @@ def name_in_kind(kind: str, key: object) -> str:
     return check_name(f"{kind.translate(_ESCAPES)}/{check_name(key, 'a key').translate(_ESCAPES)}")
 
 
+def run_name(time: float, unique: str, kind: str) -> str:
+    """Runs sort by when they began, so that old ones can be found."""
+    return f"{RUN_PREFIX}{time:012.0f}.{unique}" + (f"/{kind.translate(_ESCAPES)}" if kind else "")
+
+
+def is_run(name: str) -> bool:
+    """Whether the conversation lasts for only one turn."""
+    return name.startswith(RUN_PREFIX) and _CHILD not in name
+
+
 def kind_of(name: str) -> str:
     """The kind that a name would belong to, or an empty string."""
+    if is_run(name):
+        return unquote(name.removeprefix(RUN_PREFIX).partition("/")[2])
     kind, _, key = name.partition("/")
     if "%" not in name:  # Nothing is escaped, as is usual.
         return kind if key and "/" not in key and "~" not in name else ""
@@ -45,11 +59,6 @@ def task_name(agent: str, tool: str, task_id: str) -> str:
     return f"{agent}{TASK}{tool}.{task_id}"
 
 
-def is_run(name: str) -> bool:
-    """Whether the conversation lasts for only one turn."""
-    return name.startswith("~once/")
-
-
 def depth_of(name: str) -> int:
     """How many ancestors an agent has."""
     return name.count(_CHILD)
@@ -62,6 +71,8 @@ def lasting_name(agent: str) -> str:
 
 def definition_of(agent: str) -> str:
     """The part of a name that many conversations share: the kind of `kind/key`, or the role of `parent/~role.id`."""
+    if is_run(agent):
+        return kind_of(agent).translate(_ESCAPES) or RUN_PREFIX.rstrip("/")
     _, is_child, role = agent.rpartition(_CHILD)
     return role.rpartition(".")[0] if is_child else agent.partition("/")[0] or agent
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Generic, Literal, cast
 
 from greenroom.protocol.data import Json, Record
+from greenroom.protocol.generics import OutputT
 from greenroom.protocol.usage import Usage
 
 AgentState = Literal["idle", "thinking", "paused", "error"]
@@ -46,7 +47,7 @@ class Citation(Record, frozen=True):
     title: str | None
 
 
-class Reply(Record, frozen=True):
+class Reply(Record, Generic[OutputT], frozen=True):
     """The result of a turn, or of its run up to a pause."""
 
     id: str
@@ -54,7 +55,8 @@ class Reply(Record, frozen=True):
     status: Literal["done", "paused", "cancelled"]
     timestamp: float
     usage: Usage
-    output: Any = None
+    output: OutputT = cast(OutputT, None)
+    """The typed answer, or a function's value. It is `None` unless `status` is `done`."""
     pending: tuple[Question, ...] = ()
     stop: Literal["length", "refusal"] | None = None
     """Set if the model ran out of tokens or refused."""

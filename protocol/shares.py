@@ -15,7 +15,7 @@ from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from greenroom.protocol.names import TASK, lasting_name
+from greenroom.protocol.names import TASK, definition_of, is_run, lasting_name
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ _stand_ins: dict[str, Owner] = {}
 def owner_of(name: str) -> Owner:
     """Children count as their topmost ancestor. Background tasks count apart, so that they leave turns their room."""
     root = lasting_name(name)
-    kind, _, key = root.partition("/")
+    kind, _, key = (definition_of(root) if is_run(root) else root).partition("/")
     tenant, colon, _ = key.partition(":")
     owner = _stand_ins.get(root) or Owner(unquote(kind), unquote(tenant) if colon else "", root)
     return Owner(owner.kind + TASK, owner.tenant, root + TASK) if TASK in name else owner

@@ -23,6 +23,7 @@ from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turn import closing
+from greenroom.actors.turn.preparing import release_attachments
 from greenroom.actors.turn.review import Review, plan_resumption, review
 from greenroom.actors.turn.turn import Launch, RunningTurn
 from greenroom.handlers.options import Options
@@ -195,6 +196,7 @@ class AgentActor(AgentAddress):
             self._admission(journal).admit(waiters.take_arrivals(not journal.durable))
         if waiters.answers and conversation.turn is None:
             self._clear_answers(journal, tuple(waiters.answers))
+        release_attachments(self.ports, self.name, conversation)
         work = next_work(conversation, waiters, self._may_write(journal), self.can_run)
         if work == "begin":
             self._begin(journal)
@@ -447,6 +449,8 @@ class AgentActor(AgentAddress):
     def _stop_for_good(self) -> None:
         self._phase, self.is_busy = phases.Stopped(), False
         self.ports.activity.forget(self)
+        if self.can_run:
+            release_attachments(self.ports, self.name, None)
         self._leave()
 
 

@@ -20,6 +20,7 @@ from greenroom.actors.agent.messages import (
     Perform,
     Read,
     Stop,
+    Stream,
     Submit,
     Subscribe,
     Target,
@@ -94,9 +95,9 @@ class AgentAddress(LoopActor):
         """For a wait that lasts as long as a turn, and so may be refused as a deadlock."""
         return Outcome(self.loop.asyncio, self.guard)
 
-    def watch(self, target: Target, news: Answered | None = None) -> Outcome[Reply]:
+    def watch(self, target: Target, news: Answered | None = None, stream: Stream | None = None) -> Outcome[Reply]:
         """The turn's next reply, or `None` if there is no such turn. `news` may make it go on."""
-        self.send(message := Watch(target, Waiter(self.new_outcome()), news))
+        self.send(message := Watch(target, Waiter(self.new_outcome(), stream=stream), news))
         return message.waiter.outcome
 
     def cancel(self, target: Target) -> Outcome[Reply]:

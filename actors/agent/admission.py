@@ -16,6 +16,7 @@ from greenroom.actors.journal.records import ACCEPT, DROP, INBOX
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.sharing.forwarding import forward
+from greenroom.actors.turn.preparing import Overrides
 from greenroom.actors.turn.turn import RunningTurn
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
@@ -122,6 +123,9 @@ class Admission(Struct):
             self._accept(request, self.ports.leases.owner if stands_behind else None, waiter)
         elif self._is_refused(message):
             return
+        if waiter.attachment is not None:
+            turn_id = conversation.find(request) or request.id
+            self.ports.service(Overrides).keep(self.journal.name, turn_id, waiter.attachment)
         if waiter.forwarded is not None:
             self.journal.put(INBOX, waiter.forwarded[0], None)
         self._join(message)
@@ -186,10 +190,12 @@ class Admission(Struct):
     def _retell_end(self, turn_id: str, failure: Exception | None) -> None:
         if failure is None and (waiting := self.waiters.take(turn_id)):
             ended, tell = self.journal.conversation.ended[turn_id], partial(self._retell, turn_id, waiting)
-            if needs_validating(ended, self.options):
-                self.ports.run(
-                    partial(stored_result, ended, self.options, self.ports.threads), tell, waiting[0].waiter.variables
-                )
+            options, first = self.options, waiting[0].waiter
+            if ended.overrides:
+                overrides = self.ports.service(Overrides)
+                options = overrides.applied(self.journal.name, ended.turn, ended.overrides, first.attachment, options)
+            if needs_validating(ended, options):
+                self.ports.run(partial(stored_result, ended, options, self.ports.threads), tell, first.variables)
             else:
                 tell(result_of(ended, ended.validated))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from greenroom.actors.agent.address import AgentAddress
-from greenroom.actors.agent.messages import Answered
+from greenroom.actors.agent.messages import Answered, Stream, Waiter
 from greenroom.actors.agent.replies import paused_reply, result_of
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
@@ -13,6 +14,7 @@ from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.arguments import keep, validate
 from greenroom.protocol.data import copy, encode
 from greenroom.protocol.errors import AgentStopped, AlreadyDecided, Error, LimitExceeded, UsageError
+from greenroom.protocol.events import Event
 from greenroom.protocol.limits import MB, over
 from greenroom.protocol.names import TASK
 from greenroom.protocol.replies import Decision, Question, Reply
@@ -27,7 +29,19 @@ async def decisions(actor: AgentAddress) -> list[tuple[Question, Decision]]:
     return await questions.settled(actor.ports.store, actor.name, actor.ports.clock.now())
 
 
-async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> Reply:
+def give(
+    actor: AgentAddress,
+    question_id: str,
+    decision: Decision,
+    waiter: Waiter,
+    work: Callable[..., Awaitable[Reply]] | None = None,
+) -> None:
+    """Start `answer`, or other work in its place, and settle the waiter with its result. It works from any thread."""
+    answered = actor.perform(work or answer, question_id, decision, waiter)
+    answered.when_done(lambda _: waiter.settle(answered.error or answered.result()))
+
+
+async def answer(actor: AgentAddress, question_id: str, decision: Decision, waiter: Waiter) -> Reply:
     """Record a decision, and wait for the turn's next reply."""
     store = actor.ports.store
     question, holding = await questions.look_up(store, actor.name, question_id, decision.timestamp)
@@ -40,21 +54,43 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision) -> R
         raise AlreadyDecided(f"the question was already {holding.verdict}{by}")
     if actor.refusal is not None:
         raise actor.stopped_error()
-    reply: Reply | None
     news = Answered(question_id, questions.due_key(0, actor.name, question_id) if store.durable else None)
     if turn_id is None:  # A background task asked, and it goes on with no turn to wait for.
         if actor.can_run:
             actor.send(news)
         if board := actor.ports.answer_boards.get(actor.name):
             board.announce(question_id)
-        reply = Reply(question.turn, "", "done", decision.timestamp, Usage())
-    elif actor.can_run:
-        reply = await actor.watch(turn_id, news)
+        return Reply(question.turn, "", "done", decision.timestamp, Usage())
+    return await next_reply(actor, turn_id, waiter, news)
+
+
+async def next_reply(actor: AgentAddress, turn_id: str | None, waiter: Waiter, news: Answered | None = None) -> Reply:
+    """The answer is stored. The waiter's stream gets the turn's events from here on."""
+    waiter.turn_id = turn_id
+    waiter.confirm()
+    reply: Reply | None
+    if actor.can_run:
+        reply = await actor.watch(turn_id, news, None if waiter.stream is None else _KeptOpen(waiter.stream))
     else:
         reply = await _reply_so_far(actor, turn_id)
     if reply is None:
         raise AgentStopped(f"{actor} was deleted")
     return reply
+
+
+class _KeptOpen:
+    """A stream that its own waiter closes."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def put(self, event: Event) -> None:
+        self._stream.put(event)
+
+    async def room(self) -> None:
+        await self._stream.room()
+
+    def close(self, error: BaseException | None = None) -> None: ...
 
 
 async def _check(actor: AgentAddress, question: Question, decision: Decision) -> None:

@@ -50,6 +50,10 @@ class Waiter(Struct, eq=False):
     """Whether the store failed during a write of its request, which it may have kept."""
     forwarded: tuple[bytes, bytes | None] | None = None
     """The key of the row that passed it to another runtime, and which runtime owned the agent then."""
+    attachment: object = None
+    """Live objects for the turn, which are never stored."""
+    before_settling: Callable[[object], Outcome[None] | None] | None = None
+    """Gets the result first. If it starts some work, the caller is told once that is done."""
 
     def confirm(self, failure: Exception | None = None) -> None:
         """The write that holds its request has ended."""
@@ -61,6 +65,10 @@ class Waiter(Struct, eq=False):
 
     def settle(self, result: Reply | BaseException | None) -> None:
         """`None` says that there was no turn to wait for."""
+        if self.before_settling is not None:
+            start, self.before_settling = self.before_settling, None
+            if (work := start(result)) is not None:
+                return work.when_done(lambda _: self.settle(result))
         reply, error = (None, result) if isinstance(result, BaseException) else (result, None)
         if self.stream is not None:
             self.stream.close(error)
@@ -249,6 +257,12 @@ class Stepped(TurnMessage, frozen=True):
     answer: str | Exception | None
 
 
+class Prepared(TurnMessage, frozen=True):
+    """The turn has its settings and dependencies, or the error that came instead."""
+
+    error: Error | None
+
+
 class Checked(TurnMessage, frozen=True):
     """Turn middleware has seen a steering or follow-up message."""
 
@@ -263,4 +277,6 @@ class Concluded(TurnMessage, frozen=True):
 
 
 class Halt(TurnMessage, frozen=True):
-    """A handler cancels its own turn."""
+    """A handler cancels its own turn or, with an error, a limit fails it."""
+
+    error: Error | None = None

@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 
 import greenroom.handlers.features
 import greenroom.handlers.providers  # noqa: F401  These two register what options and model strings call for.
+from greenroom.actors.features.runs import Runs
 from greenroom.actors.journal import prompts
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Store
 from greenroom.actors.turn.codec import UntrustedCodecs
+from greenroom.actors.turn.preparing import Overrides
 from greenroom.handlers.options import Options
 from greenroom.handlers.services import Agents, Memories, Schedules, Tasks
+from greenroom.protocol.names import is_run
 
 R = TypeVar("R", bound=Registry)
 
@@ -46,12 +49,27 @@ def with_features(registry: R) -> R:
         return Codecs()
 
     hooks.services = {Agents: agents, Memories: memories, Schedules: schedules, Tasks: tasks, UntrustedCodecs: codecs}
+    hooks.services |= {Overrides: _attachments, Runs: partial(Runs, registry)}
+    hooks.on_options.append(partial(_sweep_runs, registry))
     hooks.on_turn_stop["asked"] = _stop_children
     hooks.on_erase += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules, prompts.release]
     hooks.on_options.append(partial(_declare_schedules, registry))
     hooks.on_due["schedule "] = lambda *due: ports.service(Schedules).remind(*due)
     hooks.on_due["task "] = lambda *due: ports.service(Tasks).remind(*due)
     return registry
+
+
+def _attachments() -> Overrides:
+    from greenroom.actors.features.overrides import Attachments
+
+    return Attachments()
+
+
+def _sweep_runs(registry: Registry, name: str, _options: Options, _before: Options | None) -> None:
+    """A run that goes on after a restart may end with nobody waiting for it."""
+    ports = registry.ports
+    if is_run(name) and not ports.has_service(Runs):
+        ports.loop.call(lambda: ports.service(Runs).keep_sweeping())
 
 
 async def _stop_children(turn: Any, for_good: bool) -> None:
@@ -87,6 +105,6 @@ def _declare_schedules(registry: Registry, name: str, options: Options, before: 
         is_due = schedules is not None or (not ports.store.durable and ports.has_service(Schedules))
     else:
         is_due = schedules != before.given.get("schedules")
-    if is_due:
+    if is_due and not is_run(name):
         now = ports.clock.now()
         ports.loop.call(lambda: ports.service(Schedules).declare(name, options, now))

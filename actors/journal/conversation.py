@@ -252,6 +252,18 @@ class Conversation:
                     self.nodes[old.id].message = new
                     self.history.replace(next(at for at in reversed(range(len(messages))) if messages[at] is old), new)
 
+    def _admit(self, record: Record) -> None:
+        _, message_id, given = record
+        turn, messages = self._open, self.history.messages
+        if (request := turn.request if message_id == turn.request.id else self.queue.get(message_id)) is not None:
+            request.admitted = request.input if given is None else given
+            if message_id in turn.staged:
+                turn.staged[message_id] = request.message()
+            return
+        old = self.nodes[message_id].message
+        new = self.nodes[message_id].message = Message(old.id, old.timestamp, old.body | {"content": given}, old.marks)
+        self.history.replace(next(at for at in reversed(range(len(messages))) if messages[at] is old), new)
+
     def _patch(self, record: Record) -> None:
         self.state.apply(record[1], record[2])
         if len(record) > 3:
@@ -296,6 +308,7 @@ class Conversation:
         turn, messages = self._open, self.history.messages
         message = None if key is None else turn.message(key)
         ended = Ended(turn.request.id, status, (turn.request.time + at) / 1000, message, output, tuple(turn.usage))
+        ended.overrides = turn.request.overrides
         self.last = self.ended[ended.turn] = ended
         for request in turn.joined:
             self.ended[request.id] = ended
@@ -352,5 +365,6 @@ FOLD: dict[int, Callable[[Conversation, Record], None]] = {
     records.PROMPT: Conversation._prompt,
     records.REPLY: Conversation._reply,
     records.TEXT: Conversation._text,
+    records.ADMIT: Conversation._admit,
     records.FORK: lambda _conversation, _record: None,
 }

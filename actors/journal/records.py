@@ -45,6 +45,7 @@ REVISE = 20  # call id, arguments: a person has edited the arguments of a call o
 PROMPT = 21  # key, pieces or None if nothing was sent, the frame if it has changed: see prompts.py
 REPLY = 22  # key, reply or [kind, message, status]: what came of the last prompt, unless the effect's result says it
 TEXT = 23  # digest, a message or a list of pieces: what prompts hold that the history does not
+ADMIT = 24  # id, input or None: a request has got past turn middleware, or an earlier message has new content
 
 _BIG_INTEGER = 1
 _KEPT_BUFFER_BYTES = 1 << 20

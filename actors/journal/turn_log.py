@@ -54,6 +54,14 @@ class Request(msgspec.Struct):
     `continues`, it adds no message of its own first."""
     number: int = 0
     """Its place among all of the conversation's requests."""
+    overrides: JsonObject | None = None
+    """Settings for this turn alone."""
+    admitted: Json = None
+    """Its input as turn middleware has let it through, once that has happened."""
+
+    @property
+    def final_input(self) -> Json:
+        return self.input if self.admitted is None else self.admitted
 
     def settings(self) -> JsonObject | None:
         """The optional fields that are set."""
@@ -70,10 +78,10 @@ class Request(msgspec.Struct):
         return cls(request_id, time, given, **{name: settings[name] for name in settings.keys() - {"discreet"}})
 
     def message(self) -> Message:
-        return Message(self.id, self.time / 1000, {"role": "user", "content": self.input}, self.marks)
+        return Message(self.id, self.time / 1000, {"role": "user", "content": self.final_input}, self.marks)
 
 
-_OPTIONAL = ("function", "mode", "key", "context", "window", "root", "sender", "again", "is_late", "marks")
+_OPTIONAL = ("function", "mode", "key", "context", "window", "overrides", "root", "sender", "again", "is_late", "marks")
 _optional_fields = attrgetter(*_OPTIONAL)
 _UNSET = _optional_fields(Request("", 0, None))
 
@@ -186,5 +194,6 @@ class Ended(msgspec.Struct, gc=False):
     output: Json = None
     """What the script returned, or for a failed turn, the kind and message of its error."""
     usage: tuple[ModelCall, ...] = ()
+    overrides: JsonObject | None = None
     validated: tuple[Any] | None = None
     """The reply's typed output, if this process has made it for a request with a key. It is never stored."""

@@ -78,7 +78,8 @@ def _is_only_input(turn: RunningTurn) -> bool:
 def _mend_history(turn: RunningTurn) -> Message | None:
     """Keep the input, answer every open call, and keep the text that the user saw. Returns that text's message."""
     log, conversation = turn.log, turn.journal.conversation
-    if turn.id in log.staged and len(turn.history.messages) == log.start_length and not log.continues:
+    is_held = turn.options.middleware.holds_input and not turn.is_admitted
+    if turn.id in log.staged and not is_held and len(turn.history.messages) == log.start_length and not log.continues:
         turn.append(log.staged[turn.id], announce=False)
     _answer_open_calls(turn)
     partial = None

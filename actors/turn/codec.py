@@ -22,7 +22,7 @@ Immediate = Callable[[Any, int, Json, bool], None]
 
 def first_input(log: TurnLog) -> JsonObject:
     """What a turn's own script starts from."""
-    arguments = [{"id": log.request.id}] if log.request.function == "chat" else log.request.input
+    arguments = [{"id": log.request.id}] if log.request.function == "chat" else log.request.final_input
     # A turn that continues has the history's last message stand in for the one that its script appends first.
     length = log.start_length if log.request.again is None else log.start_length - log.continues
     return {"function": log.request.function, "args": arguments, "length": length, "window": log.window}

@@ -19,16 +19,17 @@ from greenroom.actors.runtime.answer_board import AnswerBoard
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.turn import questions
 from greenroom.actors.turn.codec import Codec, UntrustedCodecs, first_input
-from greenroom.actors.turn.joining import passes_middleware
+from greenroom.actors.turn.middleware import around_script, passes_middleware
+from greenroom.actors.turn.preparing import prepare
 from greenroom.actors.turn.script_run import ScriptRun
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.agent_scripts import Script
+from greenroom.handlers.concurrency.clock import Timer
 from greenroom.handlers.effect import Effect, Ending, Handler, current_effect
-from greenroom.handlers.hooks import wrap
 from greenroom.handlers.options import Options
 from greenroom.handlers.services import Playbacks
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.errors import AgentStopped, Error
+from greenroom.protocol.errors import AgentStopped, Error, LimitExceeded
 from greenroom.protocol.events import StatusEvent
 from greenroom.protocol.replies import Decision, Question
 
@@ -74,6 +75,8 @@ class RunningTurn(OpenTurn):
     """The steering and follow-up messages that have been let in."""
     _unchecked: tuple[tuple[str, Context], ...] = ()
     _checking: asyncio.Task[None] | None = None
+    """What the script's start waits for: the turn's preparation, or turn middleware that sees a joining message."""
+    _deadline: Timer | None = None
     _board: AnswerBoard | None = None
     _heard: dict[str, int]
     """How many of each question's announcements this turn has acted on."""
@@ -105,12 +108,17 @@ class RunningTurn(OpenTurn):
         if self._launch.open_questions is not None:
             self._answers()  # An answer may come before the script has asked its question again.
         if self._launch.ending is not None:
-            self.stop(self._launch.ending, self._launch.error)
+            return self.stop(self._launch.ending, self._launch.error)
+        if (seconds := self.options.limits.turn_seconds) is not None:
+            halt = messages.Halt(self, LimitExceeded(f"the turn took over Limits.turn_seconds={seconds}"))
+            self._deadline = self.clock.call_at(self.clock.now() + seconds, partial(self.post, halt))
+        if self.options.preparations or self.log.request.overrides:
+            self._checking = self.ports.start_task(self._prepare(), self._variables.copy())
 
     def start(self) -> None:
         """Start the script, once the messages that wait to join have been checked."""
         self._is_started = True
-        if self.ending is not None or self._unchecked or self.middleware_task is not None:
+        if self.ending is not None or self._checking is not None or self.middleware_task is not None:
             return
         options = self._launch.options
         if options.middleware.turn or options.conclusions:
@@ -126,7 +134,7 @@ class RunningTurn(OpenTurn):
                 self.left_open = {each.id: each for waits in self._parked.values() for each in waits.questions}
             if None in self._runs:
                 self._stop_run(self._runs[None])
-            for task in (self.middleware_task, self._checking):
+            for task in (self.middleware_task, self._checking, self._deadline):
                 if task is not None:
                     task.cancel()
 
@@ -140,6 +148,13 @@ class RunningTurn(OpenTurn):
         hosts = len(self._runs) - 1  # An effect that runs a script only waits for that script's effects.
         if len(self._parked) + hosts == len(self._effects) and not any(run.is_stepping for run in self._runs.values()):
             self.stop("paused")
+
+    def _on_prepared(self, message: messages.Prepared) -> None:
+        self._checking, self._launch.options = None, self.adjusted(self._launch.options)
+        if message.error is not None:
+            return self.stop("failed", message.error)
+        self._check_next()
+        self.start()
 
     def _on_concluded(self, message: messages.Concluded) -> None:
         self.middleware_task = None
@@ -344,10 +359,13 @@ class RunningTurn(OpenTurn):
             raise result
         return result
 
+    async def _prepare(self) -> None:
+        self.post(messages.Prepared(self, await prepare(self, self._launch.options)))
+
     async def _run_middleware(self) -> None:
         options = self._launch.options
 
-        async def proceed(_turn: object) -> Json:
+        async def proceed() -> Json:
             # Middleware may have set context variables, such as a span.
             value = await self._await_script(self._own_script(copy_context(), self.loop.asyncio.create_future()))
             for conclude in options.conclusions:
@@ -356,7 +374,7 @@ class RunningTurn(OpenTurn):
 
         hooks = options.middleware.turn
         try:
-            result = await (wrap(hooks, proceed) if hooks else proceed)(self)
+            result = await (around_script(self, hooks, proceed) if hooks else proceed())
         except Exception as error:
             result = error
         except asyncio.CancelledError:
@@ -403,7 +421,8 @@ _TRANSITIONS: dict[type, Callable[[RunningTurn, Any], None]] = {
     StartScript: RunningTurn._start_script,
     messages.StopScript: RunningTurn._on_stop_script,
     Stepped: RunningTurn._on_stepped,
+    messages.Prepared: RunningTurn._on_prepared,
     messages.Checked: RunningTurn._on_checked,
     messages.Concluded: RunningTurn._on_concluded,
-    messages.Halt: lambda turn, _: turn.stop("cancelled"),
+    messages.Halt: lambda turn, halt: turn.stop("failed" if halt.error else "cancelled", halt.error),
 }

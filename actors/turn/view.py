@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from greenroom.actors.agent.messages import EffectResumes, EffectWaits, Flush, Halt, Post
 from greenroom.actors.journal import prompts
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import APPEND, NOTE, PATCH, PROMPT, REPLY, REVISE, STAGE, USAGE
+from greenroom.actors.journal.records import ADMIT, APPEND, NOTE, PATCH, PROMPT, REPLY, REVISE, STAGE, USAGE
 from greenroom.actors.runtime.ports import Ports
 from greenroom.agent_scripts import Script
 from greenroom.handlers.concurrency.threads import Threads
@@ -24,6 +24,7 @@ from greenroom.protocol.data import Json, JsonObject, copy
 from greenroom.protocol.errors import Error, flatten
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.limits import Limits
+from greenroom.protocol.names import depth_of
 from greenroom.protocol.replies import Question
 from greenroom.protocol.usage import ModelCall
 
@@ -37,6 +38,9 @@ class OpenTurn:
     playback: Playback | None = None
     ending: Ending | None = None
     error: Error | None = None
+    deps: Any = None
+    deps_owner: str | None = None
+    _adjustments: tuple[Callable[[Options], Options], ...] = ()
 
     def __init__(
         self,
@@ -67,9 +71,20 @@ class OpenTurn:
         self.outputs: dict[str, Any] = {}
         self._sinks: list[Sink] = []
         self._next_seq = next_seq
+        if parent is not None and depth_of(self.agent):  # A peer may go on without its asker, so it inherits nothing.
+            self.deps, self.deps_owner = parent.turn.deps, parent.turn.deps_owner
 
     def configure(self, options: Options, sinks: list[Sink]) -> None:
-        self.options, self._sinks = options, sinks
+        self.options, self._sinks = self.adjusted(options) if self._adjustments else options, sinks
+
+    def adjust(self, change: Callable[[Options], Options]) -> None:
+        self._adjustments += (change,)
+        self.options = change(self.options)
+
+    def adjusted(self, options: Options) -> Options:
+        for change in self._adjustments:
+            options = change(options)
+        return options
 
     def fall_silent(self) -> list[Sink]:
         """Send no more events. Returns where they went."""
@@ -94,6 +109,14 @@ class OpenTurn:
         return self.log.request.context
 
     @property
+    def overrides(self) -> JsonObject:
+        return self.log.request.overrides or {}
+
+    @property
+    def is_admitted(self) -> bool:
+        return self.log.request.admitted is not None or "" in self.log.steps
+
+    @property
     def calls(self) -> dict[str, JsonObject]:
         return self.log.calls
 
@@ -111,7 +134,7 @@ class OpenTurn:
 
     @property
     def input(self) -> Json:
-        return copy(self.log.request.input)
+        return copy(self.log.request.final_input)
 
     @property
     def window(self) -> int | None:
@@ -148,6 +171,10 @@ class OpenTurn:
     def revise_call(self, call_id: str, arguments: JsonObject) -> None:
         if self.ending is None:
             self.journal.add((REVISE, call_id, arguments))
+
+    def rewrite(self, message_id: str, content: Json) -> None:
+        if self.ending is None:
+            self.journal.add((ADMIT, message_id, content))
 
     def elapsed(self) -> int:
         return int(self.clock.now() * 1000) - self.log.request.time

@@ -14,13 +14,14 @@ from greenroom.agent.timeline import AsyncTimeline, Timeline
 from greenroom.agent.triggers import AsyncTriggers, Triggers
 from greenroom.agent.turns import AsyncTurns, Turns
 from greenroom.faces import blocking
+from greenroom.protocol.generics import OutputT
 
 
 class AsyncAgent(
-    AsyncTurns,
+    AsyncTurns[OutputT],
     AsyncSettings,
     AsyncConversation,
-    AsyncQuestions,
+    AsyncQuestions[OutputT],
     AsyncFunctions,
     AsyncTriggers,
     AsyncCommands,
@@ -29,7 +30,7 @@ class AsyncAgent(
 ):
     """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
 
-    async def fork(self, name: str, at: str | None = None) -> Agent:
+    async def fork(self, name: str, at: str | None = None) -> Agent[OutputT]:
         """Start an agent with the same options, whose conversation goes on from this one's. Nothing is copied.
 
         Args:
@@ -41,12 +42,12 @@ class AsyncAgent(
         return Agent(await self._actor.perform(changes.fork, name, check_message_id(at)))
 
 
-class Agent(Turns, Settings, Conversation, Questions, Functions, Triggers, Commands, Timeline, Tasks):
+class Agent(Turns[OutputT], Settings, Conversation, Questions[OutputT], Functions, Triggers, Commands, Timeline, Tasks):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
 
     fork = blocking(AsyncAgent.fork)
 
     @cached_property
-    def aio(self) -> AsyncAgent:
+    def aio(self) -> AsyncAgent[OutputT]:
         """The same methods as coroutines."""
         return AsyncAgent(self._actor)

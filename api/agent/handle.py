@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pykka
 
@@ -11,7 +11,7 @@ from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Submit
 from greenroom.handlers.options import check_window
 from greenroom.protocol.conversation.messages import to_input
-from greenroom.protocol.data import to_plain
+from greenroom.protocol.data import to_context
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.names import check_name
 from greenroom.turn import EventStream, Turn
@@ -21,14 +21,56 @@ T = TypeVar("T", bound=Turn)
 
 def checked(key: str | None, context: object) -> dict[str, Any]:
     """The two settings that every kind of request takes."""
-    return {"key": None if key is None else check_name(key, "a key"), "context": to_plain(context, "context")}
+    return {"key": None if key is None else check_name(key, "a key"), "context": to_context(context)}
+
+
+def chat_request(
+    actor: AgentAddress,
+    message: object,
+    earlier: int = 0,
+    /,
+    *,
+    key: str | None = None,
+    context: object = None,
+    window: int | None = None,
+    deps: object = None,
+    output: object = None,
+    llm: object = None,
+    tools: object = None,
+) -> Submit:
+    """`earlier` is how many messages of the conversation have come from the same caller, with this one."""
+    settings: dict[str, Any] = {} if key is None and context is None else checked(key, context)
+    if window is not None:
+        settings["window"] = check_window(window)
+    if deps is None and output is None and llm is None and tools is None and not earlier:
+        return actor.new_submit(to_input(message), **settings)
+    from greenroom.handlers.features.overrides import read_overrides
+
+    stored, attachment = read_overrides(actor.options, deps, output, llm, tools)
+    request = actor.new_submit(
+        to_input(message), overrides=stored | {"history": earlier} if earlier else stored, **settings
+    )
+    request.waiter.attachment = attachment
+    return request
 
 
 class Handle:
     """A way to reach one actor."""
 
-    def __init__(self, actor: AgentAddress) -> None:
-        self._actor = actor
+    if TYPE_CHECKING:
+
+        def __init__(self, actor: AgentAddress) -> None:
+            self._actor = actor
+
+    else:
+
+        def __init__(self, actor=None, /, *_arguments, **_options):
+            if AgentAddress not in type(actor).__mro__:
+                raise UsageError(
+                    "an Agent is a handle on an agent that is running. Start one with "
+                    "greenroom.spawn(name, llm=..., system=...), or get one answer with greenroom.run(message, llm=...)"
+                )
+            self._actor = actor
 
     @property
     def name(self) -> str:
@@ -39,18 +81,6 @@ class Handle:
     def ref(self) -> pykka.ActorRef[Any]:
         """The Pykka actor. `ref.tell("hi")` and `ref.ask("hi")` run a turn."""
         return self._actor.actor_ref
-
-    def send(
-        self, message: object, *, key: str | None = None, context: object = None, window: int | None = None
-    ) -> Turn:
-        """Send a message, and get its `Turn` at once. The arguments are those of `chat`."""
-        return self._send(Turn, self._chat_request(message, key, context, window))
-
-    def chat_stream(
-        self, message: object, *, key: str | None = None, context: object = None, window: int | None = None
-    ) -> EventStream:
-        """Send a message, and get its turn's events, for `for` or `async for`. The arguments are those of `chat`."""
-        return self._send(EventStream, self._chat_request(message, key, context, window))
 
     def call_stream(
         self, function: str, /, *args: object, key: str | None = None, context: object = None
@@ -66,17 +96,11 @@ class Handle:
         """This agent as another's tool. The settings are those of `SubAgent`."""
         return import_module("greenroom.handlers.features.teams").SubAgent(self, **settings)
 
-    def _chat_request(self, message: object, key: str | None, context: object, window: int | None) -> Submit:
-        if key is None and context is None and window is None:
-            return self._actor.new_submit(to_input(message))
-        window = None if window is None else check_window(window)
-        return self._actor.new_submit(to_input(message), window=window, **checked(key, context))
-
     def _function_request(self, function: str, args: tuple[object, ...], key: str | None, context: object) -> Submit:
         if function == "chat":
             if len(args) != 1:
                 raise UsageError("the function chat takes one message")
-            return self._chat_request(args[0], key, context, None)
+            return chat_request(self._actor, args[0], key=key, context=context)
         function = check_name(function, "a function's name")
         return self._actor.new_submit(args, function=function, mode="wait", **checked(key, context))
 

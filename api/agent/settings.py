@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 from greenroom.actors.features.scripts.syntax import check_syntax
 from greenroom.agent.conversation import AsyncConversation
@@ -13,15 +13,16 @@ from greenroom.handlers.configuring import changed, read_ahead
 from greenroom.handlers.delivery.subscribers import Subscriber, to_outlet
 from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import Toolbox, to_toolbox
+from greenroom.keywords import ChangedOptions
 
 
 class AsyncSettings(AsyncConversation):
-    async def configure(self, /, **options: Any) -> None:
+    async def configure(self, /, **options: Unpack[ChangedOptions]) -> None:
         """Change any of the options of `spawn`, from the next model or tool call on. `None` restores a default."""
         history = options.pop("history", None)
-        options = await read_ahead(options)
-        await check_syntax(self._actor.ports, options)
-        await self._actor.configure(lambda now: changed(now, options))
+        changes = await read_ahead(options)
+        await check_syntax(self._actor.ports, changes)
+        await self._actor.configure(lambda now: changed(now, changes))
         if history is not None:
             await self.set_history(history)
 

@@ -15,10 +15,11 @@ from greenroom.agent import Agent
 from greenroom.cli.mcp_login import ACTIONS, add_login_arguments, run_login
 from greenroom.cli.piped import PipedLines
 from greenroom.cli.target import add_target_arguments, import_target, open_target
+from greenroom.kind import Kind
 from greenroom.protocol.errors import Error, UsageError
 from greenroom.protocol.extras import needs_extra
 from greenroom.protocol.replies import Reply
-from greenroom.runtime import Kind, Runtime
+from greenroom.runtime import Runtime
 from greenroom.turn import Turn
 
 _MESSAGE = {"message": {"type": "string", "description": "What to say to the agent."}}

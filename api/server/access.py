@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 
 from greenroom.handlers.options import expect
-from greenroom.protocol.data import to_plain
+from greenroom.protocol.data import to_context
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.names import check_name, kind_of, lasting_name, name_in_kind
 
@@ -61,7 +61,7 @@ class Access:
         if "edit" in granted:
             granted |= {"approve"}
         self.can: frozenset[Grant] = frozenset(grant for grant in _GRANTS if everything or grant in granted)
-        self.context = to_plain(context, "context")
+        self.context = to_context(context)
         self.user = user
 
     def allows_kind(self, kind: str) -> bool:

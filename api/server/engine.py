@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from greenroom.actors.features import one_offs
+from greenroom.actors.features.runs import Runs
 from greenroom.actors.runtime.remote_turns import RemoteTurns
 from greenroom.agent import Agent
+from greenroom.kind import new_run
 from greenroom.protocol.conversation.messages import Message, to_messages
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound
-from greenroom.protocol.names import depth_of, kind_of
+from greenroom.protocol.names import depth_of, is_run, kind_of
 from greenroom.protocol.shares import Owner, Shares, count_as, owner_of
 from greenroom.runtime import Runtime
 from greenroom.server.feed import Feed
@@ -18,11 +19,9 @@ from greenroom.turn import Turn
 
 
 def named_agents(runtime: Runtime) -> list[str]:
-    """The agents that were spawned by name, as opposed to a kind's conversations, children and one-offs."""
+    """The agents that were spawned by name, as opposed to a kind's conversations, children and runs."""
     names, kinds = (actor.name for actor in runtime._registry.actors()), runtime.kinds()
-    return sorted(
-        name for name in names if not (depth_of(name) or name.startswith(one_offs.PREFIX) or kind_of(name) in kinds)
-    )
+    return sorted(name for name in names if not (depth_of(name) or is_run(name) or kind_of(name) in kinds))
 
 
 class Engine:
@@ -31,7 +30,6 @@ class Engine:
     def __init__(self, runtime: Runtime, feed: Feed) -> None:
         self._registry = runtime._registry
         self._ports = self._registry.ports
-        self._one_offs = one_offs.OneOffs(self._registry)
         self._owners: dict[str, Owner] = {}
         self.is_durable: bool = self._ports.store.durable
         self.remote_turns = RemoteTurns(self._registry)
@@ -40,8 +38,8 @@ class Engine:
     async def _attach(self, feed: Feed) -> None:
         """A public subscriber gets its events late, and is not told when the runtime closes."""
         await self._registry.subscribe(feed)
-        self._ports.closers.update({feed: feed.close, self._one_offs: self._one_offs.close})
-        self._one_offs.sweep()
+        self._ports.closers[feed] = feed.close
+        self._ports.service(Runs).keep_sweeping()
         self.remote_turns.keep_in(feed)
 
     def has_room(self, owner: Owner, places: int) -> bool:
@@ -64,19 +62,25 @@ class Engine:
         return await self._ports.loop.start(self._ports.leases.is_anothers(agent.name))
 
     def run_once(
-        self, name: str, is_kind: bool, owner: Owner, history: Sequence[Message], send: Callable[[Agent], Turn]
+        self,
+        name: str,
+        is_kind: bool,
+        owner: Owner,
+        history: Sequence[Message],
+        message: object,
+        context: object,
+        before_sending: Callable[[str], object],
     ) -> Turn:
-        """Run `send` on a conversation that has a kind's or an agent's options, and is erased when the turn stops."""
+        """Start a run with a kind's or an agent's options. Its client cannot answer a question, so a pause ends it."""
         if is_kind:
             options = self._registry.kinds[name]
         elif (source := self._registry.running(name)) is not None:
             options = source.options
         else:
             raise AgentNotFound(f"there is no agent named {name!r:.200}")
-        actor, turn = self._one_offs.start(options, history), None
+        actor, request = new_run(self._registry, options, message, history, {"context": context}, may_pause=False)
         count_as(actor.name, owner._replace(agent=actor.name), actor)
-        try:
-            turn = send(Agent(actor))
-        finally:
-            self._one_offs.erase_after(actor, None if turn is None else turn._waiter.outcome)
+        turn: Turn = Turn(actor, request)
+        before_sending(actor.name)
+        actor.send(request)
         return turn

@@ -14,7 +14,7 @@ from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import AgentNotFound, AlreadyDecided, Error, QuestionNotFound, UsageError
 from greenroom.protocol.events import Event
-from greenroom.protocol.names import check_name, check_own_name, depth_of, kind_of, name_in_kind
+from greenroom.protocol.names import check_name, check_own_name, depth_of, is_run, kind_of, name_in_kind
 from greenroom.protocol.replies import Question, Reply, Verdict
 from greenroom.protocol.shares import Owner, owner_of
 from greenroom.runtime import Runtime
@@ -172,19 +172,17 @@ class Caller:
         engine, owner = self.service.engine, Owner(model if is_kind else owner_of(model).kind, self.access.tenant or "")
         messages = await self.checked(lambda: engine.to_messages(history()))
         self._check_room(owner)
-        readers = []
-
-        def send(agent: Agent) -> Turn:
-            readers.append(self._reader(agent.name))
-            return agent.send(message, context=self.access.context)
-
-        return await self._started(engine.run_once(model, is_kind, owner, messages, send), *readers)
+        readers: list[Reader] = []
+        turn = engine.run_once(
+            model, is_kind, owner, messages, message, self.access.context, lambda run: readers.append(self._reader(run))
+        )
+        return await self._started(turn, *readers)
 
     async def _to_run(self, name: str) -> Agent:
         """A stored conversation, which may be a kind's new one."""
         check_own_name(self.check(name))
         self._check_room(owner_of(name))
-        kind = self.service.runtime.kinds().get(kind_of(name))
+        kind = None if is_run(name) else self.service.runtime.kinds().get(kind_of(name))
         return kind(unquote(name.partition("/")[2])) if kind else await self.existing(name)
 
     def _reader(self, name: str, key: str | None = None) -> Reader:

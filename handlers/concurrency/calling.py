@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -80,7 +80,8 @@ async def call(function: Callable[[], Any], threads: Threads | Job | None, timeo
         except RuntimeError:  # The system has no more threads.
             abandon()
             raise
-    timer = None if timeout is None else loop.call_later(timeout, _end, ended, (None, _OVERDUE))
+    # The loop keeps a cancelled timer for a while, and its context variables would keep the whole turn.
+    timer = None if timeout is None else loop.call_later(timeout, _end, ended, (None, _OVERDUE), context=Context())
     try:
         value, error = await ended
     except asyncio.CancelledError:

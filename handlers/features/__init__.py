@@ -24,6 +24,8 @@ def _tasks(options: Options) -> Feature | None:
 
 # They are folded in this order.
 register_feature(lambda _: Feature(fit_prompt=fit_when_needed))
+_register("dependencies", "deps")
+_register("validation", "validate")
 _register("compaction", "compaction")
 _register("skills", "skills", "prompts", "extensions", slow=True)
 _register("teams", "team", "peers")

@@ -66,20 +66,23 @@ async def generate(request: ModelRequest, draft: Draft) -> JsonObject:
 
 async def _through_middleware(request: ModelRequest, draft: Draft) -> JsonObject:
     effect, is_sent, said = request.effect, False, None
+    arriving = draft
+    if effect.options.middleware.holds_replies:
+        arriving = Draft(draft.id, Unheard(draft.audience.spend), effect.options.limits.message_mb)
 
     async def attempt(changed: ModelRequest) -> JsonObject:
         nonlocal is_sent, said
         is_sent, said = True, None
         effect.turn.record_prompt(effect, changed.llm, changed.prompt)
-        draft.restart("the model is being asked again")
-        audience = draft.audience
-        draft.audience = _Metered(audience, request.usage)
+        arriving.restart("the model is being asked again")
+        audience = arriving.audience
+        arriving.audience = _Metered(audience, request.usage)
         try:
-            reply = await _attempt(changed.effect, changed.llm, changed.prompt, draft)
+            reply = await _attempt(changed.effect, changed.llm, changed.prompt, arriving)
             said = reply["content"], copy(reply["tool_calls"])
             return reply
         finally:
-            draft.audience = audience
+            arriving.audience = audience
 
     # What middleware returns is checked like any model's reply, but its usage has been counted already.
     checked = Draft(draft.id, Unheard(lambda call: None), None)
@@ -91,8 +94,9 @@ async def _through_middleware(request: ModelRequest, draft: Draft) -> JsonObject
     reply = checked.finish()
     if said is not None and said != (reply["content"], reply["tool_calls"]):
         effect.note(REWRITTEN, True)
-    if reply["content"] != draft.content:
+    if arriving is not draft or reply["content"] != draft.content:
         draft.restart("middleware replaced the reply")
+        draft.add_thinking("" if arriving is draft else reply["thinking"])
         draft.add_text(reply["content"])
     return reply
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from greenroom.handlers import metering
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.threads import not_counted
@@ -102,6 +103,7 @@ class _Caller:
 
     def spend(self, call: ModelCall) -> None:
         self.calls.append(call)
+        metering.report([call])
 
 
 def _to_prompt(given: object) -> JsonObject:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
+from typing import Generic
 
 from greenroom.handlers.effect import Effect
 from greenroom.protocol.data import Json, JsonObject, copy, to_plain
 from greenroom.protocol.events import ToolUpdate
+from greenroom.protocol.generics import DepsT
 
 
-class ToolContext:
+class ToolContext(Generic[DepsT]):
     """Give a tool a parameter with this type, and the runtime fills it. The model never sees it."""
 
     def __init__(self, effect: Effect, tool: str) -> None:
@@ -21,6 +23,8 @@ class ToolContext:
         """Unique in the store, and the same if the call runs again, so it serves as an idempotency key."""
         self.context: Json = copy(effect.turn.context)
         """What the caller gave as `context` for this turn."""
+        self.deps: DepsT = effect.turn.deps
+        """The turn's dependencies, or `None`. Write `ToolContext[YourType]` to give them a type."""
         self.cancelled = threading.Event()
         """Set when nobody waits for the result any more. A thread cannot be stopped, so a long tool should look."""
 

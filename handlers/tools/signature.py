@@ -48,7 +48,7 @@ def read_signature(function: Callable[..., Any], name: str, given_schema: JsonOb
         raise UsageError(f"the tool {name!r} has no signature to read; wrap it in a function") from error
     whose = f"the tool {name!r}"
     parameters = [p.replace(annotation=_hint(p, body, whose, needed=given_schema is None)) for p in parameters]
-    context = next((p.name for p in parameters if ToolContext in (p.annotation, *typing.get_args(p.annotation))), None)
+    context = next((p.name for p in parameters if _is_context(p.annotation)), None)
     hidden = frozenset(fixed if context is None else (*fixed, context))
     text = _docstring(source, body)
     if given_schema is not None:
@@ -69,6 +69,11 @@ def read_signature(function: Callable[..., Any], name: str, given_schema: JsonOb
     return Signature(description, schema, context, tuple(parameters[: star + 1]))
 
 
+def _is_context(hint: object) -> bool:
+    """Whether it is `ToolContext`, perhaps with the type of its dependencies, or a union that holds that."""
+    return any((typing.get_origin(each) or each) is ToolContext for each in (hint, *typing.get_args(hint)))
+
+
 class Positional:
     """The hints of a function that gets its arguments by position, as a script's handler does."""
 
@@ -80,13 +85,24 @@ class Positional:
         self.names = ",".join(parameter.name for parameter in parameters)
         body = _unwrap(function)[1]
         reached = [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
-        self._parameters = [p.replace(annotation=_hint(p, body, whose, needed=True)) for p in reached]
+        reached = [p.replace(annotation=_hint(p, body, whose, needed=True)) for p in reached]
+        self._context_at = next((at for at, p in enumerate(reached) if _is_context(p.annotation)), None)
+        self._parameters = [p for at, p in enumerate(reached) if at != self._context_at]
         hinted = tuple(_spread(p for p in self._parameters if p.annotation is not Any))
         self._hinted = {parameter.name for parameter in hinted}
         self._schema = _Arguments(whose, hinted, (None,) * len(hinted)).schema() if hinted else None
 
-    def validate(self, arguments: list[Json]) -> list[Any]:
-        """The arguments as their hinted types. Raises `Invalid`."""
+    def validate(self, arguments: list[Json], context: ToolContext) -> list[Any]:
+        """The arguments as their hinted types, with the context where a hint asks for it. Raises `Invalid`."""
+        values = self._convert(arguments)
+        if (at := self._context_at) is None:
+            return values
+        skipped = [p.default for p in self._parameters[len(values) : at]]
+        if any(default is inspect.Parameter.empty for default in skipped):
+            raise Invalid(f"it takes {at} arguments, and got {len(values)}")
+        return [*values[:at], *skipped, context, *values[at:]]
+
+    def _convert(self, arguments: list[Json]) -> list[Any]:
         if self._schema is None:
             return arguments
         single = [p.name for p in self._parameters if p.kind is not p.VAR_POSITIONAL]

@@ -106,11 +106,11 @@ class History:
         self._bodies.append(body)
 
     def replace(self, position: int, message: Message) -> None:
-        """Put a model's reply in the place of one with the same calls, which no prompt has held yet."""
+        """Put a message in the place of one with the same role and calls, which no prompt has held yet."""
         self.messages[position] = message
         self._bodies[self._starts[position]] = message.body
         self.unanswered.update(
-            (call["id"], call) for call in message.body["tool_calls"] if call["id"] in self.unanswered
+            (call["id"], call) for call in message.body.get("tool_calls", ()) if call["id"] in self.unanswered
         )
         del self._offsets[position + 1 :]
         self.edited = None

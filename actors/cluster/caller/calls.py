@@ -18,6 +18,7 @@ from greenroom.actors.journal.turn_log import Request
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.events import Event
+from greenroom.protocol.replies import Decision
 
 _numbers = itertools.count()
 
@@ -45,16 +46,19 @@ class Call:
 class TurnCall(Call):
     """A caller who waits for a turn on a shard."""
 
-    def __init__(self, name: str, message: Interest) -> None:
+    def __init__(
+        self, name: str, message: Interest, attachment: bytes | None = None, answer: tuple[str, Decision] | None = None
+    ) -> None:
+        """`answer` is a question's id and its decision, to record before the wait."""
         # A second `cancel()` could hit the next turn. One for a given turn is safe.
-        super().__init__("wait_for_turn", repeatable=message.target is not None)
+        super().__init__("wait_for_turn", repeatable=message.target is not None or answer is not None)
         waiter, target = message.waiter, message.target
         if isinstance(message, Submit):
             self.request = name, message.target.id
         sent = (
             msgspec.structs.astuple(target) if isinstance(target, Request) else target
         )  # Cloudpickle is slow at classes.
-        wants = waiter.accepted is not None, waiter.stream is not None
+        wants = waiter.accepted is not None, waiter.stream is not None, attachment, answer
         self.message = "wait_for_turn", self.number, (name, self.number, type(message).__name__, sent, *wants)
         self._waiter = waiter
         self._drafts = Drafts()

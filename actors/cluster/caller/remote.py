@@ -7,12 +7,13 @@ import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
+from greenroom.actors.agent import answers
 from greenroom.actors.agent.address import AgentAddress
-from greenroom.actors.agent.messages import Configure, Edit, Perform, Stop, Subscribe, Unsubscribe
+from greenroom.actors.agent.messages import Configure, Edit, Perform, Stop, Subscribe, Unsubscribe, Watch
 from greenroom.actors.agent.waiters import Interest, refuse
 from greenroom.actors.cluster import connection
 from greenroom.actors.cluster.caller.calls import Call, TurnCall
@@ -50,10 +51,16 @@ class RemoteActor(AgentAddress):
     def _pass_on(self, message: Any) -> Outcome[Any] | None:
         fleet = self._fleet
         if isinstance(message, Interest):
+            attachment = message.waiter.attachment and fleet.packer.pack(message.waiter.attachment)
             self._open_calls += 1
-            fleet.ask(self.name, TurnCall(self.name, message)).when_done(self._count_answer)
+            fleet.ask(self.name, TurnCall(self.name, message, cast(bytes | None, attachment))).when_done(
+                self._count_answer
+            )
             return message.waiter.outcome
-        if isinstance(message, Stop):
+        if isinstance(message, Perform) and message.work is answers.answer:
+            question_id, decision, waiter = message.arguments  # The call settles the waiter itself.
+            fleet.ask(self.name, TurnCall(self.name, Watch(None, waiter), answer=(question_id, decision)))
+        elif isinstance(message, Stop):
             self.ports.run(partial(self._stop_everywhere, message), lambda _: self._leave())
         elif isinstance(message, Configure | Subscribe | Unsubscribe):
             self._change_options(message).pass_to(message.outcome)

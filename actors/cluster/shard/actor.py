@@ -11,7 +11,7 @@ from typing import Any
 
 from greenroom.actors.agent import answers
 from greenroom.actors.agent.address import AgentAddress
-from greenroom.actors.agent.messages import Cancel, Perform, Submit, Waiter, Watch
+from greenroom.actors.agent.messages import Cancel, Submit, Waiter, Watch
 from greenroom.actors.cluster import circles
 from greenroom.actors.cluster.packing import Definition
 from greenroom.actors.cluster.shard.hosting import ShardRegistry
@@ -163,11 +163,19 @@ class ShardSession:
         return actor and (deletion.delete(actor) if deletes else actor.stop_because(reason))
 
     def wait_for_turn(
-        self, name: str, number: int, kind: str, target: tuple[Any, ...] | str | None, acceptance: bool, events: bool
+        self,
+        name: str,
+        number: int,
+        kind: str,
+        target: tuple[Any, ...] | str | None,
+        acceptance: bool,
+        events: bool,
+        attachment: bytes | None,
+        answer: tuple[str, Decision] | None,
     ) -> Outcome[Reply]:
         """Safe to repeat, since the journal takes a request only if it lacks that request's id."""
         actor = self._actor(name)
-        waiter = Waiter(actor.new_outcome())
+        waiter = Waiter(actor.new_outcome(), attachment=attachment and self.registry.unpack(attachment))
 
         def tell_acceptance(accepted: Outcome[None]) -> None:
             if accepted.error is None:
@@ -178,6 +186,9 @@ class ShardSession:
             waiter.accepted.when_done(tell_acceptance)
         if events:
             waiter.stream = self._streams[number] = FarStream(self.outbox, number)
+        if answer is not None:
+            answers.give(actor, *answer, waiter, _answer_once)
+            return waiter.outcome
         message: Any = {each.__name__: each for each in (Submit, Watch, Cancel)}[kind]
         actor.send(message(Request(*target) if isinstance(target, tuple) else target, waiter))
         return waiter.outcome
@@ -190,17 +201,15 @@ class ShardSession:
     def ask(self, name: str, packed: bytes) -> Outcome[Any]:
         """Send an agent a message whose last field is its outcome."""
         kind, fields = self.registry.unpack(packed)
-        if kind is Perform and fields[0] is answers.answer:
-            fields = _answer_once, *fields[1:]
         outcome: Outcome[Any] = Outcome()
         self._actor(name).send(kind(*fields, outcome))
         return outcome
 
 
-async def _answer_once(actor: AgentAddress, question_id: str, decision: Decision) -> Reply:
+async def _answer_once(actor: AgentAddress, question_id: str, decision: Decision, waiter: Waiter) -> Reply:
     """A decision holds the time at which its caller made it, so an equal one in the store is this very call's."""
     try:
-        return await answers.answer(actor, question_id, decision)
+        return await answers.answer(actor, question_id, decision, waiter)
     except AlreadyDecided:
         settled = await answers.decisions(actor)
         question = next((asked for asked, held in settled if asked.id == question_id and held == decision), None)
@@ -214,7 +223,4 @@ async def _answer_once(actor: AgentAddress, question_id: str, decision: Decision
         later = (ended.turn for ended in conversation.ended.values() if ended.timestamp >= question.timestamp)
         return next(later, conversation.turn.request.id if conversation.turn else None)
 
-    reply: Reply | None = await actor.watch(await actor.read(turn_of))
-    if reply is None:
-        raise AgentStopped(f"{actor} was deleted")
-    return reply
+    return await answers.next_reply(actor, await actor.read(turn_of), waiter)

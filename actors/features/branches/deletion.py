@@ -10,15 +10,17 @@ from greenroom.actors.journal.erasure import erase_family
 from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped
+from greenroom.protocol.names import is_run
 
 _deleted: WeakSet[AgentAddress] = WeakSet()
 
 
-async def delete(handled: AgentAddress, *, scrub: bool = True) -> None:
+async def delete(handled: AgentAddress) -> None:
     """Delete the conversation of this actor's name, once, so that an old handle cannot delete a later namesake."""
     if handled in _deleted:
         return
     ports, name = handled.ports, handled.name
+    scrub = not is_run(name)  # To scrub the store after each run would be slow.
     erase = partial(erase_family, ports.store, name, ports.hooks.on_erase, scrub)
     erased: Outcome[None] = Outcome()
 

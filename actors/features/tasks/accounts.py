@@ -40,7 +40,7 @@ def new_call(turn: TurnView, task_id: str, arguments: JsonObject) -> Call:
         for key, spent in turn.state.private.items()
         if key.startswith(_BUDGET) and spent["turn"] in (None, turn.id)
     }
-    return Call(arguments, turn.context, False, turn.working_state.texts(turn), budgets)
+    return Call(arguments, turn.context, turn.deps_owner is not None, turn.working_state.texts(turn), budgets)
 
 
 def account_of(entry: Entry, call: Call, conversation: Conversation) -> Account:

@@ -164,7 +164,8 @@ class Monitor:
         """As steering, it joins a running turn, starts one, or waits behind a paused one and its questions."""
         agent, accepted = self._agent(), Outcome[None]()
         now = int(self._ports.clock.now() * 1000)
-        request = Request(self._entry.message_id, now, content, mode="steer", context=context, marks=marks or None)
+        marks = {**(marks or {}), "from_runtime": True}
+        request = Request(self._entry.message_id, now, content, mode="steer", context=context, marks=marks)
         agent.send(Submit(request, Waiter(Outcome(), request.id, self._origin and self._origin.variables, accepted)))
         await accepted
 

@@ -68,7 +68,7 @@ class TaskService:
             turn.journal.put(*entry.reminder, self._ports.leases.owner)
         variables = copy_context()
         variables.run(current_effect.set, None)  # The turn does not wait for the task, so the task may wait for it.
-        self._attend(entry, Origin(effect.options, None, effect.gate, variables), turn.commit())
+        self._attend(entry, Origin(effect.options, effect.turn.deps, effect.gate, variables), turn.commit())
 
     async def list(self, agent: str) -> Sequence[Task]:
         """One whose result has not reached the agent yet still counts."""

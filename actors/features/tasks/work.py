@@ -49,8 +49,8 @@ def options_for(entry: Entry, call: Call, agents: Options, origin: Origin | None
 
 async def _prepare(call: Call, options: Options, origin: Origin | None, turn: TurnView) -> None:
     if origin is not None:
-        return
-    if call.has_deps_object and "deps" not in options.given:
+        turn.deps, turn.deps_owner = origin.deps, turn.id if call.has_deps_object else None
+    elif call.has_deps_object and "deps" not in options.given:
         raise RecoveryError("it was given a deps object, which a restart lost, and the agent has no deps function")
     else:
         for preparation in options.preparations:

@@ -54,7 +54,7 @@ def explain(error: Exception, *, is_operator: bool, has_run: bool = True) -> tup
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if isinstance(error, errors.Error) and not isinstance(error, _FOR_THE_LOG):
         is_callers = not has_run and isinstance(error, _OF_THE_REQUEST) and error.__cause__ is None
-        if is_operator or is_callers or isinstance(error, errors.LimitExceeded):
+        if is_operator or is_callers or isinstance(error, errors.LimitExceeded | errors.Refused):
             return status, Problem(*errors.flatten(error))
     log(ERROR, "request failed", exc_info=error)
     kind = type(error).__name__ if isinstance(error, errors.Error) else "InternalError"

@@ -9,6 +9,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.options import expect
 from greenroom.handlers.playback import call_outside
 from greenroom.handlers.schema import Invalid
+from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.signature import Positional
 from greenroom.handlers.tools.tool import policy_of
 from greenroom.handlers.user_function import plain_result, run_function
@@ -50,7 +51,7 @@ async def call_handler(effect: Effect, payload: Json) -> Json:
 
     def validated() -> Any:
         try:
-            return handlers.signatures[name].validate(copy(arguments))
+            return handlers.signatures[name].validate(copy(arguments), ToolContext(effect, name))
         except Invalid as error:
             raise ToolError(f"The arguments are not valid, so the handler {name!r} did not run. {error}") from None
 

@@ -110,6 +110,7 @@ class ModelCalls:
             system=payload.get("system", options.system),
             middleware=Hooks([adapter, *options.middleware.items]),
             output=options.output if own is None else None,
+            check_answer=options.check_answer if own is None else None,
         )
         span = span if own is None else {"to": 0}
         if relay is None:

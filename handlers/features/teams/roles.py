@@ -51,4 +51,4 @@ def as_feature(role: Options, tools: Sequence[Tool], options: Options, name: str
         "role": name,
     }
     toolbox = Toolbox([*role.tools.entries, *((None, tool) for tool in tools)])
-    return Feature(settings=settings, tools=toolbox, middleware=role.middleware.items)
+    return Feature(settings=settings, tools=toolbox, middleware=role.middleware.items, preparations=role.preparations)

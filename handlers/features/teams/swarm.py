@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,9 +10,12 @@ from weakref import WeakKeyDictionary
 from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.teams.roles import as_feature, check_team, read_role
+from greenroom.handlers.models.system import system_for
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Schema
+from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.tool import Policy, Tool
+from greenroom.handlers.user_function import run_function
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError, UsageError
@@ -35,12 +38,13 @@ class Swarm:
     Args:
         members: Each member's `llm`, `system`, `tools`, `middleware` and `limits`, by name. The first one starts.
             `description` tells the others what a member is for, and `handoffs` lists those that it may transfer to,
-            by default all.
+            by default all. `on_handoff` is a function, plain or async, that runs before the member takes over. It
+            gets a `ToolContext`, and refuses the transfer by raising `ToolError`.
     """
 
     def __init__(self, members: Mapping[str, Mapping[str, Any]]) -> None:
         self.members = {
-            name: read_role(f"the member {name!r}", given, _MEMBER_OPTIONS, ("description", "handoffs"))
+            name: read_role(f"the member {name!r}", given, _MEMBER_OPTIONS, ("description", "handoffs", "on_handoff"))
             for name, given in check_team("a swarm", members, _PREFIX).items()
         }
         for name, member in self.members.items():
@@ -50,6 +54,8 @@ class Swarm:
             name: [_Transfer(self, name, target, members[target]) for target in _targets(name, members)]
             for name in members
         }
+        self._prompts: WeakKeyDictionary[TurnView, dict[str, str]] = WeakKeyDictionary()
+        """What each member's `system` function has given in a turn."""
         self._played: WeakKeyDictionary[Options, dict[str, Options]] = WeakKeyDictionary()
 
     def feature(self, options: Options) -> Feature:
@@ -87,6 +93,12 @@ class Swarm:
 
     async def _sign(self, call_model: Handler, effect: Effect, payload: Any) -> Message:
         author = effect.options.role
+        if callable(function := self.members[author].given.get("system")):
+            prompts = self._prompts.setdefault(effect.turn, {})
+            if author not in prompts:
+                prompts[author] = await system_for(effect.turn, function)
+            system = "\n\n".join(filter(None, (effect.options.system, prompts[author])))
+            effect.options = effect.options.replace(system=system)
         reply: Message = await call_model(effect, payload)
         reply.marks = {**(reply.marks or {}), _AUTHOR: author}
         return reply
@@ -108,14 +120,20 @@ class _Transfer(Tool):
         description = f"Hand the conversation to {target}, who then answers the user. {purpose}".strip()
         super().__init__(_PREFIX + target, description, _no_parameters(), Policy(idempotent=True))
         self._swarm, self._source, self._target = swarm, source, target
+        self._on_handoff: Callable[..., object] | None = about.get("on_handoff")
+        if self._on_handoff is not None and not callable(self._on_handoff):
+            raise UsageError(f"on_handoff of {target!r} is a function; got {type(self._on_handoff).__name__}")
 
     async def run(self, effect: Effect, arguments: JsonObject) -> object:
         if "transferred" not in effect.notes:
+            if self._on_handoff is not None:
+                self._next_count(effect.turn)  # It must not run for a transfer that cannot happen.
+                await run_function(effect, self._on_handoff, lambda: [ToolContext(effect, self.name)])
             self._hand_over(effect)
         return f"Transferred to {self._target}."
 
-    def _hand_over(self, effect: Effect) -> None:
-        turn = effect.turn
+    def _next_count(self, turn: TurnView) -> int:
+        """How many transfers the turn will have made. Raises if it may not make this one."""
         if (active := self._swarm.active(turn)) != self._source:
             raise ToolError(f"Not transferred: only a reply's first transfer counts, so {active} has the conversation.")
         counted_turn, count = turn.state.private.get(_COUNT, ("", 0))
@@ -126,6 +144,10 @@ class _Transfer(Tool):
                 f"the swarm has reached Limits.handoffs={limit} in one turn, "
                 f"and {self._source} asked for another, to {self._target}"
             )
+        return int(count)
+
+    def _hand_over(self, effect: Effect) -> None:
+        turn, count = effect.turn, self._next_count(effect.turn)
         effect.note("transferred", True)
         turn.patch(True, {_ACTIVE: self._target, _COUNT: [turn.id, count]})
         turn.emit(Handoff, self._source, self._target)

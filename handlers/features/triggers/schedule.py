@@ -15,7 +15,7 @@ from greenroom.handlers.features.triggers.naming import check_name
 from greenroom.handlers.options import Options, expect
 from greenroom.handlers.schema import Invalid
 from greenroom.protocol.conversation.content import text_of
-from greenroom.protocol.data import Json, JsonObject, clean_text, decode, encode, to_plain
+from greenroom.protocol.data import Json, JsonObject, clean_text, decode, encode, to_context, to_plain
 from greenroom.protocol.errors import UsageError
 
 TOOL_TURN = "schedule.tool"
@@ -134,7 +134,7 @@ class Schedule:
         if (self.prompt is not None) + (self.tool is not None) + expect("graph", self.graph, bool, "True") != 1:
             raise UsageError("give exactly one of prompt, tool and graph")
         keep("input", to_plain(self.input, "input"))
-        keep("context", to_plain(self.context, "context"))
+        keep("context", to_context(self.context))
         if self.prompt is not None:
             keep("prompt", clean_text(expect("prompt", self.prompt, str, "text")))
             if not self.prompt.strip():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
@@ -17,9 +17,10 @@ from greenroom.handlers.playback import GOTO
 from greenroom.protocol.data import Json, clean_text, copy
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.events import Retry
+from greenroom.protocol.generics import DepsT
 
 
-class NodeContext:
+class NodeContext(Generic[DepsT]):
     """What a node's function gets if it has a second parameter."""
 
     def __init__(self, effect: Effect, *, again: bool) -> None:
@@ -29,6 +30,8 @@ class NodeContext:
         """Unique in the store, and the same if this run of the node is repeated, so it serves as an idempotency key."""
         self.context: Json = copy(effect.turn.context)
         """What the caller gave as `context` for this turn."""
+        self.deps: DepsT = effect.turn.deps
+        """The turn's dependencies, or `None`."""
         self._effect = effect
         self._draft = Draft(message_id(effect.id), effect.turn, None)
         self._again = again

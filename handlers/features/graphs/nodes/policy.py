@@ -54,11 +54,11 @@ class Runner:
         self._cache: OrderedDict[bytes, tuple[float, NodeResult]] = OrderedDict()
 
     async def run(self, visit: Visit, function: Callable[[], Any], depends_on: object) -> NodeResult:
-        """`depends_on` is all that the function's result may depend on, besides the turn's `context`."""
+        """`depends_on` is all that the function's result may depend on, besides the turn's `context` and `deps`."""
         lifetime, effect = self._policy.cache, visit.effect
         if not lifetime:
             return await self._outcome(visit, function)
-        key = hashlib.sha256(to_json([depends_on, effect.turn.context], "its input")).digest()
+        key = hashlib.sha256(to_json([depends_on, effect.turn.context, effect.turn.deps_owner], "its input")).digest()
         found = self._cache.get(key)
         if found and effect.turn.clock.now() < found[0] and not effect.notes:
             self._cache.move_to_end(key)

@@ -1,0 +1,150 @@
+"""Guardrails: the application's checks of what users say and of what the model answers."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from greenroom.handlers.effect import TurnView
+from greenroom.handlers.hooks import Hook, MiddlewareError, Proceed
+from greenroom.handlers.models.request import ModelRequest
+from greenroom.handlers.tools.call import ToolCall
+from greenroom.handlers.tools.result import ToolResult, render
+from greenroom.handlers.turn_context import TurnContext, call_for
+from greenroom.protocol.conversation.content import Content, text_of
+from greenroom.protocol.conversation.messages import to_input
+from greenroom.protocol.data import Json, clean_text
+from greenroom.protocol.errors import Error, Refused, UsageError
+
+Check = Callable[[str, TurnContext[Any]], Awaitable[str | None] | str | None]
+
+_REFUSED = "(This message was refused.)"
+"""Stands for an earlier message that a client sends again. To refuse the turn would end that conversation for good."""
+
+_checking: ContextVar[tuple[Guard, ...]] = ContextVar("greenroom.guards", default=())
+"""The guards that the running code works for. One that asks another agent must not check its own question."""
+
+
+class Guard:
+    """Middleware that checks text. Each function, plain or async, takes `(text, turn)`.
+
+    It returns `None` to let the text pass, or text to use instead, or raises `greenroom.Refused` to fail the turn.
+
+    Args:
+        input: Sees each of the user's messages before the model and the history do.
+        output: Sees each of the model's replies before subscribers and the history do.
+    """
+
+    def __init__(self, *, input: Check | None = None, output: Check | None = None) -> None:
+        if (input is None and output is None) or not all(each is None or callable(each) for each in (input, output)):
+            raise UsageError("Guard takes input=, output= or both, each a function of (text, turn)")
+        self._input, self._output = input, output
+        self.holds_input = input is not None
+        self.holds_replies = output is not None
+
+    @property
+    def turn(self) -> Hook | None:
+        return self._guard_input if self.holds_input else None
+
+    @property
+    def model(self) -> Hook | None:
+        return self._guard_reply if self.holds_replies else None
+
+    @property
+    def tool(self) -> Hook | None:
+        return self._guard_result if self.holds_replies else None
+
+    async def _guard_input(self, turn: TurnContext[Any], proceed: Proceed) -> Any:
+        if not (turn.resumed or turn._is_from_runtime):
+            await self._check_history(turn)
+            turn.input = await self._checked_input(turn)
+        return await proceed(turn)
+
+    async def _check_history(self, turn: TurnContext[Any]) -> None:
+        """A run's caller may have sent earlier messages with it."""
+        view = turn._turn
+        if turn.joins or not (count := view.overrides.get("history")):
+            return
+        for message in view.history.messages[-count:]:
+            if message.body["role"] == "user" and message.body["content"] and not message.mark("excluded"):
+                try:
+                    content = await self._checked_content(message.body["content"], turn)
+                except Refused:
+                    content = _REFUSED
+                if content != message.body["content"]:
+                    view.rewrite(message.id, content or _REFUSED)
+
+    async def _checked_input(self, turn: TurnContext[Any]) -> Json:
+        match turn.function, turn.input:
+            case "chat", str() | list() as content:
+                return await self._checked_content(content, turn)
+            case "/", [str(name), str(arguments)]:
+                text = await self._check(self._input, "input", f"/{name} {arguments}".rstrip(), turn)
+                return [name, text.removeprefix(f"/{name}").lstrip()]
+            case "invoke", [{"messages": given} as state]:
+                if isinstance(given, list):
+                    return [state | {"messages": [await self._checked_message(each, turn) for each in given]}]
+                return [state | {"messages": await self._checked_message(given, turn)}]
+        return turn.input
+
+    async def _checked_message(self, message: Json, turn: TurnContext[Any]) -> Json:
+        if isinstance(message, str):
+            return await self._checked_content(message, turn)
+        if isinstance(message, dict) and message.get("role", "user") == "user" and message.get("content"):
+            return message | {"content": await self._checked_content(to_input(message["content"]), turn)}
+        return message
+
+    async def _checked_content(self, content: Content, turn: TurnContext[Any]) -> Content:
+        """Images and documents stay, after the new text."""
+        if isinstance(content, str):
+            return await self._check(self._input, "input", content, turn)
+        text = "\n".join(part["text"] for part in content if part["type"] == "text")
+        if (checked := await self._check(self._input, "input", text, turn)) == text:
+            return content
+        return [{"type": "text", "text": checked}, *(part for part in content if part["type"] != "text")]
+
+    async def _guard_reply(self, request: ModelRequest, proceed: Proceed) -> Any:
+        given = await proceed(request)
+        reply = given if isinstance(given, Mapping) else {"content": given}
+        if request.summarising or not (text := reply.get("content") or reply.get("refusal")):
+            return given
+        if (checked := await self._checked_output(text, request.effect.turn)) == text:
+            return given
+        # The reasoning, the sources and the provider's own form of the reply may all repeat the old text.
+        return {name: reply[name] for name in ("tool_calls", "stop", "usage") if name in reply} | {"content": checked}
+
+    async def _guard_result(self, call: ToolCall, proceed: Proceed) -> Any:
+        """The result of a tool that ends the turn is the turn's reply."""
+        given = await proceed(call)
+        result = given if isinstance(given, ToolResult) else ToolResult(given)
+        if result.is_error or not (result.ends_turn or call.tool.policy.ends_turn):
+            return given
+        text = text_of(render(result.value)[0])
+        checked = await self._checked_output(text, call.effect.turn)
+        return given if checked == text else ToolResult(checked, details=result.details, ends_turn=True)
+
+    async def _checked_output(self, text: str, turn: TurnView) -> str:
+        try:
+            return await self._check(self._output, "output", text, TurnContext(turn))
+        finally:
+            turn.working_state.save(turn)
+
+    async def _check(self, function: Check | None, side: str, text: str, turn: TurnContext[Any]) -> str:
+        assert function is not None
+        if self in _checking.get():
+            return text
+        entered = _checking.set((*_checking.get(), self))
+        try:
+            instead = await call_for(turn._turn, f"the {side} guard", function, text, turn)
+        except Error as error:
+            if type(error) is Error:
+                raise MiddlewareError(str(error)) from error.__cause__
+            raise
+        finally:
+            _checking.reset(entered)
+        if instead is not None and not isinstance(instead, str):
+            raise MiddlewareError(
+                f"the {side} guard returned {instead!r:.40}; it returns None or text, or raises greenroom.Refused"
+            )
+        return text if instead is None else clean_text(instead)

@@ -1,0 +1,172 @@
+import threading
+from itertools import pairwise
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import greenroom
+from greenroom.testing import Fault, ScriptedModel, call
+from support import said, wait_until
+from support.wire import PNG
+
+
+def redact(text, turn):
+    if "forbidden" in text:
+        raise greenroom.Refused("Not that.")
+    return text.replace("secret", "***") if "secret" in text else None
+
+
+def heard(prompt):
+    return " | ".join(str(message["content"]) for message in prompt["messages"] if message["role"] == "user")
+
+
+@greenroom.tool(approval=True)
+def act() -> str:
+    """Act."""
+    return "acted"
+
+
+def test_an_input_guard_replaces_or_refuses(rt):
+    agent = rt.spawn("a", llm=heard, middleware=[greenroom.Guard(input=redact)])
+    assert agent.chat("my secret", key="k").content == agent.chat("my secret", key="k").content == "my ***"
+    with pytest.raises(greenroom.Refused, match="Not that"):
+        agent.chat("forbidden")
+    assert agent.ref.ask("a secret").content == "my *** | a ***"
+    agent.chat(["secret", greenroom.Image(PNG)])
+    assert [part.get("text", part["type"]) for part in agent.history()[-2]["content"]] == ["***", "image"]
+    assert "forbidden" not in str(agent.history())
+
+
+@pytest.mark.parametrize(
+    "options", [{"deps": lambda _: 1 / 0}, {"middleware": [greenroom.Guard(input=lambda *_: 1 / 0)]}]
+)
+def test_a_message_that_no_guard_has_passed_stays_out_of_the_history(rt, options):
+    agent = rt.spawn("a", **{"middleware": [greenroom.Guard(input=redact)]} | options)
+    with pytest.raises(greenroom.Error, match="ZeroDivisionError"):
+        agent.chat("secret")
+    assert agent.history() == []
+
+
+def test_a_guard_that_returns_a_verdict_is_a_mistake(rt):
+    with pytest.raises(greenroom.MiddlewareError, match=r"raises greenroom\.Refused"):
+        rt.run("hi", middleware=[greenroom.Guard(input=lambda *_: False)])
+
+
+def test_steering_and_follow_ups_are_guarded_once_and_stay_so_after_a_restart(tmp_path):
+    seen, release = [], threading.Event()
+
+    def check(text, turn):
+        seen.append(text)
+        return redact(text, turn)
+
+    def options():
+        model = ScriptedModel(call("wait"), call("act"), heard, heard, by_prompt=True)
+        return {
+            "llm": model,
+            "tools": {"wait": lambda: release.wait(), "act": act},
+            "middleware": [greenroom.Guard(input=check)],
+        }
+
+    with greenroom.Runtime(path := tmp_path / "a.db") as rt:
+        agent = rt.spawn("a", **options())
+        turn = agent.send("secret 1")
+        wait_until(lambda: len(agent.history()) == 2)
+        agent.steer("secret 2")
+        agent.follow_up("secret 3")
+        refused = agent.steer("forbidden")
+        wait_until(lambda: "forbidden" in seen)
+        release.set()
+        (question,) = turn.result().pending
+        refused.cancel()
+        refused.result()
+    with greenroom.Runtime(path) as rt:
+        assert rt.spawn("a", **options()).approve(question.id).content == "*** 1 | *** 2 | *** 3"
+    with greenroom.Runtime(path) as rt:
+        assert "secret" not in str(rt.get("a").history())
+    assert seen == ["secret 1", "secret 2", "secret 3", "forbidden"]
+
+
+def test_the_history_that_comes_with_a_run_is_guarded(rt):
+    earlier = [("user", "secret"), ("assistant", "a"), ("user", "forbidden"), ("assistant", "b")]
+    kind = rt.define("guarded", llm=heard, middleware=[greenroom.Guard(input=redact)])
+    reply = kind.run("hi", history=[{"role": role, "content": text} for role, text in earlier])
+    assert reply.content == "*** | (This message was refused.) | hi"
+
+
+def test_the_messages_of_a_graphs_first_state_are_guarded(rt):
+    graph = greenroom.Graph().add_node("n", lambda state: {"heard": heard(state)}).add_edge(greenroom.START, "n")
+    agent = rt.spawn("a", graph=graph, middleware=[greenroom.Guard(input=redact)])
+    assert agent.invoke({"messages": [{"role": "user", "content": "secret"}]}).output["heard"] == "***"
+
+
+@given(st.sets(st.integers(1, 11)))
+def test_no_event_holds_what_an_output_guard_replaced(cuts):
+    text, edges = "the secret is", [0, *sorted(cuts), None]
+    pieces = [{"thinking": "a secret"}, *(text[a:b] for a, b in pairwise(edges))]
+    with greenroom.Runtime() as rt:
+        agent = rt.spawn("a", llm=ScriptedModel(pieces), middleware=[greenroom.Guard(output=redact)])
+        events = list(agent.chat_stream("hi"))
+        assert [event.delta for event in events if event.type == "chunk"] == ["the *** is"]
+        assert "secret" not in f"{events} {agent.history()}"
+
+
+def test_a_refused_or_cancelled_reply_is_not_kept(rt):
+    model = ScriptedModel(["forbidden", " words"], ["secret", Fault()], [{"thinking": "hm"}, "fine"])
+    events = []
+    agent = rt.spawn("a", llm=model, middleware=[greenroom.Guard(output=redact)], subscribers=[events.append])
+    with pytest.raises(greenroom.Refused):
+        agent.chat("1")
+    agent.send("2")
+    wait_until(lambda: len(model.prompts) == 2)
+    agent.cancel()
+    assert agent.chat("3").thinking == "hm"
+    assert said(agent) == [("user", "1"), ("user", "2"), ("user", "3"), ("assistant", "fine")]
+    assert [event.delta for event in events if event.type in ("chunk", "thinking")] == ["hm", "fine"]
+
+
+def test_a_tools_result_that_ends_the_turn_is_guarded(rt):
+    tools = {"tell": lambda: greenroom.ToolResult("secret", ends_turn=True)}
+    assert (
+        rt.run("hi", llm=ScriptedModel(call("tell")), tools=tools, middleware=[greenroom.Guard(output=redact)]).content
+        == "***"
+    )
+
+
+def test_the_models_that_a_guard_calls_are_counted_and_it_does_not_guard_itself():
+    def spending(tokens):
+        return lambda _: {"content": "ok", "usage": {"input_tokens": tokens}}
+
+    async def later(text, turn):
+        await judge.aio.run(text)
+
+    guard = greenroom.Guard(input=lambda text, turn: judge.run(text).output, output=later)
+    with greenroom.Runtime(middleware=[guard]) as rt:
+        judge = rt.define("judge", llm=spending(10))
+        agent = rt.spawn("a", llm=spending(1))
+        assert agent.chat("hi").usage.input_tokens == agent.usage().input_tokens == 21
+
+
+def test_turn_middleware_gets_a_reply_plain_messages_and_state(rt):
+    class Audit:
+        async def turn(self, turn: greenroom.TurnContext, proceed):
+            turn.state["begun"] = turn.state.get("begun", 0) + 1
+            reply = await proceed(turn)
+            turn.state["seen"] = [reply.content, reply.output, reply.status, [m["role"] for m in turn.history]]
+            return reply
+
+    model = ScriptedModel(call("act"), "[1]", by_prompt=True)
+    agent = rt.spawn("a", llm=model, tools=[act], output=list[int], middleware=[Audit()])
+    assert agent.approve(agent.chat("hi").pending[0].id).output == [1]
+    assert agent.state() == {"begun": 1, "seen": ["[1]", [1], "done", ["user", "assistant", "tool", "assistant"]]}
+
+
+def test_turn_middleware_may_change_the_input_and_the_reply(rt):
+    class Shout:
+        async def turn(self, turn, proceed):
+            turn.input += "!"
+            reply = await proceed(turn)
+            return msgspec.structs.replace(reply, content=reply.content.upper())
+
+    assert rt.run("hi", llm=heard, middleware=[Shout()]).content == "HI!"
