@@ -11,7 +11,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --con
 # Many tests start a Python of their own, which would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test slow soak simulate bench profiles lint format install
+.PHONY: run test slow soak simulate docs bench profiles lint format install
 
 run: $(VENV)/run-$(FILES)
 	@$(BIN)/python examples/demo.py $(MODEL)
@@ -27,6 +27,9 @@ soak: install
 
 simulate: install
 	PYTHONPATH=tests $(BIN)/python -m support.simulation 0 $(SEEDS)
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
 
 bench: $(VENV)/run-$(FILES)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
@@ -58,7 +61,7 @@ $(VENV)/run-$(FILES): | $(BIN)/python
 	@rm -f $(VENV)/run-* $(VENV)/all-*; touch $@
 
 $(VENV)/all-$(FILES): | $(BIN)/python
-	$(INSTALL) '.[all,test,lint]'
+	$(INSTALL) '.[all,test,lint,docs]'
 	@rm -f $(VENV)/run-* $(VENV)/all-*; touch $@ $(VENV)/run-$(FILES)
 
 node_modules: package.json

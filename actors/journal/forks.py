@@ -23,7 +23,7 @@ from greenroom.actors.journal.records import (
 from greenroom.actors.stores.base import Change, Row, Store
 from greenroom.protocol.errors import StoreError
 
-Rows = dict[Row, bytes | None]
+RowChanges = dict[Row, bytes | None]
 
 
 class Pointer(msgspec.Struct, frozen=True):
@@ -37,8 +37,8 @@ class Pointer(msgspec.Struct, frozen=True):
 def creation(name: str, parent: str, pointer: Pointer) -> Change:
     """The change that makes a fork. It conflicts if the name is taken, or the parent has been deleted."""
     stream = new_stream()
-    rows: Rows = {(AGENTS, name.encode()): pack([stream])}
-    expect: Rows = {(AGENTS, name.encode()): None}
+    rows: RowChanges = {(AGENTS, name.encode()): pack([stream])}
+    expect: RowChanges = {(AGENTS, name.encode()): None}
     if pointer.length:
         expect[AGENTS, parent.encode()] = pack([pointer.stream])
         rows[BASES, _key(stream)] = pack(msgspec.structs.asdict(pointer))
@@ -65,12 +65,12 @@ async def inheritance(store: Store, stream: int, name: str) -> list[Record]:
     return inherited
 
 
-async def detachment(store: Store, stream: int, name: str) -> tuple[Rows, Rows]:
+async def detachment(store: Store, stream: int, name: str) -> tuple[RowChanges, RowChanges]:
     """The rows to write and to expect when a stream is erased. Each fork gets a copy of its own path, and no more."""
     found = dict(await store.scan_prefix(FORKS, _key(stream)))
-    rows: Rows = dict.fromkeys([(BASES, _key(stream)), *((FORKS, key) for key in found)])
+    rows: RowChanges = dict.fromkeys([(BASES, _key(stream)), *((FORKS, key) for key in found)])
     # Every fork rewrites this row, so the deletion conflicts with any fork that it has not seen.
-    expect: Rows = {(FORKS, _key(stream)): found.pop(_key(stream), None)}
+    expect: RowChanges = {(FORKS, _key(stream)): found.pop(_key(stream), None)}
     if isinstance(own_base := _read_base(await store.get(BASES, _key(stream))), Pointer):
         rows[FORKS, _key(own_base.stream, stream)] = None
     copies: dict[Pointer, bytes] = {}

@@ -11,7 +11,7 @@ from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.effect import Effect, current_effect
 from greenroom.protocol.errors import Deadlock
 
-Node = TypeVar("Node", bound=Hashable)
+Vertex = TypeVar("Vertex", bound=Hashable)
 
 _NOT_IN_A_TURN = nullcontext()
 _lock = threading.Lock()
@@ -30,7 +30,7 @@ _waits: dict[Hashable, dict[int, Wait]] = {}
 """By the agent that waits. One table serves the process, since a tool may call an agent of another runtime."""
 
 
-def find_circle(start: Node, first: Node, awaited_by: Callable[[Node], Iterable[Node]]) -> list[Node] | None:
+def find_circle(start: Vertex, first: Vertex, awaited_by: Callable[[Vertex], Iterable[Vertex]]) -> list[Vertex] | None:
     """The way from `first` back to `start`, if a wait of `start` for `first` would close a circle."""
     paths, seen = [[first]], {first}
     for path in paths:

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from greenroom.actors.features.timeline.transcript import Ending, Transcript, open_turn, transcript
+from greenroom.actors.features.timeline.transcript import Transcript, TurnEnd, open_turn, transcript
 from greenroom.agent import Agent
 from greenroom.protocol.events import Failed
 from greenroom.server.access import Access
@@ -28,7 +28,7 @@ async def read_transcript(agent: Agent, access: Access, after: str) -> Transcrip
     return replace(whole, messages=messages, endings=[_shown(access, each, hidden) for each in endings])
 
 
-def _shown(access: Access, ending: Ending, hidden: set[str]) -> Ending:
+def _shown(access: Access, ending: TurnEnd, hidden: set[str]) -> TurnEnd:
     if ending.after in hidden:
         ending = replace(ending, after=None)
     if ending.error is None:

@@ -15,7 +15,7 @@ _RECENT_TURNS = 50
 """How far back to look for turns that added no message."""
 
 
-class Ending(Record, frozen=True):
+class TurnEnd(Record, frozen=True):
     """A turn that failed, was cancelled, or gave a result that is not a message."""
 
     turn: str
@@ -41,7 +41,7 @@ class Transcript(Record, frozen=True):
     """The id of the open turn."""
     waiting: list[JsonObject]
     """Messages whose turns have not begun."""
-    endings: list[Ending]
+    endings: list[TurnEnd]
 
 
 def open_turn(conversation: Conversation) -> str | None:
@@ -68,7 +68,7 @@ def _plain(message: Message) -> JsonObject:
     return message.to_dict() | ({"stop": stop} if (stop := message.mark("stop")) else {})
 
 
-def _endings(conversation: Conversation, messages: list[Message], after: str) -> list[Ending]:
+def _endings(conversation: Conversation, messages: list[Message], after: str) -> list[TurnEnd]:
     def ending_of(message_id: str) -> Ended | None:
         return conversation.ended.get(message_id.partition(".")[0])
 
@@ -81,7 +81,7 @@ def _endings(conversation: Conversation, messages: list[Message], after: str) ->
     endings = []
     for turn, message_id in last.items():
         ended = conversation.ended[turn]
-        ending = partial(Ending, turn, ended.status, ended.timestamp, message_id, turn in conversation.nodes)
+        ending = partial(TurnEnd, turn, ended.status, ended.timestamp, message_id, turn in conversation.nodes)
         if ended.status == "failed":
             endings.append(ending(*ended.output))
         elif ended.status == "cancelled":

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from greenroom.cli.chat.loading import FOLDERS, open_session
 from greenroom.cli.chat.plain import PlainChat
-from greenroom.cli.chat.session import Session
+from greenroom.cli.chat.session import ChatSession
 from greenroom.cli.storage import DEFAULT_AGENT, add_store_argument
 from greenroom.cli.terminal import standard_streams
 from greenroom.protocol.errors import UsageError
@@ -57,7 +57,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("event='turn failed'")
 
 
-def _chat(session: Session) -> int:
+def _chat(session: ChatSession) -> int:
     if sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown"):
         try:
             with needs_extra("terminal"):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
-from greenroom.cli.chat.session import Session
+from greenroom.cli.chat.session import ChatSession
 from greenroom.cli.terminal import as_line
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.usage import ModelCall, Usage
@@ -19,12 +19,12 @@ class Entry(NamedTuple):
     description: str
 
 
-async def _help(session: Session, _: str) -> str:
+async def _help(session: ChatSession, _: str) -> str:
     """List the commands"""
     return show_entries([*_built_in_entries(session), *own_entries(session)])
 
 
-async def _model(session: Session, name: str) -> str:
+async def _model(session: ChatSession, name: str) -> str:
     """Show the model, or change it until you leave"""
     if name:
         await session.agent.aio.configure(llm=name)
@@ -32,7 +32,7 @@ async def _model(session: Session, name: str) -> str:
     return f"The model is {as_line(model_name(session, await session.agent.aio.usage()))}."
 
 
-async def _cost(session: Session, _: str) -> str:
+async def _cost(session: ChatSession, _: str) -> str:
     """Show the conversation's tokens and cost, by model"""
     by_model: defaultdict[str, list[ModelCall]] = defaultdict(list)
     for call in (await session.agent.aio.usage()).calls:
@@ -48,21 +48,21 @@ async def _cost(session: Session, _: str) -> str:
     return "\n".join(lines) or "No tokens have been counted."
 
 
-async def _compact(session: Session, _: str) -> str:
+async def _compact(session: ChatSession, _: str) -> str:
     """Summarise the older messages, to free the context window"""
     await _require_idle(session)
     reply = await session.agent.aio.compact()
     return "There is nothing to compact." if reply.status == "done" and not reply.content else ""
 
 
-async def _clear(session: Session, _: str) -> str:
+async def _clear(session: ChatSession, _: str) -> str:
     """Start afresh. The old messages stay in the store"""
     await _require_idle(session)
     await session.agent.aio.clear_history()
     return "The conversation starts afresh."
 
 
-async def _undo(session: Session, _: str) -> str:
+async def _undo(session: ChatSession, _: str) -> str:
     """Take back the last turn, with its file edits"""
     await _require_idle(session)
     agent = session.agent.aio
@@ -77,7 +77,7 @@ async def _undo(session: Session, _: str) -> str:
     return "Took back the last message and its answer."
 
 
-async def _tasks(session: Session, arguments: str) -> str:
+async def _tasks(session: ChatSession, arguments: str) -> str:
     """List the background tasks, or cancel one"""
     agent = session.agent.aio
     match arguments.split():
@@ -89,19 +89,19 @@ async def _tasks(session: Session, arguments: str) -> str:
     return "\n".join(as_line(f"{task.id}  {task.name}") for task in await agent.tasks()) or "No task is running."
 
 
-async def _exit(session: Session, _: str) -> str:
+async def _exit(session: ChatSession, _: str) -> str:
     """Leave. An unfinished turn goes on next time"""
     session.has_ended = True
     return ""
 
 
-_BUILT_IN: dict[str, Callable[[Session, str], Awaitable[str]]] = {
+_BUILT_IN: dict[str, Callable[[ChatSession, str], Awaitable[str]]] = {
     function.__name__[1:]: function for function in (_help, _model, _cost, _compact, _clear, _undo, _tasks, _exit)
 }
 _HINTS = {"model": "[MODEL]", "tasks": "[cancel ID]"}
 
 
-def built_in(session: Session, message: str) -> Coroutine[Any, Any, str] | None:
+def built_in(session: ChatSession, message: str) -> Coroutine[Any, Any, str] | None:
     """The work of the built-in command that a message calls, if it calls one."""
     if not message.startswith("/"):
         return None
@@ -111,26 +111,26 @@ def built_in(session: Session, message: str) -> Coroutine[Any, Any, str] | None:
     return _run(session, word[1:], "".join(arguments))
 
 
-async def _run(session: Session, name: str, arguments: str) -> str:
+async def _run(session: ChatSession, name: str, arguments: str) -> str:
     if arguments and name not in _HINTS:
         raise UsageError(f"/{name} takes no arguments")
     return await _BUILT_IN[name](session, arguments)
 
 
-async def _require_idle(session: Session) -> None:
+async def _require_idle(session: ChatSession) -> None:
     if (await session.agent.aio.status()).state in ("thinking", "paused"):
         raise UsageError("a turn is under way. Let it finish, or cancel it with Ctrl-C")
 
 
-def model_name(session: Session, usage: Usage) -> str:
+def model_name(session: ChatSession, usage: Usage) -> str:
     return session.model or (usage.calls[-1].model if usage.calls else None) or "the agent's own"
 
 
-def own_entries(session: Session) -> list[Entry]:
+def own_entries(session: ChatSession) -> list[Entry]:
     return [Entry(command.name, command.hint, command.description) for command in session.commands]
 
 
-def _built_in_entries(session: Session) -> list[Entry]:
+def _built_in_entries(session: ChatSession) -> list[Entry]:
     """A command of the agent's own takes the place of a built-in one with the same name."""
     taken = {command.name.removeprefix("skill:") for command in session.commands}
     return [
@@ -140,7 +140,7 @@ def _built_in_entries(session: Session) -> list[Entry]:
     ]
 
 
-def completions(session: Session, text: str) -> list[Entry]:
+def completions(session: ChatSession, text: str) -> list[Entry]:
     entries = [*_built_in_entries(session), *own_entries(session)]
     return [entry for entry in entries if text and f"/{entry.name}".startswith(text)]
 

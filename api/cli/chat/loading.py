@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import greenroom
 from greenroom import Agent, AgentNotFound, Kind, Runtime, ToolSet, UsageError
-from greenroom.cli.chat.session import Inbox, Session
+from greenroom.cli.chat.session import ChatSession, Inbox
 from greenroom.cli.references import import_reference
 from greenroom.cli.storage import DEFAULT_AGENT, open_runtime
 from greenroom.protocol.limits import MB
@@ -55,7 +55,7 @@ class _Gate:
         return await proceed(turn)
 
 
-def open_session(arguments: argparse.Namespace, resources: ExitStack) -> Session:
+def open_session(arguments: argparse.Namespace, resources: ExitStack) -> ChatSession:
     given = {"llm": arguments.model, "system": arguments.system} | {name: getattr(arguments, name) for name in FOLDERS}
     options = {name: value for name, value in given.items() if value is not None}
     tools = _import_tools(arguments.tools)
@@ -71,7 +71,9 @@ def open_session(arguments: argparse.Namespace, resources: ExitStack) -> Session
             options.setdefault("system", _CODING_PROMPT)
         inbox = Inbox()
         agent = rt.spawn(name, subscribers=[inbox.receive], tools=tools or None, **options)
-        return Session(agent, inbox, arguments.model or "offline echo", workspace or (_own(agent) if tools else None))
+        return ChatSession(
+            agent, inbox, arguments.model or "offline echo", workspace or (_own(agent) if tools else None)
+        )
 
     found, gate = _find(arguments.agent), _Gate()
     if isinstance(found, Agent | Kind):
@@ -97,7 +99,7 @@ def open_session(arguments: argparse.Namespace, resources: ExitStack) -> Session
     agent.add_tools(*tools)
     agent.configure(**options)
     gate.opened.set_result(None)
-    return Session(agent, inbox, arguments.model, _own(agent))
+    return ChatSession(agent, inbox, arguments.model, _own(agent))
 
 
 def _import_tools(references: list[str]) -> list[object]:

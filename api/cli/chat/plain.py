@@ -15,7 +15,7 @@ from queue import Empty
 
 from greenroom.cli.chat.commands import built_in, completions, own_entries, show_entries
 from greenroom.cli.chat.forms import YES_OR_NO, is_yes_or_no, line_value
-from greenroom.cli.chat.session import GO_ON, Session, is_round_limit
+from greenroom.cli.chat.session import GO_ON, ChatSession, is_round_limit
 from greenroom.cli.chat.transcript import Transcript
 from greenroom.cli.piped import PipedLines
 from greenroom.cli.terminal import as_line, show_question, user_name
@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.05
 class PlainChat:
     """The main thread reads and prints, so that Ctrl-C always reaches it. Other threads wait for the agent."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         self._is_interactive = sys.stdin.isatty()
         self._piped = None if self._is_interactive else PipedLines(sys.stdin)
         self._transcript = Transcript()
@@ -147,7 +147,7 @@ class PlainChat:
                 self._transcript.flush()
 
 
-def _enable_line_editing(session: Session) -> None:
+def _enable_line_editing(session: ChatSession) -> None:
     """Give `input` line editing, with Tab to complete a command."""
     try:
         readline = import_module("readline")

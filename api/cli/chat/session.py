@@ -34,7 +34,7 @@ class Inbox:
         self.notify()
 
 
-class Session:
+class ChatSession:
     def __init__(self, agent: Agent, inbox: Inbox, model: str | None, workspace: Workspace | None) -> None:
         self.agent, self.inbox, self.workspace = agent, inbox, workspace
         self.model = model

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from greenroom.cli.chat.commands import built_in
-from greenroom.cli.chat.session import Session, is_round_limit
+from greenroom.cli.chat.session import ChatSession, is_round_limit
 from greenroom.cli.screen.editor import Editor
 from greenroom.cli.screen.painter import Painter
 from greenroom.cli.screen.questions import Answer, Questions
@@ -49,7 +49,7 @@ class _Captured(EscapedStream):
 
 
 class ScreenChat:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         self._session, self._agent = session, session.agent.aio
         self._history = session.agent.history(limit=_HISTORY_MESSAGES)
         self._editor = Editor(session, self, (text_of(each) for each in self._history if each["role"] == "user"))

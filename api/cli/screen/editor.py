@@ -26,7 +26,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.widgets import SearchToolbar
 
 from greenroom.cli.chat.commands import completions
-from greenroom.cli.chat.session import Session
+from greenroom.cli.chat.session import ChatSession
 from greenroom.cli.terminal import as_line
 
 
@@ -43,7 +43,7 @@ class Chat(Protocol):
 
 
 class _Commands(Completer):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         self._session = session
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
@@ -53,7 +53,7 @@ class _Commands(Completer):
 
 
 class Editor:
-    def __init__(self, session: Session, chat: Chat, history: Iterable[str]) -> None:
+    def __init__(self, session: ChatSession, chat: Chat, history: Iterable[str]) -> None:
         self._chat = chat
         self._above: list[str] = []
         self._status = ""

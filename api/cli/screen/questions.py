@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from greenroom.cli.chat.forms import describe_field, field_value, form_fields, is_from_server, is_yes_or_no
-from greenroom.cli.chat.session import GO_ON, Session
+from greenroom.cli.chat.session import GO_ON, ChatSession
 from greenroom.cli.screen.view import View
 from greenroom.cli.terminal import as_visible, show_value, user_name
 from greenroom.protocol.data import Json, JsonObject
@@ -25,7 +25,7 @@ _GUTTER = "│ "
 class Questions:
     """The one question that is open on the screen."""
 
-    def __init__(self, session: Session, view: View) -> None:
+    def __init__(self, session: ChatSession, view: View) -> None:
         self._session, self._agent, self._view = session, session.agent.aio, view
         self._always: set[str] = set()
         self._fields: dict[str, JsonObject] = {}

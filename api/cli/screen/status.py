@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from greenroom.cli.chat.commands import model_name
-from greenroom.cli.chat.session import Session
+from greenroom.cli.chat.session import ChatSession
 from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.protocol.usage import ModelCall
 
 
 class StatusLine:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         self._session = session
         self._prices: list[float | None] = []
         """Of each model call so far, so that none is priced twice."""

@@ -6,7 +6,7 @@ import re
 
 from ast_grep_py import SgNode, SgRoot
 
-from greenroom.handlers.features.workspace.edits import Edit
+from greenroom.handlers.features.workspace.edits import Replacement
 from greenroom.protocol.errors import ToolError
 
 _VARIABLE = re.compile(r"(\$\$\$|\$)([A-Z_][A-Z0-9_]*)|\$\$\$")
@@ -41,7 +41,7 @@ class Pattern:
             known = ", ".join(captured.values()) or "none"
             raise ToolError(f"The replacement has a variable that the pattern does not capture. It captures: {known}.")
 
-    def edits(self, text: str, replacement: str) -> tuple[list[Edit], int]:
+    def edits(self, text: str, replacement: str) -> tuple[list[Replacement], int]:
         """An edit for each match, and how many matches were left because they lie inside another."""
         matches = self.find(text)
         if not matches:
@@ -50,11 +50,11 @@ class Pattern:
         newline = "\r\n" if "\r\n" in text else "\n"
         replacement = replacement.replace("\r\n", "\n").replace("\n", newline)
         strings = _strings(_parse(_VARIABLE.sub(lambda found: "x" * len(found[0]), replacement)))
-        edits: list[Edit] = []
+        edits: list[Replacement] = []
         for match in matches:
             start, end = _span(match)
             if not edits or start >= edits[-1].end:
-                edits.append(Edit(start, end, _fill(replacement, strings, names, match, text, newline)))
+                edits.append(Replacement(start, end, _fill(replacement, strings, names, match, text, newline)))
         return edits, len(matches) - len(edits)
 
 

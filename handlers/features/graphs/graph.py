@@ -16,7 +16,7 @@ from greenroom.handlers.features.graphs.nodes.function import FunctionNode
 from greenroom.handlers.features.graphs.nodes.model import ModelNode
 from greenroom.handlers.features.graphs.nodes.policy import Policy
 from greenroom.handlers.features.graphs.nodes.subgraph import SubgraphNode
-from greenroom.handlers.features.graphs.plan import Edge, Plan, Route
+from greenroom.handlers.features.graphs.plan import ConditionalEdge, Edge, Plan
 from greenroom.handlers.features.graphs.state import Reducer
 from greenroom.handlers.models.backend import Backend, to_backend
 from greenroom.handlers.options import Options, expect
@@ -53,7 +53,7 @@ class Graph:
             expect(f"the reducer of {key!r}", reducer, Callable, "a function")
         self._nodes: dict[str, Graph | Callable[[], Node]] = {}
         self._edges: dict[Edge, None] = {}
-        self._routes: list[Route] = []
+        self._routes: list[ConditionalEdge] = []
 
     def add_node(self, name: str, action: object = None, **settings: Any) -> Self:
         """Add a node. `action` is a function of the state, a `Graph`, a model, an agent or a dict of agent options.
@@ -100,7 +100,7 @@ class Graph:
             mapping = {choice: _text("a mapping's target", target) for choice, target in mapping.items()}
         elif mapping is not None:
             mapping = {name: name for name in _names("a mapping", mapping)}
-        self._routes.append(Route(_text("a route's source", source), route, is_async(route), mapping))
+        self._routes.append(ConditionalEdge(_text("a route's source", source), route, is_async(route), mapping))
         return self
 
     def compile(self, *_arguments: object, **_settings: object) -> NoReturn:

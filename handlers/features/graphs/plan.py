@@ -21,7 +21,7 @@ class Edge(NamedTuple):
     target: str
 
 
-class Route(NamedTuple):
+class ConditionalEdge(NamedTuple):
     source: str
     function: Callable[[Any], Any]
     on_loop: bool
@@ -50,7 +50,7 @@ class Plan:
         self,
         nodes: Mapping[str, Node],
         edges: list[Edge],
-        routes: list[Route],
+        routes: list[ConditionalEdge],
         reducers: Mapping[str, Reducer],
         defaults: JsonObject,
     ) -> None:
@@ -63,7 +63,7 @@ class Plan:
         self._check_names()
         self._check_reach(edges)
 
-        self.routes: dict[str, list[Route]] = {}
+        self.routes: dict[str, list[ConditionalEdge]] = {}
         self.exits: dict[str, JsonObject] = {name: {} for name in (START, *nodes)}
         """The part of each node's `GraphExit` (see types/graph.d.ts) that is the same every time."""
         for route in routes:
@@ -119,7 +119,7 @@ class Plan:
             )
 
 
-def _links(nodes: Mapping[str, Node], edges: list[Edge], routes: list[Route]) -> Iterable[Link]:
+def _links(nodes: Mapping[str, Node], edges: list[Edge], routes: list[ConditionalEdge]) -> Iterable[Link]:
     for sources, target in edges:
         yield from (Link(source, target, "edge" if len(sources) == 1 else "join") for source in sources)
     for route in routes:

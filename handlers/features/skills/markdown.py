@@ -28,7 +28,7 @@ _UNQUOTED = re.compile(
 _LOOKS_LIKE_FIELD = re.compile(r"^[ \t]*+([\w -]{1,40})[:=\uff1a]", re.MULTILINE)
 
 
-class Document:
+class MarkdownFile:
     """A field's name is matched whatever its case and its separators."""
 
     def __init__(self, path: Path, text: str) -> None:

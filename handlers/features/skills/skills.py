@@ -17,7 +17,7 @@ from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.skills.commands import Entry, SlashCommand
 from greenroom.handlers.features.skills.files import inside, read_text
 from greenroom.handlers.features.skills.loading import load_all, walk
-from greenroom.handlers.features.skills.markdown import Document, compose, first_line
+from greenroom.handlers.features.skills.markdown import MarkdownFile, compose, first_line
 from greenroom.handlers.features.skills.placeholders import Placeholders
 from greenroom.handlers.tools.tool import FunctionTool, Tool, tool
 from greenroom.handlers.tools.toolbox import ToolSet
@@ -41,7 +41,7 @@ _SCRIPTS = "A skill's files are in its location. Run its scripts with the shell 
 
 class Skill:
     def __init__(self, _searched: Path, path: Path, text: str) -> None:
-        document = Document(path, text)
+        document = MarkdownFile(path, text)
         self.path = path
         self.real_path = path.resolve()
         self.folder = path.parent.resolve()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from greenroom.handlers.features.skills.commands import Entry, SlashCommand, check_name
 from greenroom.handlers.features.skills.loading import load_all, walk
-from greenroom.handlers.features.skills.markdown import Document, first_line
+from greenroom.handlers.features.skills.markdown import MarkdownFile, first_line
 from greenroom.handlers.features.skills.placeholders import Placeholders
 from greenroom.protocol.data import clean_text
 from greenroom.protocol.errors import UsageError
@@ -45,7 +45,7 @@ class _Template:
             self.body, description = _read_toml(path, text)
             text = self.body.replace("$", "\\$")  # Its only placeholder is {{args}}.
         else:
-            document = Document(path, text)
+            document = MarkdownFile(path, text)
             self.body, description = document.body, document.field("description")
             text = self.body
             hint, names = document.field("argument-hint"), document.words("arguments")

@@ -31,7 +31,7 @@ from greenroom.protocol.errors import (
 )
 
 
-class Directory:
+class Roster:
     """The agents that a script may ask: its sub-agents and workers, its swarm's members, and its peers."""
 
     def __init__(self, peers: object, members: Mapping[str, Options]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgpack
 
-from greenroom.handlers.features.workspace.edits import Edit, common_ends, unified_diff
+from greenroom.handlers.features.workspace.edits import Replacement, common_ends, unified_diff
 from greenroom.handlers.features.workspace.files import File, digest
 from greenroom.handlers.features.workspace.text import Text, printable
 from greenroom.protocol.data import clean_text
@@ -32,27 +32,27 @@ class _Undo(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class FileChange:
     file: File
     old: bytes | None
     text: Text
-    edits: list[Edit]
+    edits: list[Replacement]
     new: bytes
 
     @classmethod
-    def write(cls, file: File, old: bytes | None, content: str) -> Change:
+    def write(cls, file: File, old: bytes | None, content: str) -> FileChange:
         text = Text(file.name, old or b"")
         return cls._checked(file, old, text, text.overwrite(clean_text(content)))
 
     @classmethod
-    def edit(cls, file: File, data: bytes | None, old: str, new: str, everywhere: bool) -> Change:
+    def edit(cls, file: File, data: bytes | None, old: str, new: str, everywhere: bool) -> FileChange:
         if data is None:
             raise ToolError(f"There is no file {file.name}. Make it with write_file.")
         text = Text(file.name, data)
         return cls._checked(file, data, text, text.replace(clean_text(old), clean_text(new), everywhere))
 
     @classmethod
-    def _checked(cls, file: File, old: bytes | None, text: Text, edits: list[Edit]) -> Change:
+    def _checked(cls, file: File, old: bytes | None, text: Text, edits: list[Replacement]) -> FileChange:
         file.check_writable()
         file.check_size(len(text.text) + sum(len(edit.text) - (edit.end - edit.start) for edit in edits))
         new = text.encode(edits)

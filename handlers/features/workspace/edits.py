@@ -11,7 +11,7 @@ from typing import NamedTuple
 _CONTEXT = 3
 
 
-class Edit(NamedTuple):
+class Replacement(NamedTuple):
     start: int
     end: int
     text: str
@@ -25,7 +25,7 @@ class _Block(NamedTuple):
     lines: list[str]
 
 
-def apply(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
+def apply(text: str, edits: Iterable[Replacement], start: int = 0, end: int | None = None) -> str:
     """The text, or a slice of it, with edits that are in order and do not overlap."""
     pieces: list[str] = []
     for edit in edits:
@@ -49,7 +49,7 @@ def _common_start(old: Sequence[object], new: Sequence[object]) -> int:
     return low
 
 
-def unified_diff(name: str, text: str, edits: list[Edit]) -> str:
+def unified_diff(name: str, text: str, edits: list[Replacement]) -> str:
     """It is made from the edits, because difflib takes quadratic time to find many of them again."""
     lines = _lines(text)
     hunks: list[list[_Block]] = []
@@ -73,11 +73,11 @@ def unified_diff(name: str, text: str, edits: list[Edit]) -> str:
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in output)
 
 
-def _blocks(text: str, lines: list[str], edits: list[Edit]) -> Iterator[_Block]:
+def _blocks(text: str, lines: list[str], edits: list[Replacement]) -> Iterator[_Block]:
     starts = [0, *accumulate(map(len, lines))]
     first = stop = 0
-    group: list[Edit] = []
-    for edit in [*edits, Edit(len(text), len(text), "")]:  # The last only closes the open group.
+    group: list[Replacement] = []
+    for edit in [*edits, Replacement(len(text), len(text), "")]:  # The last only closes the open group.
         line = bisect_right(starts, edit.start) - 1
         if line >= stop:
             if group:

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from functools import cache
 from itertools import accumulate, islice
 
-from greenroom.handlers.features.workspace.edits import Edit, apply, common_ends
+from greenroom.handlers.features.workspace.edits import Replacement, apply, common_ends
 from greenroom.protocol.errors import ToolError
 
 _MARKS = {
@@ -63,16 +63,16 @@ class Text:
             shown.append("[The file is not UTF-8. Bytes that could not be read are shown as \\xNN.]")
         return printable("\n".join(shown))
 
-    def overwrite(self, content: str) -> list[Edit]:
+    def overwrite(self, content: str) -> list[Replacement]:
         if self._is_legacy:
             raise ToolError(f"{self._name} is not UTF-8, so writing it whole would damage it. Use edit_file.")
         if self._mark:
             content = content.removeprefix("\ufeff")
         if self._newline not in self.text:  # It has no line ends to keep.
-            return [Edit(0, len(self.text), content)]
+            return [Replacement(0, len(self.text), content)]
         return self._line_edits(self.text, self._plain(content), self._line_end(0))
 
-    def replace(self, old: str, new: str, everywhere: bool) -> list[Edit]:
+    def replace(self, old: str, new: str, everywhere: bool) -> list[Replacement]:
         plain, old, new = self._plain(self.text), self._plain(old), self._plain(new)
         if not old or old == new:
             raise ToolError("old must not be empty, and must differ from new by more than its line ends.")
@@ -91,14 +91,14 @@ class Text:
         # Where each CRLF is in the plain text, which is one character shorter for each.
         pairs = [match.start() - count for count, match in enumerate(re.finditer("\r\n", self.text))]
         line_edits = cache(self._line_edits)
-        edits: list[Edit] = []
+        edits: list[Replacement] = []
         line_stop, line_end = -1, "\n"
         while first >= 0:
             start, end = (at + bisect_left(pairs, at) for at in (first, first + len(old)))
             if start > line_stop:  # Once a line, since one long line may hold every match.
                 line_stop, line_end = self.text.find(self._newline, start) % (len(self.text) + 1), self._line_end(start)
             found = line_edits(self.text[start:end], new, line_end)
-            edits += (Edit(start + edit.start, start + edit.end, edit.text) for edit in found)
+            edits += (Replacement(start + edit.start, start + edit.end, edit.text) for edit in found)
             first = plain.find(old, first + len(old))
         return edits
 
@@ -106,7 +106,7 @@ class Text:
         """As UTF-8."""
         return self._plain(self.text).encode(errors="surrogateescape")
 
-    def encode(self, edits: list[Edit]) -> bytes:
+    def encode(self, edits: list[Replacement]) -> bytes:
         return self._mark + apply(self.text, edits).encode(_MARKS[self._mark], "surrogateescape")
 
     def _plain(self, text: str) -> str:
@@ -118,7 +118,7 @@ class Text:
         at = self.text.rfind(self._newline) if at < 0 else at
         return "\r\n" if at > 0 and self.text[at - 1 : at + 1] == "\r\n" else self._newline
 
-    def _line_edits(self, old: str, plain_new: str, line_end: str) -> list[Edit]:
+    def _line_edits(self, old: str, plain_new: str, line_end: str) -> list[Replacement]:
         """Edits to only those lines that differ, so that the others keep their own line ends."""
         lines = re.findall(f"[^{self._newline}]*+{self._newline}|[^{self._newline}]++", old)
         starts = [0, *accumulate(map(len, lines))]
@@ -131,7 +131,7 @@ class Text:
                 span[1:] for span in difflib.SequenceMatcher(None, before, after).get_opcodes() if span[0] != "equal"
             ]
         return [
-            Edit(starts[head + start], starts[head + end], "".join(after[first:stop]).replace("\n", line_end))
+            Replacement(starts[head + start], starts[head + end], "".join(after[first:stop]).replace("\n", line_end))
             for start, end, first, stop in spans
         ]
 

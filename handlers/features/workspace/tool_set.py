@@ -16,7 +16,7 @@ from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.effect import Effect, TurnView, current_effect
 from greenroom.handlers.features.subprocesses import environment, existing_folder, texts_by_name
 from greenroom.handlers.features.workspace import shell
-from greenroom.handlers.features.workspace.changes import UNDO, Change
+from greenroom.handlers.features.workspace.changes import UNDO, FileChange
 from greenroom.handlers.features.workspace.files import File, digest
 from greenroom.handlers.features.workspace.text import Text
 from greenroom.handlers.invocation import check_seconds
@@ -100,7 +100,7 @@ class WorkspaceTools(ToolSet):
             data, is_known = await _read_unchanged(effect, file)
             if data is not None and not is_known:
                 raise ToolError(f"{file.name} exists. Read it before you replace it.")
-            await self._apply(effect, await on_thread(Change.write, file, data, content), is_known=True)
+            await self._apply(effect, await on_thread(FileChange.write, file, data, content), is_known=True)
             return f"{'Made' if data is None else 'Wrote'} {file.name}."
 
     async def _edit(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
@@ -114,7 +114,7 @@ class WorkspaceTools(ToolSet):
         """
         async with self._holding(path) as (effect, file):
             data, is_known = await _read_unchanged(effect, file)
-            await self._apply(effect, await on_thread(Change.edit, file, data, old, new, replace_all), is_known)
+            await self._apply(effect, await on_thread(FileChange.edit, file, data, old, new, replace_all), is_known)
             return f"Edited {file.name}."
 
     def _find(self, context: ToolContext, pattern: str = "*", path: str = ".") -> str:
@@ -167,7 +167,7 @@ class WorkspaceTools(ToolSet):
         async with _locks.setdefault((effect.turn.id, file.path), asyncio.Lock()):
             yield effect, file
 
-    async def _apply(self, effect: Effect, change: Change, is_known: bool) -> None:
+    async def _apply(self, effect: Effect, change: FileChange, is_known: bool) -> None:
         if change.new == change.old:
             return
         turn = effect.turn
@@ -204,7 +204,7 @@ def pending_diff(workspace: WorkspaceTools, payload: JsonObject) -> str | None:
         return None
     file = File.inside(workspace.root, arguments["path"])
     if name == "write_file":
-        return Change.write(file, file.read(), arguments["content"]).diff()
-    return Change.edit(
+        return FileChange.write(file, file.read(), arguments["content"]).diff()
+    return FileChange.edit(
         file, file.read(), arguments["old"], arguments["new"], arguments.get("replace_all", False)
     ).diff()

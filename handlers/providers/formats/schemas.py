@@ -11,7 +11,7 @@ from typing import Any, Literal
 from greenroom.protocol.data import JsonObject
 
 Dialect = Literal["openai", "anthropic", "gemini"]
-Limits = tuple[tuple[str, int], ...]
+SchemaCaps = tuple[tuple[str, int], ...]
 
 _KEPT = ("type", "enum", "title", "description", "required")
 _UNSUPPORTED = frozenset(("allOf", "not", "if", "patternProperties", "prefixItems", "definitions", "$dynamicRef"))
@@ -21,7 +21,7 @@ class _Unsupported(Exception):
     pass
 
 
-def narrowed(schema: JsonObject, dialect: Dialect, limits: Limits = ()) -> JsonObject | None:
+def narrowed(schema: JsonObject, dialect: Dialect, limits: SchemaCaps = ()) -> JsonObject | None:
     """The schema in a dialect, or `None` if that is over the limits, or shuts out answers that it should allow."""
     try:
         narrow = _narrow(schema, dialect)
@@ -33,7 +33,7 @@ def narrowed(schema: JsonObject, dialect: Dialect, limits: Limits = ()) -> JsonO
     return None if any(sizes[name] > most for name, most in limits) else narrow
 
 
-def openai_format(schema: JsonObject, limits: Limits) -> JsonObject | None:
+def openai_format(schema: JsonObject, limits: SchemaCaps) -> JsonObject | None:
     """The fields of OpenAI's `json_schema` format, which takes only objects."""
     if schema.get("type") != "object":
         return None
