@@ -51,7 +51,7 @@ class Settings(_Fields):
     context_window: Count | None = None
 
 
-class ScheduleFields(_Fields):
+class Schedule(_Fields):
     """Give one of every, cron and at, and one of prompt, tool and graph."""
 
     name: Text
@@ -70,7 +70,7 @@ class ScheduleFields(_Fields):
     timeout: Annotated[float, Field(gt=0)] | None = None
 
 
-class SignalFields(_Fields):
+class Signal(_Fields):
     """Give one of handler and function."""
 
     handler: Text | None = None
@@ -122,8 +122,8 @@ class AgentDefinition(_Fields):
     """The JSON Schema of the agent's answers."""
     memory: bool | None = None
     """Whether the agent can remember and recall. Each conversation has its own memories."""
-    schedules: Annotated[list[ScheduleFields], Field(max_length=100)] | None = None
-    signals: dict[str, SignalFields] | None = None
+    schedules: Annotated[list[Schedule], Field(max_length=100)] | None = None
+    signals: dict[str, Signal] | None = None
     """A handler for each type of signal."""
     limits: LowerLimits | None = None
     template: Text | None = None
@@ -165,7 +165,7 @@ def _reason(detail: ErrorDetails) -> str:
         return "it must be an object"
     if detail["type"] != "extra_forbidden":
         return detail["msg"].replace("Input should", "it must").replace("Field required", "it is missing")
-    models = {"settings": Settings, "schedules": ScheduleFields, "signals": SignalFields, "limits": LowerLimits}
+    models = {"settings": Settings, "schedules": Schedule, "signals": Signal, "limits": LowerLimits}
     model = AgentDefinition if len(detail["loc"]) == 1 else models.get(str(detail["loc"][0]), File)
     names = [field.alias or name for name, field in model.model_fields.items()]
     close = difflib.get_close_matches(str(detail["loc"][-1])[:80].lower(), names, 1)
