@@ -16,7 +16,7 @@ def model(prompt: object) -> Iterator[str]:
     yield from ('[{"name": "Puf', 'fin", "wingspan_cm": 55},', ' {"name": "Gannet"', ', "wingspan_cm": 175}]')
 
 
-agent = greenroom.spawn("birder", llm=model, output=list[Bird])
-for event in agent.chat_stream("Name two seabirds."):
+birder = greenroom.Runtime().define("birder", llm=model, output=list[Bird])
+for event in birder.run_stream("Name two seabirds."):
     if event.type == "partial":
         print(event.output)

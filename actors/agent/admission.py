@@ -18,7 +18,9 @@ from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.sharing.forwarding import forward
 from greenroom.actors.turn.preparing import Overrides
 from greenroom.actors.turn.turn import RunningTurn
+from greenroom.agent_scripts import builtin
 from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.models.echo import echo_refusal
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentStopped, Error, UsageError, flatten
 from greenroom.protocol.replies import Question, Reply
@@ -119,6 +121,8 @@ class Admission(Struct):
                 return waiter.settle(AgentStopped(f"the agent {self.journal.name!r} was deleted by another process"))
             if self.waiters.unreported is not None:
                 return waiter.settle(self.waiters.report(None))
+            if self.options.llm.is_echo and (refusal := self._echo_refusal(request)):
+                return waiter.settle(refusal)
             stands_behind = self.journal.durable and (conversation.turn or conversation.queue)
             self._accept(request, self.ports.leases.owner if stands_behind else None, waiter)
         elif self._is_refused(message):
@@ -129,6 +133,14 @@ class Admission(Struct):
         if waiter.forwarded is not None:
             self.journal.put(INBOX, waiter.forwarded[0], None)
         self._join(message)
+
+    def _echo_refusal(self, request: Request) -> UsageError | None:
+        """A message that is sure to reach the echo model is refused before it is stored, or ends a paused turn."""
+        journal, options = self.journal, self.options
+        may_choose_model = options.middleware.items or "llm" in (request.overrides or ())
+        if not journal.durable or may_choose_model or options.program != builtin("chat"):
+            return None
+        return echo_refusal(journal.name, journal.conversation.history, options.program)
 
     def _is_refused(self, message: Submit) -> bool:
         if self.journal.conversation.misuses_key(message.target):

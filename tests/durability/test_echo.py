@@ -18,7 +18,7 @@ def test_it_refuses_where_another_model_wrote_and_reading_still_works(store):
         for ask in (lambda: agent.chat("More"), agent.compact, lambda: agent.fork("copy").chat("More")):
             with pytest.raises(greenroom.UsageError, match="Give the agent its llm="):
                 ask()
-        assert [each["content"] for each in agent.history() if each["role"] == "assistant"] == ["An answer."]
+        assert [each["content"] for each in agent.history()] == ["Hello", "An answer."]
         agent.configure(llm=lambda prompt: "Again.")
         assert agent.chat("More").content == "Again."
 
@@ -42,3 +42,8 @@ def test_middleware_may_supply_the_model(store):
 
     with greenroom.Runtime(store) as rt:
         assert rt.spawn("real", middleware=[Route()]).chat("More").content == "Routed."
+
+
+def test_it_refuses_behind_middleware_too(store):
+    with greenroom.Runtime(store) as rt, pytest.raises(greenroom.UsageError, match="Give the agent its llm="):
+        rt.spawn("real", middleware=[greenroom.CallBudget(model_calls=5)]).chat("More")

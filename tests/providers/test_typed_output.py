@@ -204,3 +204,9 @@ def test_a_callable_streams_a_call_and_may_start_again(rt):
     stream = rt.spawn("a", llm=llm, tools={"double": lambda n: n * 2}).chat_stream("hi")
     assert arguments_in(stream) == {(0, "double"): {"n": 4}}
     assert stream.result().content == "8"
+
+
+def test_no_partial_shows_what_a_guard_holds_back(rt):
+    guard = greenroom.Guard(output=lambda text, turn: text.replace("secret", "x"))
+    agent = rt.spawn("a", llm=typing_out('["secret"]'), output=list[str], middleware=[guard])
+    assert [event.output for event in agent.chat_stream("hi") if event.type == "partial"] == [["x"]]
