@@ -19,7 +19,7 @@ run: $(VENV)/run-$(FILES)
 test: install
 	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
 
-slow: install
+slow: install node_modules
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow --ignore tests/soak $(ARGS)
 
 soak: install

@@ -6,7 +6,7 @@ from threading import Event
 import greenroom
 from greenroom.testing import ScriptedModel, call
 
-has_read_enough, replies = Event(), Queue()
+has_read_enough, replies = Event(), Queue[str]()
 
 
 def research(prompt):

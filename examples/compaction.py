@@ -21,8 +21,8 @@ def model(prompt):
 
 with greenroom.Runtime() as rt:
     mover = rt.spawn("mover", llm=model, compaction=greenroom.Compaction(llm=summariser, context_window=1000))
-    for number in range(1, 201):
-        reply = mover.chat(f"I have packed box {number}.")
-    print(reply.content)
+    for number in range(1, 200):
+        mover.chat(f"I have packed box {number}.")
+    print(mover.chat("I have packed box 200.").content)
     print(f"The history holds {len(mover.history())}.")
     print("Summary:", mover.compact().content)

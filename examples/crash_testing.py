@@ -3,7 +3,7 @@
 import greenroom
 from greenroom.testing import ScriptedModel, call, crash_everywhere
 
-payments = []
+payments: list[object] = []
 
 
 @greenroom.tool(approval=True)

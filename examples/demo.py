@@ -36,7 +36,8 @@ def offline_model(prompt):
 class Printer(pykka.ThreadingActor):
     """An ordinary Pykka actor. Each event reaches it as a message."""
 
-    def on_receive(self, event):
+    def on_receive(self, message):
+        event: greenroom.Event = message
         if event.type == "status" and event.state == "thinking":
             print(f"{event.agent}: ", end="", flush=True)
         elif event.type == "chunk":

@@ -18,7 +18,7 @@ async function onPaid(payment) {
 }
 """
 
-packed = Queue()
+packed = Queue[Order]()
 with greenroom.Runtime() as rt:
     warehouse = rt.spawn("warehouse", signals=[greenroom.Signal("placed", packed.put, schema=Order)])
     shop = rt.spawn("shop", script=SHOP, peers=["warehouse"], signals=[greenroom.Signal("paid", "onPaid")])

@@ -19,7 +19,8 @@ def find_order(number: int) -> str:
 
 
 def show(parent=None, depth=0):
-    for span in sorted(exporter.get_finished_spans(), key=lambda span: span.start_time):
+    for span in sorted(exporter.get_finished_spans(), key=lambda span: span.start_time or 0):
+        assert span.context and span.start_time and span.end_time
         if (span.parent and span.parent.span_id) == parent:
             print(f"{'  ' * depth + span.name:40} {(span.end_time - span.start_time) / 1e6:6.1f} ms")
             show(span.context.span_id, depth + 1)

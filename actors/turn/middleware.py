@@ -11,6 +11,7 @@ from greenroom.actors.journal.turn_log import Ended, Request
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.hooks import Hook, wrap
+from greenroom.handlers.options import expect
 from greenroom.handlers.state_changes import Changes, author
 from greenroom.handlers.tools.clipping import whole_text
 from greenroom.handlers.turn_context import TurnContext
@@ -97,7 +98,11 @@ def _admit(turn: OpenTurn, request: Request, subject: TurnContext[Any]) -> None:
     elif request.function == "chat":
         given = to_input(given)
     else:
-        given = to_plain(list(given), "turn.input", turn.limits.message_mb)
+        given = to_plain(
+            expect("turn.input", given, list, "the list of the function's arguments"),
+            "turn.input",
+            turn.limits.message_mb,
+        )
     turn.working_state.save(turn)
     turn.rewrite(request.id, given)
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import greenroom
 from greenroom.testing import Fault, ScriptedModel, call
 from support import said, wait_until
-from support.wire import PNG
+from support.wire import PNG, serving
+from support.wire import reply as wire_reply
 
 
 def redact(text, turn):
@@ -170,3 +171,20 @@ def test_turn_middleware_may_change_the_input_and_the_reply(rt):
             return msgspec.structs.replace(reply, content=reply.content.upper())
 
     assert rt.run("hi", llm=heard, middleware=[Shout()]).content == "HI!"
+
+
+def test_turn_middleware_gets_a_functions_own_value(rt):
+    class Stamp:
+        async def turn(self, turn, proceed):
+            return {**await proceed(turn), "by": turn.agent}
+
+    graph = greenroom.Graph().add_node("n", lambda state: {"n": 1}).add_edge(greenroom.START, "n")
+    assert rt.spawn("a", graph=graph, middleware=[Stamp()]).invoke({}).output == {"n": 1, "by": "a"}
+
+
+def test_a_model_that_a_guard_calls_directly_is_counted(rt):
+    with serving(lambda _: wire_reply("openai", False, ["clean"])) as url:
+        judge = greenroom.model("openai-chat:gpt-5.4", base_url=url, api_key="test", stream=False)
+        guard = greenroom.Guard(input=lambda text, turn: judge.complete(text)["content"])
+        reply = rt.run("hi", llm=heard, middleware=[guard])
+    assert (reply.content, reply.usage.input_tokens) == ("clean", 100)
