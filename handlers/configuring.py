@@ -60,7 +60,9 @@ _ELSEWHERE = {
 """What other libraries call some of the options."""
 
 _features: dict[str, list[Callable[[Options], Feature | None]]] = {}
-"""By the name of an option that calls for it, in the order that they are folded."""
+"""By the name of an option that calls for it."""
+_order: list[object] = []
+"""Features are folded as they were registered, whichever option calls for them."""
 _slow = {"tools", "output"}
 _base = Options(given={}, tools=to_toolbox(()), effects={"llm": call_model, "tool": call_tool, "compact": compact})
 
@@ -70,6 +72,7 @@ def register_feature(feature: Callable[[Options], Feature | None], *names: str, 
     global _base
     if not names and (always := feature(_base)) is not None:
         _base = always.added_to(_base)
+    _order.append(feature)
     for name in names:
         _features.setdefault(name, []).append(feature)
     _slow.update(names if slow else ())
@@ -84,7 +87,7 @@ def fold(given: Mapping[str, Any]) -> Options:
         own = options.middleware.items
         options = options.replace(runtime_middleware=outer, middleware=Hooks([*outer.items, *own]) if own else outer)
     if not _features.keys().isdisjoint(given):
-        for feature in dict.fromkeys(each for name, called in _features.items() if name in given for each in called):
+        for feature in sorted({each for name in given for each in _features.get(name, ())}, key=_order.index):
             if (wanted := feature(options)) is not None:
                 options = wanted.added_to(options)
     if callable(system):  # Last, since it may use what the features prepare.

@@ -59,6 +59,11 @@ def task_name(agent: str, tool: str, task_id: str) -> str:
     return f"{agent}{TASK}{tool}.{task_id}"
 
 
+def caller_of(name: str) -> str:
+    """The agent whose call is being run under this name. A task runs its parent's."""
+    return lasting_name(name) if TASK in name and depth_of(name) == 1 else name
+
+
 def depth_of(name: str) -> int:
     """How many ancestors an agent has."""
     return name.count(_CHILD)

@@ -164,6 +164,8 @@ class Admission(Struct):
         self.waiters.add_answer(message)
         if self.turn is not None:
             self.turn.announce_answer(message.question_id)
+        elif board := self.ports.answer_boards.get(self.journal.name):  # Some work for it between its turns.
+            board.announce(message.question_id)
 
     def _take_forwarded(self, message: Forwarded) -> None:
         """One that comes twice has no effect the second time."""

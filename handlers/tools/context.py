@@ -9,6 +9,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.protocol.data import Json, JsonObject, copy, to_plain
 from greenroom.protocol.events import ToolUpdate
 from greenroom.protocol.generics import DepsT
+from greenroom.protocol.names import caller_of
 
 
 class ToolContext(Generic[DepsT]):
@@ -17,7 +18,7 @@ class ToolContext(Generic[DepsT]):
     def __init__(self, effect: Effect, tool: str) -> None:
         self._effect = effect
         self._tool = tool
-        self.agent: str = effect.turn.agent
+        self.agent: str = caller_of(effect.turn.agent)
         """The agent's name."""
         self.call_id: str = effect.id
         """Unique in the store, and the same if the call runs again, so it serves as an idempotency key."""

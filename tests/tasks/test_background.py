@@ -41,7 +41,7 @@ def test_the_conversation_is_free_and_the_result_comes_once_as_a_message(rt, gat
     gate.set()
     assert settled(agent) == ["exported"]
     assert agent.history()[-1]["content"].endswith("\nexported")
-    assert [call.context for call in calls] == [{"user": 7}]
+    assert [(call.agent, call.context) for call in calls] == [("a", {"user": 7})]
     wait_until(lambda: [each.name for each in rt.agents()] == ["a"])
 
 
@@ -218,3 +218,31 @@ def test_bad_settings_are_refused():
     for settings in ({"background": "yes"}, {"background": True, "ends_turn": True}):
         with pytest.raises(greenroom.UsageError, match="background"):
             greenroom.tool(**settings)
+
+
+@pytest.mark.parametrize("where", ["shared"])
+def test_a_call_runs_in_the_background_wherever_the_model_finds_it(rt, gate, export, where):
+    worker = {"llm": lambda prompt: gate.wait(PATIENCE) and "exported"}
+    if where == "search":
+        options, message = {"tools": [greenroom.ToolSearch([export])]}, 'call call_tool {"name": "export"}'
+    elif where == "team":
+        team = greenroom.Supervisor({"llm": model}, {"w": SubAgent(worker, background=True)})
+        options, message = {"team": team}, 'call delegate_to_w {"task": "go"}'
+    else:
+        shared = SubAgent(rt.spawn("w", **worker), shared=True, background=True)
+        options, message = {"tools": [shared]}, 'call w {"task": "go"}'
+    agent = rt.spawn("a", llm=model, **options)
+    assert "has begun" in agent.chat(message).content
+    gate.set()
+    assert settled(agent) == ["exported"]
+
+
+def test_a_tasks_question_expires(rt):
+    @greenroom.tool(background=True)
+    def ask() -> str:
+        return greenroom.interrupt("Which?", expires=0.05)
+
+    agent, began = rt.spawn("a", llm=model, tools=[ask]), time.monotonic()
+    agent.chat("call ask")
+    assert "expired" in settled(agent)[0]
+    assert time.monotonic() - began < 5

@@ -6,7 +6,6 @@ from typing import Literal
 
 import msgspec
 
-from greenroom.actors.journal.erasure import family_rows
 from greenroom.actors.journal.questions import due_key
 from greenroom.actors.journal.records import DUE, SEPARATOR, TASKS, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
@@ -88,7 +87,7 @@ async def remove(store: Store, entry: Entry) -> None:
 
 async def erase_tasks(store: Store, agent: str, scrub: bool) -> None:
     rows: list[Row] = []
-    for key, value in await family_rows(store, TASKS, agent):
+    for key, value in await store.scan_prefix(TASKS, prefix(agent, b"")):
         rows += [(TASKS, key), *([Entry(*unpack(value)).reminder] if SEPARATOR + ENTRY in key else ())]
     if rows:
         await store.commit(Change(rows=dict.fromkeys(rows), scrub=scrub))
