@@ -14,7 +14,7 @@ from greenroom.handlers.concurrency.threads import Job, Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Ending = tuple[Any, BaseException | None]
+Exit = tuple[Any, BaseException | None]
 """How a function ended: its value, or what it raised."""
 
 _LEAST_PATIENCE = 0.1
@@ -48,7 +48,7 @@ async def take_thread(threads: Threads, patience: float | None) -> Job:
     The wait lasts as long as others are making progress. Every `patience` seconds, one that is hopeless ends.
     """
     loop = asyncio.get_running_loop()
-    placed: asyncio.Future[Ending] = loop.create_future()
+    placed: asyncio.Future[Exit] = loop.create_future()
     job, is_placed = threads.claim(partial(_end_from_thread, placed, (None, None)))
     try:
         while not is_placed:
@@ -68,7 +68,7 @@ async def call(function: Callable[[], Any], threads: Threads | Job | None, timeo
     ignores it.
     """
     loop = asyncio.get_running_loop()
-    ended: asyncio.Future[Ending] = loop.create_future()
+    ended: asyncio.Future[Exit] = loop.create_future()
     abandon: Callable[[], object]
     if threads is None:
         abandon = loop.create_task(_run_async(function, ended)).cancel
@@ -80,9 +80,12 @@ async def call(function: Callable[[], Any], threads: Threads | Job | None, timeo
         except RuntimeError:  # The system has no more threads.
             abandon()
             raise
-    # The loop keeps a cancelled timer for a while, and its context variables would keep the whole turn.
-    timer = None if timeout is None else loop.call_later(timeout, _end, ended, (None, _OVERDUE), context=Context())
+    deadline, timer = None if timeout is None else loop.time() + timeout, None
     try:
+        await asyncio.sleep(0)  # The function starts, and one that waits for nothing ends before it needs a timer.
+        if deadline is not None and not ended.done():
+            # The loop keeps a cancelled timer for a while, and its context variables would keep the whole turn.
+            timer = loop.call_at(deadline, _end, ended, (None, _OVERDUE), context=Context())
         value, error = await ended
     except asyncio.CancelledError:
         abandon()
@@ -96,7 +99,7 @@ async def call(function: Callable[[], Any], threads: Threads | Job | None, timeo
     if error is not None:
         raise contained(error)
     if threads is not None and inspect.iscoroutine(value):  # A lambda or a decorator around an async function.
-        return await call(lambda: value, None, None if timer is None else timer.when() - loop.time())
+        return await call(lambda: value, None, None if deadline is None else deadline - loop.time())
     return value
 
 
@@ -118,15 +121,15 @@ def contained(error: BaseException) -> BaseException:
 _OVERDUE = Overdue()
 
 
-async def _run_async(function: Callable[[], Any], ended: asyncio.Future[Ending]) -> None:
+async def _run_async(function: Callable[[], Any], ended: asyncio.Future[Exit]) -> None:
     try:
         _end(ended, (await function(), None))
     except BaseException as error:
         _end(ended, (None, error))
 
 
-def _run_plain(function: Callable[[], Any], ended: asyncio.Future[Ending]) -> None:
-    ending: Ending
+def _run_plain(function: Callable[[], Any], ended: asyncio.Future[Exit]) -> None:
+    ending: Exit
     try:
         ending = function(), None
     except BaseException as error:
@@ -134,11 +137,11 @@ def _run_plain(function: Callable[[], Any], ended: asyncio.Future[Ending]) -> No
     _end_from_thread(ended, ending)
 
 
-def _end_from_thread(ended: asyncio.Future[Ending], ending: Ending) -> None:
+def _end_from_thread(ended: asyncio.Future[Exit], ending: Exit) -> None:
     with suppress(RuntimeError):  # The loop has closed.
         ended.get_loop().call_soon_threadsafe(_end, ended, ending)
 
 
-def _end(ended: asyncio.Future[Ending], ending: Ending) -> None:
+def _end(ended: asyncio.Future[Exit], ending: Exit) -> None:
     if not ended.done():
         ended.set_result(ending)

@@ -19,11 +19,8 @@ class Shapes:
     def __init__(self, root: JsonObject) -> None:
         self._root = root
         self._known: dict[int, list[JsonObject]] = {}
-
-    @property
-    def alternatives(self) -> list[JsonObject]:
+        self.alternatives = self._of([root])
         """The shapes of the whole."""
-        return self._of([self._root])
 
     @property
     def kinds(self) -> set[str]:
@@ -32,12 +29,12 @@ class Shapes:
 
     def read_json_text(self, data: Json) -> Json:
         """The data, with JSON text parsed wherever the schema wants an object or a list, and takes no text."""
-        return self._read(data, self._of([self._root]))
+        return self._read(data, self.alternatives)
 
     def is_ambiguous(self, data: Json) -> bool:
         """Whether a union could take the data by ignoring keys that were meant for another of its members."""
         ambiguous = False
-        pending = [(data, self._of([self._root]))]
+        pending = [(data, self.alternatives)]
         while pending:
             value, shapes = pending.pop()
             if isinstance(value, dict):
@@ -45,7 +42,9 @@ class Shapes:
                     return False  # Forbidding unknown keys would refuse these too.
                 ambiguous = ambiguous or _could_swallow(shapes, value)
             if shapes and isinstance(value, dict | list):
-                pending += ((item, self._inside(shapes, key)) for key, item in _members(value) if _is_container(item))
+                pending += (
+                    (item, self._inside(shapes, key)) for key, item in _members(value) if type(item) in _CONTAINERS
+                )
         return ambiguous
 
     def _read(self, value: Json, shapes: list[JsonObject]) -> Json:
@@ -54,11 +53,11 @@ class Shapes:
                 kind = _CONTAINERS.get(type(parsed := parse(value)))
                 if kind and any(_takes(shape, kind) for shape in shapes):
                     value = parsed
-        if not shapes or not _is_container(value):
+        if not shapes or type(value) not in _CONTAINERS:
             return value
         read = value.copy()
         for key, item in _members(value):
-            if _is_container(item) or (isinstance(item, str) and item.lstrip().startswith(("{", "["))):
+            if type(item) in _CONTAINERS or (isinstance(item, str) and item.lstrip().startswith(("{", "["))):
                 read[key] = self._read(item, self._inside(shapes, key))
         return read
 
@@ -153,7 +152,3 @@ def _takes(shape: JsonObject, kind: str) -> bool:
 
 def _members(value: Any) -> Any:
     return value.items() if isinstance(value, dict) else enumerate(value)
-
-
-def _is_container(value: Json) -> bool:
-    return type(value) in _CONTAINERS

@@ -30,16 +30,17 @@ def reading_result(effect: Effect, function: Callable[[], Any], *, on_loop: bool
 
     So a generator's body runs on a thread, within the function's timeout, and what it raises is the function's error.
     """
+    return partial(_read_later if on_loop else _read_now, effect, function)
 
-    async def read_later(pending: Awaitable[object]) -> object:
-        value = await pending
-        return value if _is_small_data(value) else await call(partial(_Reader(effect).read, value), effect.turn.threads)
 
-    def read_now() -> object:
-        value = function()
-        return read_later(value) if inspect.iscoroutine(value) else _Reader(effect).read(value)
+async def _read_later(effect: Effect, function: Callable[[], Awaitable[object]]) -> object:
+    value = await function()
+    return value if _is_small_data(value) else await call(partial(_Reader(effect).read, value), effect.turn.threads)
 
-    return (lambda: read_later(function())) if on_loop else read_now
+
+def _read_now(effect: Effect, function: Callable[[], Any]) -> object:
+    value = function()
+    return _read_later(effect, lambda: value) if inspect.iscoroutine(value) else _Reader(effect).read(value)
 
 
 async def serialised(effect: Effect, serialise: Callable[[], T], value: object, timeout: float | None) -> T:

@@ -67,7 +67,7 @@ class Policy:
         return self.timeout != _AGENT_DEFAULT
 
     def seconds(self, effect: Effect) -> float | None:
-        if self.has_timeout:
+        if self.timeout != _AGENT_DEFAULT:
             return self.timeout
         return None if self.background else effect.options.limits.tool_seconds
 
