@@ -197,6 +197,9 @@ class TurnView(Protocol):
     def append(self, message: Message, announce: bool = True) -> None:
         """Add a staged message to the history."""
 
+    async def load_history(self) -> None:
+        """Have `history` hold every message. Without `reads_history`, it may start where the prompt does."""
+
     def commit(self) -> Awaitable[None]:
         """Wait until everything recorded so far is in the store."""
 

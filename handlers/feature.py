@@ -13,6 +13,7 @@ from greenroom.handlers.effect import Handler, TurnView
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.models.fitting import FitPrompt
 from greenroom.handlers.options import NOTHING, Conclude, Options, Prepare, Route, ToolSource
+from greenroom.protocol.conversation.state import State
 
 
 class Feature(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +37,10 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True):
     options_for: Callable[[TurnView], Options] | None = None
     """Gives the options that a new effect runs with, if they vary within a turn."""
     fit_prompt: FitPrompt | None = None
+    prompt_start: Callable[[State], int] | None = None
+    """Gives the position before which no later prompt without a window holds a message."""
+    reads_history: bool = True
+    """Whether it may look, in a chat, at messages that are not in the prompt. If so, waking loads them all."""
     conclude: Conclude | None = None
     children: tuple[Options, ...] = ()
     """The options of the agents and roles that it runs."""
@@ -55,6 +60,8 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True):
             conclusions=(self.conclude, *options.conclusions) if self.conclude else options.conclusions,
             options_for=self.options_for or options.options_for,
             fit_prompt=self.fit_prompt or options.fit_prompt,
+            prompt_start=self.prompt_start or options.prompt_start,
+            reads_history=self.reads_history or options.reads_history,
             children=options.children + self.children,
             exports={**options.exports, **self.exports},
             **self.settings,

@@ -35,6 +35,8 @@ class Hooks:
         self.items = tuple({id(item): item for item in middleware}.values())
         self.fit_prompt: Callable[..., Any] | None = None
         """That of the last item which has one. It takes the place of the agent's."""
+        self.reads_history = any(getattr(item, "reads_history", True) for item in self.items)
+        """Whether any item may look at `turn.history`, as all may that do not say otherwise."""
         found: dict[str, list[Hook]] = {"turn": [], "model": [], "tool": []}
         for item in self.items:
             if isinstance(item, type):

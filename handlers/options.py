@@ -14,6 +14,7 @@ from greenroom.handlers.hooks import NO_HOOKS, Hooks
 from greenroom.handlers.models.backend import Backend, to_backend
 from greenroom.handlers.models.output import Output
 from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.state import State
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.limits import Limits
@@ -77,8 +78,15 @@ class Options(msgspec.Struct, frozen=True, eq=False, weakref=True, kw_only=True)
     conclusions: tuple[Conclude, ...] = ()
     options_for: Callable[[Any], Options] | None = None
     fit_prompt: Callable[..., Any] | None = None
+    prompt_start: Callable[[State], int] | None = None
+    reads_history: bool = False
     children: tuple[Options, ...] = ()
     exports: Mapping[str, Any] = NOTHING
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether a chat may look at messages that are not in its prompt, as all that is given the turn may."""
+        return bool(self.reads_history or self.middleware.reads_history or self.preparations or self.check_answer)
 
     def replace(self, **changes: Any) -> Options:
         """A copy with some fields replaced. No feature is asked again: for that, use `configuring.changed`."""

@@ -10,14 +10,14 @@ from typing import Any
 
 import msgspec
 
-from greenroom.actors.agent import messages, phases
+from greenroom.actors.agent import messages, phases, recall
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.admission import Admission
 from greenroom.actors.agent.delivery import deliver
 from greenroom.actors.agent.messages import Flush, PhaseDone, Submit, TurnMessage
 from greenroom.actors.agent.replies import paused_reply
 from greenroom.actors.agent.supervision import Supervision
-from greenroom.actors.agent.waiters import Arrival, Waiters, next_work, refuse
+from greenroom.actors.agent.waiters import Arrival, Waiters, next_work, refuse, serve
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
 from greenroom.actors.runtime.ports import Ports
@@ -26,6 +26,7 @@ from greenroom.actors.turn import closing
 from greenroom.actors.turn.preparing import release_attachments
 from greenroom.actors.turn.review import Review, plan_resumption, review
 from greenroom.actors.turn.turn import Launch, RunningTurn
+from greenroom.actors.turn.warmth import WarmTurn
 from greenroom.handlers.options import Options
 from greenroom.protocol.errors import AgentStopped, Error, QuestionNotFound, StoreError
 from greenroom.protocol.log import WARNING, log
@@ -35,6 +36,7 @@ class AgentActor(AgentAddress):
     """`on_receive` is the transition function. What must wait runs as a task, and ends by posting a message."""
 
     _supervision: Supervision | None = None
+    _warm: WarmTurn | None = None
     _dead_owner: bytes | None = None
     """The runtime that the journal names as its owner, if the last reading found that one dead."""
 
@@ -75,6 +77,8 @@ class AgentActor(AgentAddress):
         if isinstance(message, TurnMessage):
             if type(phase) is phases.Running and phase.turn is message.turn:
                 phase.turn.receive(message)
+            elif self._warm is not None and self._warm.turn is message.turn:
+                self._cool()
         else:
             _TRANSITIONS[type(message)](self, message)
         self._carry_on()
@@ -91,6 +95,8 @@ class AgentActor(AgentAddress):
         if type(phase) is phases.Running and phase.turn.ending is not None:
             self._close(phase.journal, phase.turn)
             phase = self._phase
+        if self._warm is not None and not isinstance(phase, phases.KEEP_WARM):
+            self._cool()
         is_busy = not phase.is_rest or (type(phase) is phases.Following and phase.timer is not None)
         if isinstance(phase, phases.Loaded) and (phase.journal.is_wanted or phase.journal.durable):
             self.ports.write(phase.journal, self.post)
@@ -104,11 +110,11 @@ class AgentActor(AgentAddress):
         if isinstance(phase, phases.ENDED):
             return refuse(message, self.stopped_error())
         if type(message) is messages.Read and isinstance(phase, phases.WITH_TURN):
-            self._waiters.add_reader(message)
-            return self._waiters.serve_readers(phase.journal)
+            return serve(message, phase.journal) if self._within(phase.journal, [message]) else None
         self._waiters.arrive(message)
         if type(phase) is phases.Running:
-            self._admission(phase.journal, phase.turn).admit(self._waiters.take_arrivals(True))
+            arrivals = self._within(phase.journal, self._waiters.take_arrivals(True))
+            self._admission(phase.journal, phase.turn).admit(arrivals)
         else:
             self._wake()
 
@@ -120,7 +126,10 @@ class AgentActor(AgentAddress):
             self._wake()
 
     def _on_settings(self, message: messages.Configure | messages.Subscribe | messages.Unsubscribe) -> None:
-        before = self.options
+        before, journal = self.options, self.journal
+        may_reach_turn = journal and journal.failure is None and not self._phase.is_rest
+        if type(message) is messages.Configure and journal and may_reach_turn and journal.conversation.history.first:
+            return recall.defer(message, journal, self.ports, self.post)  # The new options may read the history.
         try:
             self._change_settings(message)
         except Exception as error:
@@ -192,8 +201,12 @@ class AgentActor(AgentAddress):
         waiters, conversation = self._waiters, journal.conversation
         if journal.durable and not is_fresh and waiters.needs_reading():
             return self._load(journal)
+        if conversation.earlier is not None and recall.needs_whole(conversation, waiters, self.options):
+            return self._load(journal)
         if waiters.arrivals and self._may_write(journal):
             self._admission(journal).admit(waiters.take_arrivals(not journal.durable))
+            if conversation.earlier is not None and recall.needs_whole(conversation, waiters, self.options):
+                return self._load(journal)  # A cancel has brought another request to the front.
         if waiters.answers and conversation.turn is None:
             self._clear_answers(journal, tuple(waiters.answers))
         release_attachments(self.ports, self.name, conversation)
@@ -243,7 +256,10 @@ class AgentActor(AgentAddress):
             return self._await_write(phases.Flushing(journal, journal.mark()))
         self._waiters.begin_reading()
         phase = self._phase = phases.Loading()
-        journal = journal or Journal(self.name, self.ports.store.durable)
+        if journal is None:
+            journal = Journal(self.name, self.ports.store.durable, not recall.wants_whole(self._waiters, self.options))
+        elif journal.conversation.earlier and recall.needs_whole(journal.conversation, self._waiters, self.options):
+            journal = Journal(self.name, journal.durable)
         self.ports.load(journal, lambda result: self.post(PhaseDone(phase, result)))
 
     def _loaded(self, journal: Journal, dead_owner: bytes | None) -> None:
@@ -253,6 +269,21 @@ class AgentActor(AgentAddress):
         if self.options.history and journal.is_blank:
             journal.add([SEED, [msgspec.structs.astuple(message) for message in self.options.history]])
         self._next(journal, is_fresh=True)
+
+    def _within(self, journal: Journal, arrivals: list[Arrival]) -> list[Arrival]:
+        return recall.within(journal, arrivals, self.ports, self.post)
+
+    def _on_recalled(self, recalled: messages.Recalled) -> None:
+        journal, message, whole = recalled.journal, recalled.message, recalled.whole
+        if isinstance(whole, Journal) and type(message) is messages.Read:
+            return serve(message, whole)
+        if isinstance(whole, Conflict):
+            self._on_journal_failed(messages.JournalFailed(journal, whole))
+        elif isinstance(whole, Exception) and whole is not journal.failure:
+            return refuse(message, whole if self.refusal is None else self.stopped_error())
+        elif isinstance(whole, Journal) and journal.failure is None:
+            journal.conversation.recall(whole.conversation)
+        self.post(message)
 
     def _follow(self, journal: Journal) -> None:
         self._admission(journal).follow(self._waiters.take_arrivals(False))
@@ -280,7 +311,17 @@ class AgentActor(AgentAddress):
         is_cancelled = any(type(message) is messages.Cancel for message in waiting)
         program = self.options.program if self.can_run else None
         work = partial(review, journal, self.ports, self.post, program, is_cancelled, bool(self._waiters.edits))
-        self._start(phases.Reviewing(journal, tuple(self._waiters.answers or ())), work)
+        answers, warm = tuple(self._waiters.answers or ()), self._warm
+        if warm is not None and warm.is_current(journal, self.options) and not (is_cancelled or self._waiters.edits):
+            work = partial(warm.review, answers, work)
+        else:
+            self._cool()
+        self._start(phases.Reviewing(journal, answers), work)
+
+    def _cool(self) -> None:
+        if self._warm is not None:
+            self._warm.cool()
+            self._warm = None
 
     def _reviewed(self, phase: phases.Reviewing, found: Review) -> None:
         journal, open_turn = phase.journal, phase.journal.conversation.turn
@@ -329,7 +370,12 @@ class AgentActor(AgentAddress):
         waiting = waiters.of(journal.conversation.turn.request.id)
         variables, parent = (waiting[0].waiter.variables, waiting[0].waiter.parent) if waiting else (None, None)
         variables = Context() if variables is None else variables
-        turn = RunningTurn(journal, self.ports, self.post, self.publisher.next_seq, phase.launch, variables, parent)
+        if self._warm is not None and not phase.launch.settled:
+            self._cool()
+        if self._warm is not None:
+            turn, self._warm = self._warm.resume(phase.launch.settled), None
+        else:
+            turn = RunningTurn(journal, self.ports, self.post, self.publisher.next_seq, phase.launch, variables, parent)
         turn.configure(self.options, self.publisher.sinks(self.options, waiting))
         self._phase = phases.Running(journal, turn)
         turn.open()
@@ -338,7 +384,7 @@ class AgentActor(AgentAddress):
         if waiters.stop is not None:
             self._halt(turn)
         if waiters.arrivals:
-            self._admission(journal, turn).admit(waiters.take_arrivals(True))
+            self._admission(journal, turn).admit(self._within(journal, waiters.take_arrivals(True)))
         turn.start()
         if waiters.readers:
             waiters.serve_readers(journal)
@@ -349,6 +395,8 @@ class AgentActor(AgentAddress):
         turn.stop("suspended" if turn.journal.durable and stop.erase is None else "failed", stop.reason)
 
     def _close(self, journal: Journal, turn: RunningTurn) -> None:
+        if turn.is_warm:
+            self._warm = WarmTurn(turn)
         if isinstance(turn.error, StoreError):
             journal.fail(turn.error)
         is_erased = self._waiters.stop is not None and self._waiters.stop.erase is not None
@@ -368,8 +416,12 @@ class AgentActor(AgentAddress):
         if turn.ending == "suspended":
             return self._next(journal)
         if turn.ending == "paused":  # What was sent before the pause must not seem to have come after it.
-            self._admission(journal).admit(self._waiters.take_requests())
+            self._admission(journal).admit(self._within(journal, self._waiters.take_requests()))
         closing.record_outcome(turn, lambda: self.publisher.seq)
+        if self._warm is not None:
+            self._warm.length = journal.length
+        if journal.snapshots is not None and journal.snapshots.is_due:
+            recall.offer_snapshot(journal, self.options)
         self._await_write(phases.Finishing(journal, journal.mark(), turn))
 
     def _finished(self, phase: phases.Finishing) -> None:
@@ -394,6 +446,7 @@ class AgentActor(AgentAddress):
                     self.ports.write(journal, self.post)
         if type(phase) is phases.Running:
             phase.turn.stop()
+        self._cool()
         if journal is not None:
             journal.fail(error)
         if not isinstance(phase, phases.Running | phases.Closing):  # Those first stop the turn's children.
@@ -473,6 +526,7 @@ _TRANSITIONS: dict[type, Callable[[AgentActor, Any], None]] = {
     messages.Flush: AgentActor._on_flush,
     messages.Stored: AgentActor._on_stored,
     messages.JournalFailed: AgentActor._on_journal_failed,
+    messages.Recalled: AgentActor._on_recalled,
     messages.PhaseDone: AgentActor._on_phase_done,
 }
 

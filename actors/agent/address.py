@@ -114,11 +114,12 @@ class AgentAddress(LoopActor):
 
     # What waits for no turn
 
-    def read(self, view: Callable[[Conversation], T]) -> Outcome[T]:
-        return self.read_journal(partial(_of_conversation, view))
+    def read(self, view: Callable[[Conversation], T], *, whole: bool = True) -> Outcome[T]:
+        """Without `whole`, the view may get a conversation that has only what a snapshot keeps."""
+        return self.read_journal(partial(_of_conversation, view), whole=whole)
 
-    def read_journal(self, view: Callable[[Journal], T]) -> Outcome[T]:
-        return self._ask(Read, view)
+    def read_journal(self, view: Callable[[Journal], T], *, whole: bool = True) -> Outcome[T]:
+        return self._ask(partial(Read, needs_whole=whole), view)
 
     def perform(self, work: Callable[..., Awaitable[T]], *arguments: object) -> Outcome[T]:
         """Run `work(actor, *arguments)` where the agent is."""

@@ -47,7 +47,11 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision, wait
     question, holding = await questions.look_up(store, actor.name, question_id, decision.timestamp)
     if holding is None:
         await _check(actor, question, decision)
-        turn_id = question.turn if question.asker == actor.name else await actor.read(partial(_waiting_turn, question))
+        turn_id = (
+            question.turn
+            if question.asker == actor.name
+            else await actor.read(partial(_waiting_turn, question), whole=False)
+        )
         holding = await questions.decide(store, question, decision)
     if holding is not decision:
         by = f" by {holding.by}" if holding.by else ""
@@ -111,7 +115,7 @@ async def _check(actor: AgentAddress, question: Question, decision: Decision) ->
         except Invalid as error:
             raise UsageError(f"the arguments do not suit {tool.name!r}, so the question stays open. {error}") from None
         if tool.schema.may_block:
-            history = await asker.read(lambda conversation: conversation.history)
+            history = await asker.read(lambda conversation: conversation.history, whole=False)
             keep(history, question.turn, question.id, tool, decision.value, validated)
 
 

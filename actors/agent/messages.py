@@ -124,6 +124,7 @@ class Read(Struct, frozen=True):
 
     view: Callable[[Journal], object]
     outcome: Outcome[Any]
+    needs_whole: bool = True
 
 
 class Perform(Struct, frozen=True):
@@ -200,6 +201,14 @@ class JournalFailed(Struct, frozen=True):
     error: Exception
 
 
+class Recalled(Struct, frozen=True):
+    """A message needed more than a partial journal has, and the whole one has been read, or could not be."""
+
+    journal: Journal
+    message: object
+    whole: Journal | Exception
+
+
 class PhaseDone(Struct, frozen=True):
     """The task of a phase that loads, reviews, cleans up or erases has its result, or its exception."""
 
@@ -274,6 +283,10 @@ class Concluded(TurnMessage, frozen=True):
     """Turn middleware has returned or raised."""
 
     result: object
+
+
+class Cool(TurnMessage, frozen=True):
+    """A paused turn has been warm for long enough."""
 
 
 class Halt(TurnMessage, frozen=True):

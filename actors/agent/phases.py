@@ -108,4 +108,6 @@ class Stopped(Phase, frozen=True):
 
 ASLEEP = Asleep()
 WITH_TURN = (Running, Closing, Finishing)
+KEEP_WARM = (Closing, Finishing, Reviewing, Paused, Flushing, Loading, Claiming)
+"""Those between a pause and the answer that ends it."""
 ENDED = (Erasing, Stopped)

@@ -8,9 +8,9 @@ import msgspec
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.journal import paths
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.paths import snapshot
 from greenroom.actors.journal.records import HEAD, SEED, Record
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject, decode
@@ -19,7 +19,7 @@ from greenroom.protocol.usage import Usage
 
 
 def records_to(at: str | None, conversation: Conversation) -> list[Record]:
-    return snapshot(conversation, at)
+    return list(paths.records_to(conversation, at))
 
 
 def state(conversation: Conversation) -> JsonObject:
@@ -32,7 +32,7 @@ def usage(conversation: Conversation) -> Usage:
 
 async def status(actor: AgentAddress) -> Status:
     """Give this to `perform`, since only the actor knows of its restarts."""
-    seen = await actor.read(lambda each: (state_of(each), len(each.history.messages), len(each.queue)))
+    seen = await actor.read(lambda each: (state_of(each), len(each.history.messages), len(each.queue)), whole=False)
     return Status(*seen, cast(AgentActor, actor).restarts)
 
 

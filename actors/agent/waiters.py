@@ -132,10 +132,7 @@ class Waiters:
     def serve_readers(self, journal: Journal) -> None:
         readers, self.readers = self.readers, ()
         for reader in readers:
-            try:
-                reader.outcome.set(reader.view(journal))
-            except Exception as error:
-                reader.outcome.fail(error)
+            serve(reader, journal)
 
     def add_answer(self, message: Answered) -> None:
         self.answers = self.answers or {}
@@ -162,6 +159,13 @@ class Waiters:
         self.arrivals, self._seen, self.edits, self.readers = [], 0, (), ()
         for message in messages:
             refuse(message, error)
+
+
+def serve(reader: Read, journal: Journal) -> None:
+    try:
+        reader.outcome.set(reader.view(journal))
+    except Exception as error:
+        reader.outcome.fail(error)
 
 
 def refuse(message: object, error: BaseException) -> None:

@@ -14,6 +14,7 @@ from greenroom.actors.journal.turn_log import Attempt, Checkpoint, Ended, Failur
 from greenroom.handlers.effect import Held
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.partial import has_digest
 from greenroom.protocol.conversation.state import State, Version
 from greenroom.protocol.replies import Question
 from greenroom.protocol.usage import ModelCall
@@ -31,10 +32,18 @@ class Node(msgspec.Struct, gc=False):
     state: Version
 
 
+class Earlier(msgspec.Struct, gc=False):
+    """The digests of the request ids and keys that a snapshot leaves out."""
+
+    ids: bytes = b""
+    keys: bytes = b""
+
+
 class Conversation:
     __slots__ = (
         "_open",
         "accepted",
+        "earlier",
         "ended",
         "frame",
         "history",
@@ -73,6 +82,8 @@ class Conversation:
         """The runtime that is working on it. An idle or paused conversation has none."""
         self.script = b""
         self.seq = 0
+        self.earlier: Earlier | None = None
+        """Set if it was woken from a snapshot. `snapshots.py` says what it then has."""
         self.frame: list[Text] | None = None
         """That of the last prompt. Forgetting this, or `texts`, only makes the next prompt store them again."""
         self.texts: set[bytes] | frozenset[bytes] = _NO_TEXTS
@@ -128,6 +139,20 @@ class Conversation:
     def is_new(self, request: Request) -> bool:
         """Whether the journal has neither the request nor its key."""
         return request.key not in self.keys and not self.knows(request.id)
+
+    def has_left_out(self, request_id: str, key: str | None) -> bool:
+        """Whether a request or its key may be among those that a snapshot has left out."""
+        earlier = self.earlier
+        return earlier is not None and (
+            (not self.knows(request_id) and has_digest(earlier.ids, request_id))
+            or (key is not None and key not in self.keys and has_digest(earlier.keys, key))
+        )
+
+    def recall(self, whole: Conversation) -> None:
+        """Take the turns and messages that a snapshot left out from a whole conversation that is not ahead of this."""
+        if self.earlier is not None:
+            self.ended, self.keys, self.earlier = whole.ended | self.ended, whole.keys | self.keys, Earlier()
+            self.history.complete(whole.history)
 
     def path_to(self, message_id: str | None) -> list[Node]:
         path = []
@@ -221,7 +246,11 @@ class Conversation:
 
     def _note(self, record: Record) -> None:
         _, key, name, value = record
-        self._open.notes.setdefault(key, {})[name] = value
+        turn = self._open
+        turn.notes.setdefault(key, {})[name] = value
+        if turn.note_names is None:
+            turn.note_names = set()
+        turn.note_names.add(name)
 
     def _append(self, record: Record) -> None:
         _, key = record
@@ -299,8 +328,14 @@ class Conversation:
         self._open.spenders.append(record[7] if len(record) > 7 else None)
 
     def _pause(self, record: Record) -> None:
-        _, seq, questions = record
-        self._open.questions, self._open.accepted_before_pause = questions, self.accepted
+        _, seq, added, *difference = record
+        turn = self._open
+        questions = turn.last_questions if difference and turn.last_questions else {}
+        for question_id in difference[0] if difference else ():
+            del questions[question_id]
+        questions.update(dict.fromkeys(added))
+        turn.questions = turn.last_questions = questions
+        turn.accepted_before_pause = self.accepted
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _end(self, record: Record) -> None:
@@ -317,7 +352,9 @@ class Conversation:
         if exclude:
             for added in messages[turn.start_length :]:
                 added.marks = {"excluded": True}
-            self.history = History(messages)
+            self.history = self.history.emptied()
+            for each in messages[self.history.first :]:
+                self.history.append(each)
         del self._open
         self.turn, self.seq = None, max(self.seq, seq)
         self._pass_on()
@@ -367,4 +404,5 @@ FOLD: dict[int, Callable[[Conversation, Record], None]] = {
     records.TEXT: Conversation._text,
     records.ADMIT: Conversation._admit,
     records.FORK: lambda _conversation, _record: None,
+    records.SNAPSHOT: lambda _conversation, _record: None,
 }

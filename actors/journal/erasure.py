@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from greenroom.actors.journal import forks, questions
+from greenroom.actors.journal import forks, questions, snapshots
+from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import AGENTS, DECISIONS, INBOX, OPEN, PENDING, SEPARATOR, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.names import children_prefix
+from greenroom.protocol.replies import Question
 
 EraseHook = Callable[[Store, str, bool], Awaitable[None]]
 """Erases what a feature keeps for the agent of this name. It also gets `scrub`, as `Change` has it."""
@@ -31,19 +33,36 @@ async def erase(store: Store, name: str, *, scrub: bool = False) -> None:
     while (row := await store.get(AGENTS, key)) is not None:
         stream = unpack(row)[0]
         rows, expect = await forks.detachment(store, stream, name)
-        rows |= await _own_rows(store, name) | {(AGENTS, key): None, (OPEN, key): None}
+        cached, latest = await snapshots.erasure(store, stream)
+        expect |= latest
+        rows |= cached | await _own_rows(store, name) | {(AGENTS, key): None, (OPEN, key): None}
         with suppress(Conflict):
             await store.commit(Change(rows=rows, expect=expect | {(AGENTS, key): row}, drop=stream, scrub=scrub))
             break
     if late := await _own_rows(store, name):  # Another process may have added some before it lost the stream.
-        with suppress(Conflict):
+        try:
             await store.commit(Change(rows=late, expect={(AGENTS, key): None}, scrub=scrub))
+        except Conflict:
+            await _erase_strays(store, name, scrub)
 
 
 async def family_rows(store: Store, table: str, name: str) -> list[tuple[bytes, bytes]]:
     """The rows of an agent and its descendants, in a table whose keys start with a name and the separator."""
     own = await store.scan_prefix(table, name.encode() + SEPARATOR)
     return own + await store.scan_prefix(table, children_prefix(name).encode())
+
+
+async def _erase_strays(store: Store, name: str, scrub: bool) -> None:
+    """A new agent has the name already, so erase only the questions of turns that are not its own."""
+    asked = await store.scan_prefix(PENDING, name.encode() + SEPARATOR)
+    with suppress(Conflict):  # It has been deleted too, and that erased them all.
+        await (journal := Journal(name, store.durable)).catch_up(store)
+        rows: list[Row] = []
+        for key, value in asked:
+            question = Question(*unpack(value))
+            if question.asker == name and not journal.conversation.knows(question.turn):
+                rows += [(PENDING, key), *questions.reminders(PENDING, value)]
+        await store.commit(Change(rows=dict.fromkeys(rows), scrub=scrub))
 
 
 async def _own_rows(store: Store, name: str) -> dict[Row, bytes | None]:

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 
 import msgspec
 
-from greenroom.actors.journal.conversation import FOLD, Conversation
-from greenroom.actors.journal.paths import snapshot
+from greenroom.actors.journal import snapshots
+from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.folding import fold
+from greenroom.actors.journal.paths import records_to
 from greenroom.actors.journal.records import (
     AGENTS,
     BASES,
     FORK,
     FORKS,
+    SNAPSHOT,
     Record,
     new_stream,
     pack,
     records_in,
     seal,
     unpack,
+    unseal,
 )
-from greenroom.actors.stores.base import Change, Row, Store
+from greenroom.actors.journal.snapshots import RowChanges
+from greenroom.actors.stores.base import Change, Store
 from greenroom.protocol.errors import StoreError
-
-RowChanges = dict[Row, bytes | None]
 
 
 class Pointer(msgspec.Struct, frozen=True):
@@ -34,7 +38,7 @@ class Pointer(msgspec.Struct, frozen=True):
     at: str | None
 
 
-def creation(name: str, parent: str, pointer: Pointer) -> Change:
+def creation(name: str, parent: str, pointer: Pointer, snapshot: bytes | None = None) -> Change:
     """The change that makes a fork. It conflicts if the name is taken, or the parent has been deleted."""
     stream = new_stream()
     rows: RowChanges = {(AGENTS, name.encode()): pack([stream])}
@@ -46,10 +50,14 @@ def creation(name: str, parent: str, pointer: Pointer) -> Change:
         rows[FORKS, _key(pointer.stream)] = _key(stream)
     else:
         rows[BASES, _key(stream)] = pack([])
-    return Change(append=(stream, 0, seal([[FORK]], 0)), rows=rows, expect=expect)
+    first: list[Record] = [[FORK]]
+    if snapshot is not None:
+        first.append([SNAPSHOT])
+        rows |= snapshots.rows_of(stream, 1, snapshot)
+    return Change(append=(stream, 0, seal(first, 0)), rows=rows, expect=expect)
 
 
-async def inheritance(store: Store, stream: int, name: str) -> list[Record]:
+async def inheritance(store: Store, stream: int, name: str) -> Iterable[Record]:
     """The records that come before a fork's own."""
     missing = None
     while True:
@@ -61,7 +69,10 @@ async def inheritance(store: Store, stream: int, name: str) -> list[Record]:
         missing = found  # It may have been deleted just now, and then has left a copy.
     inherited, ancestors = found
     for own, at in reversed(ancestors):
-        inherited = snapshot(_fold(inherited, own), at)
+        await fold(
+            conversation := Conversation(), chain(inherited, records_in(own, name, store.durable)), store.durable
+        )
+        inherited = records_to(conversation, at)
     return inherited
 
 
@@ -78,24 +89,23 @@ async def detachment(store: Store, stream: int, name: str) -> tuple[RowChanges, 
         base = expect[BASES, fork] = await store.get(BASES, fork)
         if isinstance(pointer := _read_base(base), Pointer):
             if pointer not in copies:
-                copies[pointer] = pack(await inheritance(store, int.from_bytes(fork), name))
+                copies[pointer] = pack(list(await inheritance(store, int.from_bytes(fork), name)))
             rows[BASES, fork] = copies[pointer]
     return rows, expect
 
 
 async def _ancestors(
     store: Store, stream: int, name: str
-) -> tuple[list[Record], list[tuple[list[Record], str | None]]] | int:
-    """The copy that the line starts from, and each ancestor's records, nearest first. Or a stream that is gone."""
-    ancestors: list[tuple[list[Record], str | None]] = []
+) -> tuple[Iterable[Record], list[tuple[list[bytes], str | None]]] | int:
+    """The copy that the line starts from, and each ancestor's entries, nearest first. Or a stream that is gone."""
+    ancestors: list[tuple[list[bytes], str | None]] = []
     while isinstance(base := _read_base(await store.get(BASES, _key(stream))), Pointer):
         stream = base.stream
         entries = (await store.read(stream))[: base.length]
         if len(entries) < base.length:
             return stream
-        own = list(records_in(entries, name, store.durable))
-        ancestors.append((own, base.at))
-        if own[0][0] != FORK:
+        ancestors.append((entries, base.at))
+        if unseal(entries[0], 0, name, store.durable)[0][0] != FORK:
             return [], ancestors
     return stream if base is None else (base, ancestors)
 
@@ -103,14 +113,6 @@ async def _ancestors(
 def _read_base(row: bytes | None) -> Pointer | list[Record] | None:
     base = None if row is None else unpack(row)
     return Pointer(**base) if isinstance(base, dict) else base
-
-
-def _fold(*parts: Iterable[Record]) -> Conversation:
-    conversation = Conversation()
-    for part in parts:
-        for record in part:
-            FOLD[record[0]](conversation, record)
-    return conversation
 
 
 def _key(*streams: int) -> bytes:

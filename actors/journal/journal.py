@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterator
+from itertools import chain
 
+from greenroom.actors.journal import snapshots
 from greenroom.actors.journal.conversation import FOLD, Conversation
+from greenroom.actors.journal.folding import fold
 from greenroom.actors.journal.forks import inheritance
-from greenroom.actors.journal.records import AGENTS, FORK, OPEN, Record, new_stream, pack, seal, unseal
+from greenroom.actors.journal.records import (
+    AGENTS,
+    FORK,
+    OPEN,
+    SNAPSHOT,
+    SNAPSHOTS,
+    Record,
+    new_stream,
+    pack,
+    seal,
+    unseal,
+)
 from greenroom.actors.stores.base import Change, Conflict, Row, Store, Tail
 from greenroom.protocol.errors import StoreError
+from greenroom.protocol.log import WARNING, log
 
 Callback = Callable[[Exception | None], object]
 """Takes `None` once the write is stored, or else the reason why it never will be."""
+
+_INHERITED_BYTES = 100
+"""What each record that a fork inherits counts as, towards its first snapshot."""
+
+
+class _NeedsWhole(Exception):
+    """The snapshot is damaged, or a record after it needs what it leaves out."""
 
 
 class Journal:
@@ -24,21 +47,25 @@ class Journal:
     __slots__ = (
         "_callbacks",
         "_confirmed",
+        "_keeps_from",
         "_listed",
+        "_may_be_partial",
         "_records",
         "_rows",
         "_taken",
         "_wanted",
+        "_whole",
         "_writing",
         "conversation",
         "durable",
         "failure",
         "name",
         "position",
+        "snapshots",
         "stream",
     )
 
-    def __init__(self, name: str, durable: bool) -> None:
+    def __init__(self, name: str, durable: bool, may_be_partial: bool = False) -> None:
         self.name = name
         self.durable = durable
         self.conversation = Conversation()
@@ -53,6 +80,11 @@ class Journal:
         """Changes are numbered. These are the last that was taken, the last stored, and the last waited for."""
         self._callbacks: list[tuple[int, Callback]] | None = None
         self._listed: bytes | None = None
+        self.snapshots = snapshots.Snapshots() if durable else None
+        self._may_be_partial = may_be_partial and durable
+        """Whether its first reading may start from a snapshot."""
+        self._keeps_from: int | None = None
+        self._whole: tuple[Journal, asyncio.Lock] | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -87,6 +119,10 @@ class Journal:
             self._rows = {}
         self._rows[table, key] = value
 
+    def offer_snapshot(self, first: int) -> None:
+        """Have the next write hold a snapshot with the messages from `first` on, if that is worth its size."""
+        self._keeps_from = first
+
     def mark(self) -> int:
         """Ask for everything so far to be stored now. Give the result to `has_stored`."""
         self._wanted = self._taken + 1 if self._records or self._rows else self._taken
@@ -120,7 +156,11 @@ class Journal:
             if self.durable and (listing := self._listing()) != self._listed:
                 self.put(OPEN, name, listing)
                 self._listed = listing
+            if self._keeps_from is not None:
+                self._put_snapshot(self._keeps_from)
             append = self.stream, self.position, seal(self._records, self.position, self.durable)
+            if self.snapshots is not None and self._records[-1][0] != SNAPSHOT:
+                self.snapshots.growth += len(append[2])
             self.position += 1
         elif self.position:  # Rows must not outlive the conversation that they belong to.
             expect = {(AGENTS, name): pack([self.stream])}
@@ -128,6 +168,13 @@ class Journal:
         self._writing, self._records, self._rows = self._records, [], None
         self._taken += 1
         return change
+
+    def _put_snapshot(self, first: int) -> None:
+        assert self.snapshots is not None
+        self._keeps_from = None
+        if rows := self.snapshots.take(self.conversation, first, self.stream, self.position + 1):
+            self._rows = (self._rows or {}) | rows
+            self._records.append((SNAPSHOT,))
 
     def confirm(self) -> None:
         """The last change has been stored."""
@@ -154,33 +201,88 @@ class Journal:
             return None
         earlier = Journal(self.name, self.durable)
         earlier.conversation, earlier.stream, earlier.position = self.conversation, self.stream, self.position - 1
+        earlier.snapshots = self.snapshots
         return earlier
 
     async def catch_up(self, store: Store) -> None:
         """Read what the store has and this journal has not. Raises `Conflict` if the conversation was deleted."""
-        stream, tail = await store.read_named(AGENTS, self.name.encode(), self.position) or (0, Tail(0, []))
+        table = SNAPSHOTS if self._may_be_partial and not self.position else None
+        stream, tail = await store.read_named(AGENTS, self.name.encode(), self.position, table) or (0, Tail(0, []))
         if self.position and stream != self.stream:
             raise Conflict
         if not stream:
             return
-        self.stream = stream
-        for entry in tail.entries:
-            records = unseal(entry, self.position, self.name, self.durable)
-            try:
-                if records[0][0] == FORK:
-                    records = await inheritance(store, stream, self.name) + records
-                for record in records:
-                    FOLD[record[0]](self.conversation, record)
-            except (StoreError, Conflict):
-                raise
-            except Exception as error:  # The checksum holds, but the records make no sense.
-                raise StoreError(f"the journal of {self.name!r} is damaged at entry {self.position}") from error
-            self.position += 1
-        if not self.position:
+        if not (self.position or tail.entries):  # A store may read the row and the stream one after the other.
             if await store.get(AGENTS, self.name.encode()) != pack([stream]):
                 raise Conflict
-            raise StoreError(f"the journal of {self.name!r} is missing")
+            if tail.snapshot is None:
+                raise StoreError(f"the journal of {self.name!r} is missing")
+        self.stream = stream
+        try:
+            if tail.snapshot is not None:
+                self._restore(tail.snapshot, tail.start)
+            await self._apply(store, tail.entries)
+        except _NeedsWhole:
+            self.conversation, self.snapshots = Conversation(), snapshots.Snapshots()
+            self.position, self._may_be_partial = 0, False
+            return await self.catch_up(store)
         self._listed = self._listing()
+
+    async def read_whole(self, store: Store, length: int) -> Journal:
+        """A second journal with at least this many of the stored entries, and never ahead of this one."""
+        whole, lock = self._whole = self._whole or (Journal(self.name, self.durable), asyncio.Lock())
+        async with lock:
+            if (count := length - whole.position) > 0:
+                whole.stream, entries = self.stream, await store.read(self.stream, whole.position)
+                if len(entries) < count:
+                    raise Conflict
+                try:
+                    await whole._apply(store, entries[:count])
+                except BaseException:  # It may have applied a part of an entry.
+                    whole.conversation, whole.position = Conversation(), 0
+                    raise
+        return whole
+
+    def _restore(self, snapshot: bytes, position: int) -> None:
+        assert self.snapshots is not None
+        try:
+            self.conversation, self.position = snapshots.restore(snapshot, position, self.name), position
+        except Exception as error:
+            log(WARNING, "damaged snapshot ignored", agent=self.name, error=repr(error))
+            raise _NeedsWhole from error
+        self.snapshots.found(position)
+
+    async def _apply(self, store: Store, entries: list[bytes]) -> None:
+        try:
+            records = self._records_in(entries)
+            if not self.position:
+                records = chain([first := next(records)], records)
+                if first[0] == FORK:
+                    inherited = await inheritance(store, self.stream, self.name)
+                    count = await fold(self.conversation, inherited, self.durable)
+                    if self.snapshots is not None:
+                        self.snapshots.growth += count * _INHERITED_BYTES
+            await fold(self.conversation, records, self.durable)
+        except (StoreError, Conflict, _NeedsWhole):
+            raise
+        except Exception as error:  # The checksum holds, but the records make no sense.
+            if self.conversation.earlier is not None:
+                raise _NeedsWhole from error
+            raise StoreError(f"the journal of {self.name!r} is damaged at entry {self.position}") from error
+
+    def _records_in(self, entries: list[bytes]) -> Iterator[Record]:
+        """The position moves on as each entry is used up."""
+        is_partial = self.conversation.earlier is not None
+        for entry in entries:
+            records = unseal(entry, self.position, self.name, self.durable)
+            if is_partial and not snapshots.FOLDS_ON_PART.issuperset([record[0] for record in records]):
+                raise _NeedsWhole
+            yield from records
+            self.position += 1
+            if self.snapshots is not None:
+                self.snapshots.growth += len(entry)
+                if records[-1][0] == SNAPSHOT:
+                    self.snapshots.found(self.position)
 
     def _listing(self) -> bytes | None:
         """The agent's row in the table of open work, by which other processes find it."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import msgspec
 
 from greenroom.actors.journal import records
@@ -16,7 +18,7 @@ def path_to(conversation: Conversation, message_id: str) -> list[Node]:
     return conversation.path_to(message_id)
 
 
-def snapshot(conversation: Conversation, at: str | None) -> list[records.Record]:
+def records_to(conversation: Conversation, at: str | None) -> Iterator[records.Record]:
     """Records that rebuild the path to a message, with the state at each. `None` is the last finished turn."""
     turn, messages = conversation.turn, conversation.history.messages
     if at is not None:
@@ -25,12 +27,11 @@ def snapshot(conversation: Conversation, at: str | None) -> list[records.Record]
     else:
         length, last = (turn.start_length, turn.start_state) if turn else (len(messages), conversation.state.version)
         path = [conversation.nodes[message.id] for message in messages[:length]]
-    rebuilt: list[records.Record] = []
     version = None
     for node in path:
-        rebuilt += patches_between(version, version := node.state)
-        rebuilt.append([records.SEED, [msgspec.structs.astuple(node.message)]])
-    return rebuilt + patches_between(version, last)
+        yield from patches_between(version, version := node.state)
+        yield [records.SEED, [msgspec.structs.astuple(node.message)]]
+    yield from patches_between(version, last)
 
 
 def patches_between(old: Version, new: Version) -> list[records.Record]:

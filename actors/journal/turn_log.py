@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -144,8 +144,11 @@ class TurnLog(msgspec.Struct):
     patches: list[tuple[str, Patch]] = []
     """What functions did to `state`, each with its effect's key."""
     joined: list[Request] = []
-    questions: list[str] | None = None
+    note_names: set[str] | None = None
+    questions: Collection[str] | None = None
     """What it waits for, while it is paused."""
+    last_questions: dict[str, None] | None = None
+    """Those of its latest pause, whether or not it has gone on since."""
     accepted_before_pause: int = 0
     """The number of the last request that came before its latest pause."""
     recoveries: int = 0

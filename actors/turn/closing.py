@@ -27,9 +27,7 @@ def cleanup_for(turn: RunningTurn, is_erased: bool) -> Callable[[], Awaitable[No
     notes = turn.log.notes
     if not notes and turn.middleware_task is None:
         return None
-    hooks = [
-        hook for name, hook in turn.ports.hooks.on_turn_stop.items() if any(name in each for each in notes.values())
-    ]
+    hooks = [hook for name, hook in turn.ports.hooks.on_turn_stop.items() if name in (turn.log.note_names or ())]
     goes_on = turn.journal.failure is not None or (turn.ending in ("paused", "suspended") and not is_erased)
     withdraws = (
         bool(notes)
@@ -42,7 +40,8 @@ def cleanup_for(turn: RunningTurn, is_erased: bool) -> Callable[[], Awaitable[No
 
 
 async def _clean_up(turn: RunningTurn, hooks: list[_Hook], for_good: bool, withdraws: bool) -> None:
-    if turn.middleware_task is not None:  # It has been cancelled, and may have something to do as it unwinds.
+    # It has been cancelled, and may have something to do as it unwinds.
+    if turn.middleware_task is not None and not turn.is_warm:
         await asyncio.wait([turn.middleware_task])
     for hook in hooks:
         await hook(turn, for_good)
@@ -56,7 +55,7 @@ def record_outcome(turn: RunningTurn, last_seq: Callable[[], int]) -> None:
     """Record a pause, or the end of a turn that is done, cancelled or failed."""
     log, journal, error, value = turn.log, turn.journal, turn.error, turn.value
     if turn.ending == "paused":
-        return journal.add([PAUSE, last_seq() + _FINAL_EVENTS, list(turn.left_open)])
+        return journal.add([PAUSE, last_seq() + _FINAL_EVENTS, *_questions_of_pause(turn)])
     message, exclude = None, False
     if turn.ending == "done":
         if message := turn.message_named(value):
@@ -69,6 +68,12 @@ def record_outcome(turn: RunningTurn, last_seq: Callable[[], int]) -> None:
         exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
     key = message and log.key_of(message.id)
     journal.add((END, last_seq() + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
+
+
+def _questions_of_pause(turn: RunningTurn) -> tuple[list[str], ...]:
+    """All of them, or the difference from the last pause if that is shorter."""
+    added, removed = turn.parking().take_changes(turn.log.last_questions or (), turn.left_open)
+    return (added, removed) if len(added) + len(removed) < len(turn.left_open) else (list(turn.left_open),)
 
 
 def _is_only_input(turn: RunningTurn) -> bool:

@@ -44,7 +44,9 @@ async def decision_on(turn: OpenTurn, effect: Effect, question_id: str) -> tuple
         except StoreError as error:  # The handler must not take this for its tool's failure.
             turn.post(JournalFailed(turn.journal, error))
             raise
-        if not effect.active:  # An answer can wake it just after the turn has paused, and before it is cancelled.
+        if (
+            not effect.active or turn.ending
+        ):  # An answer can wake it just after the turn has paused, and before it is cancelled.
             raise asyncio.CancelledError
         if decision is not None:
             _forget_deadline(turn.ports, question_id)

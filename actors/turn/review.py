@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from greenroom.actors.agent.messages import Post
@@ -20,11 +22,13 @@ from greenroom.protocol.replies import Decision, Question
 
 
 class Review(Struct):
-    asked: list[Question]
+    asked: Sequence[Question]
     """The paused turn's questions that are still open."""
     decisions: list[Decision]
     is_cancelled: bool
     stored_script: Script | RecoveryError | None = None
+    settled: tuple[str, ...] = ()
+    """If a warm turn can go on: the ids of the decided questions. Then `asked` is empty."""
 
     @property
     def still_waits(self) -> bool:
@@ -64,4 +68,4 @@ def plan_resumption(journal: Journal, found: Review, options: Options, error: Er
     if isinstance(script, RecoveryError):
         return Launch(options, ending="failed", error=error or script)
     open_questions = {question.id: question for question in found.asked}
-    return Launch(options, script, open_questions, "failed" if error else None, error)
+    return Launch(options, script, open_questions, "failed" if error else None, error, () if error else found.settled)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import Context, copy_context
 from functools import partial
 from types import MappingProxyType
@@ -20,6 +20,7 @@ from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.turn import questions
 from greenroom.actors.turn.codec import Codec, UntrustedCodecs, first_input
 from greenroom.actors.turn.middleware import around_script, passes_middleware
+from greenroom.actors.turn.parking import Parking
 from greenroom.actors.turn.preparing import prepare
 from greenroom.actors.turn.script_run import ScriptRun
 from greenroom.actors.turn.view import OpenTurn
@@ -36,6 +37,9 @@ from greenroom.protocol.replies import Decision, Question
 _SCRIPT = "script"
 """The note that holds the digest of the script that an effect runs, so that it finishes on that one."""
 
+WARM_QUESTIONS = 16
+"""With this many open, a paused turn stays warm: see `warmth.py`."""
+
 
 class Launch(Struct):
     """How a turn is to start."""
@@ -49,6 +53,8 @@ class Launch(Struct):
     ending: Ending | None = None
     """Set if it is taken up only to be cancelled, or to fail with `error`."""
     error: Error | None = None
+    settled: tuple[str, ...] = ()
+    """If it may go on warm, the questions that have been decided."""
 
 
 class _Live(Struct):
@@ -77,9 +83,9 @@ class RunningTurn(OpenTurn):
     _checking: asyncio.Task[None] | None = None
     """What the script's start waits for: the turn's preparation, or turn middleware that sees a joining message."""
     _deadline: Timer | None = None
-    _board: AnswerBoard | None = None
-    _heard: dict[str, int]
-    """How many of each question's announcements this turn has acted on."""
+    is_warm = False
+    """Whether it has paused, and still has its scripts and handlers."""
+    _parking: Parking | None = None
 
     def __init__(
         self,
@@ -92,12 +98,11 @@ class RunningTurn(OpenTurn):
         parent: Effect | None,
     ) -> None:
         super().__init__(journal, ports, post, next_seq, launch.options, parent)
-        self._launch = launch
+        self.launch = launch
         self._variables = variables
         self._runs: dict[Effect | None, ScriptRun] = {}
         """By the effect that each runs within."""
         self._effects: dict[Effect, _Live] = {}
-        self._parked: dict[Effect, EffectWaits] = {}
         if self.log.request.again is not None or (parent is not None and parent.turn.playback is not None):
             self.playback = ports.service(Playbacks).of(self)
 
@@ -105,10 +110,10 @@ class RunningTurn(OpenTurn):
 
     def open(self) -> None:
         self.emit(StatusEvent, "thinking")
-        if self._launch.open_questions is not None:
-            self._answers()  # An answer may come before the script has asked its question again.
-        if self._launch.ending is not None:
-            return self.stop(self._launch.ending, self._launch.error)
+        if self.launch.open_questions is not None:
+            self.parking()  # An answer may come before the script has asked its question again.
+        if self.launch.ending is not None:
+            return self.stop(self.launch.ending, self.launch.error)
         if (seconds := self.options.limits.turn_seconds) is not None:
             halt = messages.Halt(self, LimitExceeded(f"the turn took over Limits.turn_seconds={seconds}"))
             self._deadline = self.clock.call_at(self.clock.now() + seconds, partial(self.post, halt))
@@ -118,9 +123,9 @@ class RunningTurn(OpenTurn):
     def start(self) -> None:
         """Start the script, once the messages that wait to join have been checked."""
         self._is_started = True
-        if self.ending is not None or self._checking is not None or self.middleware_task is not None:
+        if self.ending is not None or self._checking is not None or self.middleware_task is not None or self._runs:
             return
-        options = self._launch.options
+        options = self.launch.options
         if options.middleware.turn or options.conclusions:
             self.middleware_task = self.ports.start_task(self._run_middleware(), self._variables.copy())
         else:
@@ -130,8 +135,8 @@ class RunningTurn(OpenTurn):
         """End the run now. Only the first reason counts."""
         if self.ending is None:
             self.ending, self.error = ending, error
-            if self._parked:
-                self.left_open = {each.id: each for waits in self._parked.values() for each in waits.questions}
+            if self._parking is not None:
+                self.left_open = self._parking.questions.copy()
             if None in self._runs:
                 self._stop_run(self._runs[None])
             for task in (self.middleware_task, self._checking, self._deadline):
@@ -140,17 +145,36 @@ class RunningTurn(OpenTurn):
 
     def receive(self, message: messages.TurnMessage) -> None:
         _TRANSITIONS[type(message)](self, message)
-        if self._parked:
-            self._pause_if_stuck()
+        if self._parking is not None and self._parking.effects and self.ending is None:
+            self._pause_if_stuck(self._parking)
 
-    def _pause_if_stuck(self) -> None:
+    def _pause_if_stuck(self, parking: Parking) -> None:
         """Pause when nothing can run and a question is open."""
         hosts = len(self._runs) - 1  # An effect that runs a script only waits for that script's effects.
-        if len(self._parked) + hosts == len(self._effects) and not any(run.is_stepping for run in self._runs.values()):
+        if len(parking.effects) + hosts != len(self._effects) or any(run.is_stepping for run in self._runs.values()):
+            return
+        options = self.launch.options
+        # Turn middleware, preparations and an agent that asked this one all count on seeing each pause.
+        is_watched = options.middleware.turn or options.preparations or self.overrides or self.log.request.root
+        if len(parking.questions) < WARM_QUESTIONS or is_watched or self.launch.stored_script:
+            return self.stop("paused")
+        self.ending, self.is_warm, self.left_open = "paused", True, parking.questions
+        if self._deadline is not None:
+            self._deadline.cancel()
+
+    def cool(self) -> None:
+        if self.is_warm:
+            self.ending, self.is_warm = None, False
             self.stop("paused")
 
+    def resume(self, settled: Iterable[str]) -> None:
+        """Go on from a warm pause."""
+        self.ending, self.is_warm = None, False
+        for question_id in settled:
+            self.announce_answer(question_id)
+
     def _on_prepared(self, message: messages.Prepared) -> None:
-        self._checking, self._launch.options = None, self.adjusted(self._launch.options)
+        self._checking, self.launch.options = None, self.adjusted(self.launch.options)
         if message.error is not None:
             return self.stop("failed", message.error)
         self._check_next()
@@ -172,7 +196,7 @@ class RunningTurn(OpenTurn):
     # Scripts
 
     def _own_script(self, variables: Context, ended: asyncio.Future[Any] | None = None) -> StartScript:
-        options, stored = self._launch.options, self._launch.stored_script
+        options, stored = self.launch.options, self.launch.stored_script
         script, trusted = (options.program, options.trusted) if stored is None else (stored, False)
         return StartScript(self, None, script, options.effects, first_input(self.log), trusted, variables, ended)
 
@@ -224,8 +248,8 @@ class RunningTurn(OpenTurn):
         """The effect has its result, or its script no longer wants one. Returns those that ran within it."""
         effect.active = False
         del self._effects[effect]
-        if effect in self._parked:
-            self._unpark(effect)
+        if self._parking is not None and effect in self._parking.effects:
+            self._parking.unpark(effect)
         return self._stop_run(self._runs[effect]) if effect in self._runs else []
 
     def _on_effect_done(self, message: EffectDone) -> None:
@@ -254,7 +278,7 @@ class RunningTurn(OpenTurn):
         context = self.journal.conversation.joining[request_id].context
         if self.ending is not None or request_id in self.log.staged or context not in (None, self.context):
             return
-        if not self._launch.options.middleware.turn:
+        if not self.launch.options.middleware.turn:
             return self._take(request_id)
         self._unchecked += ((request_id, Context() if variables is None else variables.copy()),)
         self._check_next()
@@ -290,31 +314,24 @@ class RunningTurn(OpenTurn):
     # Questions
 
     def announce_answer(self, question_id: str) -> None:
-        self._answers().announce(question_id)
+        self.parking().board.announce(question_id)
 
-    def _answers(self) -> AnswerBoard:
-        if self._board is None:
-            self._board, self._heard = self.ports.answer_boards.setdefault(self.root, AnswerBoard()), {}
-        return self._board
+    def parking(self) -> Parking:
+        """From its first use, the turn hears of answers."""
+        if self._parking is None:
+            board = self.ports.answer_boards.setdefault(self.root, AnswerBoard())
+            self._parking = Parking(board, self.log.last_questions or ())
+        return self._parking
 
     def _on_effect_waits(self, message: EffectWaits) -> None:
-        if message.effect.active:
-            board, ids = self._answers(), [question.id for question in message.questions]
-            self._parked[message.effect] = message
-            if any(board.announcements[each] != self._heard.get(each, 0) for each in ids):
-                return self._on_effect_resumes(message)
-            board.listen(ids, message.effect, partial(self.post, EffectResumes(self, message.effect)))
+        effect = message.effect
+        if effect.active and self.parking().park(message, partial(self.post, EffectResumes(self, effect))):
+            self._on_effect_resumes(message)
 
     def _on_effect_resumes(self, message: EffectWaits | EffectResumes) -> None:
-        if message.effect in self._parked and not (resumed := self._unpark(message.effect).resumed).done():
+        parking = self.parking()
+        if message.effect in parking.effects and not (resumed := parking.unpark(message.effect).resumed).done():
             resumed.set_result(None)
-
-    def _unpark(self, effect: Effect) -> EffectWaits:
-        board, waits = self._answers(), self._parked.pop(effect)
-        ids = [question.id for question in waits.questions]
-        board.stop_listening(ids, effect)
-        self._heard.update((each, board.announcements[each]) for each in ids)
-        return waits
 
     # What runs in tasks. None of it changes the turn, except by a message.
 
@@ -325,10 +342,10 @@ class RunningTurn(OpenTurn):
             raise asyncio.CancelledError
         if self.playback is not None and (decided := self.playback.decide(effect, name, kind, payload)):
             return decided
-        self._answers()
+        self.parking()
         if name not in effect.notes:
             await questions.put(self, effect, name, kind, payload, seconds)
-        elif known := (self._launch.open_questions or {}).pop(effect.notes[name], None):
+        elif known := (self.launch.open_questions or {}).pop(effect.notes[name], None):
             await self.park(effect, [known])
         return await questions.decision_on(self, effect, effect.notes[name])
 
@@ -360,10 +377,10 @@ class RunningTurn(OpenTurn):
         return result
 
     async def _prepare(self) -> None:
-        self.post(messages.Prepared(self, await prepare(self, self._launch.options)))
+        self.post(messages.Prepared(self, await prepare(self, self.launch.options)))
 
     async def _run_middleware(self) -> None:
-        options = self._launch.options
+        options = self.launch.options
 
         async def proceed() -> Json:
             # Middleware may have set context variables, such as a span.
@@ -385,7 +402,7 @@ class RunningTurn(OpenTurn):
 
     async def _check(self, request_id: str) -> None:
         request = self.journal.conversation.joining.get(request_id)
-        passed = request is not None and await passes_middleware(self, request, self._launch.options.middleware.turn)
+        passed = request is not None and await passes_middleware(self, request, self.launch.options.middleware.turn)
         self.post(messages.Checked(self, request_id, passed))
 
     async def _await_step(self, started: StartScript, step: Callable[[], Awaitable[str]]) -> None:
@@ -424,5 +441,6 @@ _TRANSITIONS: dict[type, Callable[[RunningTurn, Any], None]] = {
     messages.Prepared: RunningTurn._on_prepared,
     messages.Checked: RunningTurn._on_checked,
     messages.Concluded: RunningTurn._on_concluded,
+    messages.Cool: lambda _turn, _: None,
     messages.Halt: lambda turn, halt: turn.stop("failed" if halt.error else "cancelled", halt.error),
 }

@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-from greenroom.actors.agent.messages import EffectResumes, EffectWaits, Flush, Halt, Post
+from greenroom.actors.agent.messages import EffectResumes, EffectWaits, Flush, Halt, JournalFailed, Post
 from greenroom.actors.journal import prompts
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import ADMIT, APPEND, NOTE, PATCH, PROMPT, REPLY, REVISE, STAGE, USAGE
 from greenroom.actors.runtime.ports import Ports
+from greenroom.actors.stores.base import Conflict, Store
 from greenroom.agent_scripts import Script
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.delivery.outlet import Sink
@@ -21,7 +22,7 @@ from greenroom.handlers.working_state import WorkingState
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import Json, JsonObject, copy
-from greenroom.protocol.errors import Error, flatten
+from greenroom.protocol.errors import Error, StoreError, flatten
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.names import depth_of
@@ -236,6 +237,17 @@ class OpenTurn:
     def commit(self) -> Awaitable[None]:
         return flush(self.journal, self.post)
 
+    async def load_history(self) -> None:
+        journal = self.journal
+        if self.history.first:
+            try:
+                whole = await read_whole(journal, journal.length, self.ports.store, self.post)
+            except (StoreError, Conflict) as error:  # The handler must not take this for its tool's failure.
+                self.post(JournalFailed(journal, error))
+                raise
+            if journal.failure is None:
+                journal.conversation.recall(whole.conversation)
+
     def cancel(self) -> None:
         self.post(Halt(self))
 
@@ -248,6 +260,15 @@ class OpenTurn:
         except asyncio.CancelledError:
             self.post(EffectResumes(self, effect))
             raise
+
+
+async def read_whole(journal: Journal, length: int, store: Store, post: Post) -> Journal:
+    """A whole journal with at least `length` of a partial one's entries. It is only to be read."""
+    if journal.failure is not None:  # Its last entries will never be stored, so what counts is what the store has.
+        await (stored := Journal(journal.name, True)).catch_up(store)
+        return stored
+    await flush(journal, post)
+    return await journal.read_whole(store, length)
 
 
 def flush(journal: Journal, post: Post) -> asyncio.Future[None]:

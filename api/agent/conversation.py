@@ -51,7 +51,7 @@ class AsyncConversation(Handle):
 
     async def state(self) -> JsonObject:
         """A copy of the conversation's `state`, as its tools and scripts last stored it."""
-        return await self._actor.read(views.state)
+        return await self._actor.read(views.state, whole=False)
 
     async def set_history(self, messages: Iterable[object]) -> None:
         """Go on from these message dicts instead, once earlier turns have ended. `state` starts afresh."""

@@ -16,7 +16,7 @@ __all__ = ["Transcript", "read_open_turn", "read_transcript"]
 
 
 async def read_open_turn(agent: Agent) -> str | None:
-    return await agent._actor.read(open_turn)
+    return await agent._actor.read(open_turn, whole=False)
 
 
 async def read_transcript(agent: Agent, access: Access, after: str) -> Transcript:

@@ -1,7 +1,6 @@
 """Work that is more than one turn. Given a runtime and a size, each returns the timer of the whole job."""
 
 import asyncio
-import math
 import os
 import subprocess
 import sys
@@ -180,23 +179,13 @@ def approved_together(rt, size):
     return timer
 
 
-@job("open questions of one turn, while 5 are approved", 100, 1000)
-def approved_among_many(rt, size):
-    agent = rt.spawn("a", **payments(size))
-    asked = agent.chat("Pay.").pending
-    with Timer() as timer:
-        replies = [agent.approve(question.id) for question in asked[:5]]
-    assert len(replies[-1].pending) == size - 5
-    return timer
-
-
-@job("questions in the replies, as all of a turn's are approved one by one", 500, 5000)
+@job("questions of one turn, approved one by one", 100, 1000)
 def approved_one_by_one(rt, size):
-    """Each reply lists the questions that are still open, so approving n of them returns n * n / 2."""
-    agent = rt.spawn("a", **payments(math.isqrt(2 * size)))
+    agent = rt.spawn("a", **payments(size))
     with Timer() as timer:
-        replies = [agent.approve(question.id) for question in agent.chat("Pay.").pending]
-    assert replies[-1].status == "done"
+        for question in agent.chat("Pay.").pending:
+            reply = agent.approve(question.id)
+    assert reply.status == "done"
     return timer
 
 

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from greenroom.handlers.configuring import register_feature
 from greenroom.handlers.feature import Feature
-from greenroom.handlers.features.default_compaction import fit_when_needed
+from greenroom.handlers.features.default_compaction import fit_when_needed, summarised
 from greenroom.handlers.options import Options
 
 
@@ -23,7 +23,7 @@ def _tasks(options: Options) -> Feature | None:
 
 
 # They are folded in this order.
-register_feature(lambda _: Feature(fit_prompt=fit_when_needed))
+register_feature(lambda _: Feature(fit_prompt=fit_when_needed, prompt_start=summarised, reads_history=False))
 _register("dependencies", "deps")
 _register("validation", "validate")
 _register("compaction", "compaction")

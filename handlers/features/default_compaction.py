@@ -6,6 +6,12 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.backend import CallableBackend
 from greenroom.handlers.models.fitting import SMALL, SUMMARY, Fitter, PromptSpan
 from greenroom.handlers.models.repair.counts import WINDOWS
+from greenroom.protocol.conversation.state import State
+
+
+def summarised(state: State) -> int:
+    """How many messages the stored summary stands for."""
+    return int(state.private[SUMMARY]["to"]) if SUMMARY in state.private else 0
 
 
 def fit_when_needed(effect: Effect, span: PromptSpan, is_required: bool) -> Fitter | None:

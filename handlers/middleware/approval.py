@@ -31,6 +31,7 @@ class ToolApproval:
         allow: The names of tools not to ask about, when `tools` is not given.
     """
 
+    reads_history = False
     inherited = True
 
     def __init__(self, tools: Collection[str] | Mapping[str, Rule] | None = None, *, allow: Collection[str] = ()):

@@ -25,6 +25,7 @@ _one_at_a_time: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDi
 class CallBudget:
     """Refuse calls that a budget cannot cover. A model call then fails the turn, and a tool call gets an error."""
 
+    reads_history = False
     model_calls: int | None = None
     tool_calls: int | None = None
     tokens: int | None = None

@@ -26,6 +26,7 @@ class RateLimit:
         tools: True, or some names, to limit those tools' calls and not model calls.
     """
 
+    reads_history = False
     inherited = True
 
     def __init__(

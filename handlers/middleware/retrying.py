@@ -42,6 +42,8 @@ class Retry:
         tools: True, or some names, to also repeat tools that fail. Only `idempotent` tools are ever repeated.
     """
 
+    reads_history = False
+
     def __init__(
         self, attempts: int = 3, *, delay: float = 0.5, on: Kinds | None = None, tools: bool | Collection[str] = False
     ) -> None:
@@ -84,6 +86,8 @@ class Fallback:
     Args:
         on: The exceptions to fall back on. By default, every `ModelError` but `ContextOverflow`, which compacts.
     """
+
+    reads_history = False
 
     def __init__(self, *models: object, on: Kinds | None = None) -> None:
         if not models or any(model is None for model in models):

@@ -6,4 +6,5 @@ from greenroom.handlers.features.compaction import Compaction
 class Summarization(Compaction):
     """Summarise older messages, with the settings of `Compaction`. It takes the place of that option."""
 
+    reads_history = False
     is_middleware = True

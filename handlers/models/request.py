@@ -104,6 +104,7 @@ async def _through_middleware(request: ModelRequest, draft: Draft) -> JsonObject
 async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -> JsonObject:
     if llm is None or getattr(llm, "is_echo", False):
         turn = effect.turn
+        await turn.load_history()
         if turn.durable and (refusal := echo_refusal(turn.agent, turn.history, turn.options.program)):
             raise refusal
     try:

@@ -42,6 +42,8 @@ async def read_result(call_id: str, offset: int) -> str:
     effect = current_effect.get()
     assert effect is not None
     history = effect.turn.history
+    if call_id not in history.clipped:
+        await effect.turn.load_history()
     # Compaction leaves out results that were never clipped, and names them too.
     results = (each for each in reversed(history.messages) if each.body.get("tool_call_id") == call_id)
     message = history.clipped.get(call_id) or next(results, None)

@@ -82,7 +82,7 @@ class Tools:
     def complete(self, turn: TurnView) -> Tools:
         """With `read_result`, if a result may be clipped. Adding it only once one is would void a provider's cache."""
         may_clip = self.specs and turn.options.limits.tool_result_chars is not None
-        return self._with_reader if may_clip or turn.history.clipped else self
+        return self._with_reader if may_clip or turn.history.has_clipped else self
 
     @cached_property
     def _with_reader(self) -> Tools:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from greenroom.protocol.conversation.content import text_of
 from greenroom.protocol.conversation.messages import Message
+from greenroom.protocol.conversation.partial import LastIds, LastItems
 from greenroom.protocol.data import JsonObject, encode
 
 BYTES_PER_TOKEN = 3
@@ -55,6 +56,8 @@ class History:
         "clipped",
         "counted",
         "edited",
+        "first",
+        "has_clipped",
         "lent",
         "messages",
         "system",
@@ -63,6 +66,8 @@ class History:
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
+        self.first = 0
+        """The position of the first message that is loaded. Reaching for an earlier one raises `NotLoaded`."""
         self.system: list[str] = []
         """The texts of the system messages, which every prompt carries."""
         self.calls: dict[str, None] = {}
@@ -71,6 +76,8 @@ class History:
         """The last message's tool calls that have no result yet."""
         self.clipped: dict[str, Message] = {}
         """Tool results that the model saw only the start of, by call id."""
+        self.has_clipped = False
+        """Whether there is any such result, loaded or not."""
         self.lent: list[JsonObject] | None = None
         """The copies that the last model was given, for the next to reuse."""
         self.edited: tuple[JsonObject, History] | None = None
@@ -84,6 +91,38 @@ class History:
         for message in messages:
             self.append(message)
 
+    @staticmethod
+    def starting_at(first: int, size: int, system: list[str], calls: bytes, has_clipped: bool) -> History:
+        """One to append the messages from `first` on to. The rest describes those before, `calls` by their digests."""
+        history = History()
+        history.first, history.system, history.calls, history.has_clipped = first, system, LastIds(calls), has_clipped
+        history.messages, history._starts, history._offsets = cast(
+            Any, (LastItems(first), LastItems(first), LastItems(first, size))
+        )
+        return history
+
+    def emptied(self) -> History:
+        """The same without the messages that are loaded."""
+        first = self.first
+        if not first:
+            return History()
+        calls = cast(LastIds, self.calls).earlier
+        return History.starting_at(first, self._offsets[first], self.system_before(first), calls, self.has_clipped)
+
+    def complete(self, whole: History) -> None:
+        """Take the messages that are not loaded from a whole history of the same branch."""
+        if first := self.first:
+            count = whole._starts[first]
+            self.messages = whole.messages[:first] + self.messages[first:]
+            self._bodies = whole._bodies[:count] + self._bodies
+            self._starts = whole._starts[:first] + [count + start for start in self._starts[first:]]
+            self.calls, self.clipped = whole.calls | self.calls, whole.clipped | self.clipped
+            self.first, self._offsets, self.edited = 0, [0], None
+
+    def system_before(self, position: int) -> list[str]:
+        later = sum(message.body["role"] == "system" for message in self.messages[position:])
+        return self.system[: len(self.system) - later]
+
     def append(self, message: Message) -> None:
         body = message.body
         self.messages.append(message)
@@ -95,14 +134,14 @@ class History:
         elif "tool_call_id" in body:
             del self.unanswered[body["tool_call_id"]]
             if message.mark("rest"):
-                self.clipped[body["tool_call_id"]] = message
+                self.clipped[body["tool_call_id"]], self.has_clipped = message, True
         elif body["role"] == "system":
             self.system.append(text_of(body["content"]))
             return
         elif not body["content"] or (message.marks and "excluded" in message.marks):
             return  # Providers refuse an empty message.
         elif message.marks and "rest" in message.marks:
-            self.clipped[message.id] = message
+            self.clipped[message.id], self.has_clipped = message, True
         self._bodies.append(body)
 
     def replace(self, position: int, message: Message) -> None:
@@ -138,7 +177,7 @@ class History:
         for added in (0, 1):  # Most prompts are the newest messages, perhaps after a summary.
             first = len(own) - len(bodies) + added
             if 0 <= first < len(own) and bodies[added:] == own[first:]:
-                return [*bodies[:added], range(bisect_left(starts, first), len(starts))]
+                return [*bodies[:added], range(bisect_left(starts, first, self.first), len(starts))]
         places = {_hallmark(own[index]): index for index in reversed(range(len(own)))}
         found: list[range | JsonObject] = []
         for body in bodies:
@@ -149,7 +188,9 @@ class History:
             else:
                 found.append(body)
         return [
-            range(bisect_left(starts, run.start), bisect_left(starts, run.stop)) if isinstance(run, range) else run
+            range(*(bisect_left(starts, at, self.first) for at in (run.start, run.stop)))
+            if isinstance(run, range)
+            else run
             for run in found
         ]
 
@@ -159,7 +200,7 @@ class History:
         With `borrow` it may be the history's own list, which is only to be read.
         """
         bodies, starts = self._bodies, self._starts
-        if not start and stop == len(starts) and not self.unanswered:
+        if not (start or self.unanswered or self.first) and stop == len(starts):
             return bodies if borrow else bodies[:]
         first = starts[start] if start < len(starts) else len(bodies)
         end = starts[stop] if stop < len(starts) else len(bodies)

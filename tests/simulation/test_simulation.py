@@ -9,6 +9,7 @@ from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.phases import Finishing
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.turn.view import OpenTurn
+from greenroom.actors.turn.warmth import WarmTurn
 from support.simulation.world import simulate
 
 
@@ -45,11 +46,21 @@ def forget_which_requests_have_been_accepted(monkeypatch):
     monkeypatch.setattr(Conversation, "is_new", lambda conversation, request: request.key not in conversation.keys)
 
 
+def forget_what_a_snapshot_leaves_out(monkeypatch):
+    monkeypatch.setattr(Conversation, "has_left_out", lambda *_: False)
+
+
+def stay_warm_after_another_runtime_has_gone_on(monkeypatch):
+    monkeypatch.setattr(WarmTurn, "is_current", lambda warm, journal, _: journal is warm.turn.journal)
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
         pytest.param(run_a_tool_before_its_intent_is_stored, "ran twice", marks=pytest.mark.slow),
         (reply_before_the_end_is_stored, "before its end was stored"),
+        (forget_what_a_snapshot_leaves_out, "accepted twice"),
+        pytest.param(stay_warm_after_another_runtime_has_gone_on, "", marks=pytest.mark.slow),
         (forget_which_requests_have_been_accepted, "accepted twice"),
     ],
 )

@@ -5,13 +5,15 @@ from __future__ import annotations
 from functools import partial
 
 from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.agent.recall import first_needed
 from greenroom.actors.features.branches import lines, tree
-from greenroom.actors.journal import forks
+from greenroom.actors.journal import forks, snapshots
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import AGENTS, HEAD, Record
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turn.view import flush
+from greenroom.handlers.options import Options
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.errors import AgentExists, AgentNotFound, UsageError
 from greenroom.protocol.names import check_own_name, depth_of
@@ -22,7 +24,7 @@ async def fork(actor: AgentAddress, name: str, at: str | None) -> AgentAddress:
     check_own_name(name)
     if depth_of(actor.name):
         raise UsageError(f"{actor} is a sub-agent, which is erased with its parent's turn, so it cannot be forked")
-    journal, length = await actor.read_journal(partial(_locate, at))
+    journal, length, snapshot = await actor.read_journal(partial(_locate, at, actor.options), whole=at is not None)
     try:
         await flush(journal, actor.post)
     except Conflict:  # Another process wrote first, so the actor is reading the journal again.
@@ -31,7 +33,7 @@ async def fork(actor: AgentAddress, name: str, at: str | None) -> AgentAddress:
     if registry.running(name) is not None:
         raise taken
     try:
-        await store.commit(forks.creation(name, actor.name, forks.Pointer(journal.stream, length, at)))
+        await store.commit(forks.creation(name, actor.name, forks.Pointer(journal.stream, length, at), snapshot))
     except Conflict:
         if await store.get(AGENTS, name.encode()) is not None:
             raise taken from None
@@ -41,10 +43,15 @@ async def fork(actor: AgentAddress, name: str, at: str | None) -> AgentAddress:
     )
 
 
-def _locate(at: str | None, journal: Journal) -> tuple[Journal, int]:
+def _locate(at: str | None, options: Options, journal: Journal) -> tuple[Journal, int, bytes | None]:
+    """A fork of a long conversation as it stands starts with a snapshot. Another gets one after its first turn."""
+    conversation, snapshot = journal.conversation, None
     if at is not None:
-        tree.check_finished(journal.conversation, at)
-    return journal, journal.length
+        tree.check_finished(conversation, at)
+    elif conversation.turn is None and journal.snapshots and journal.snapshots.is_long and not options.needs_history:
+        first = first_needed(options, conversation, len(conversation.history.messages), options.window)
+        snapshot = snapshots.of_fork(conversation, first) if first else None
+    return journal, journal.length, snapshot
 
 
 def rewind(message_id: str, journal: Journal) -> None:

@@ -28,5 +28,7 @@ def feature(options: Options) -> Feature:
     if options.middleware.fit_prompt is not None:
         raise UsageError("give either the compaction option or the Summarization middleware, not both")
     if given is False:
-        return Feature(fit_prompt=lambda effect, span, _: Compactor(effect, span, DEFAULT, automatic=False))
-    return Feature(fit_prompt=(DEFAULT if given is True else given).fit_prompt)
+        return Feature(
+            fit_prompt=lambda effect, span, _: Compactor(effect, span, DEFAULT, automatic=False), reads_history=False
+        )
+    return Feature(fit_prompt=(DEFAULT if given is True else given).fit_prompt, reads_history=False)

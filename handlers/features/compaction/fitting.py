@@ -187,8 +187,8 @@ class Compactor:
         summariser = Summariser(self._effect, settings.llm or self._effect.options.llm, settings.instructions, window)
         try:
             while self.first < (cut := self._cut(int(settings.keep * min(size, self._threshold)))):
-                offsets = self._history.offsets
-                reach = bisect_right(offsets, offsets[self.first] + summariser.room(self._summary), hi=cut + 1) - 1
+                offsets, room = self._history.offsets, summariser.room(self._summary)
+                reach = bisect_right(offsets, offsets[self.first] + room, self.first, cut + 1) - 1
                 await self._summarise(summariser, self._boundary(max(reach, self.first + 1)), skips)
                 if stores:  # Piece by piece, so that a crash or a cancel does not make a long job start again.
                     self._store()
@@ -231,7 +231,7 @@ class Compactor:
             least = self._between(newest, newest + 1) + results * _SHORTEST_RESULT
             if least > self._room // 2:
                 return self._stop
-        return min(newest, self._boundary(bisect_left(offsets, offsets[self._stop] - keep)))
+        return min(newest, self._boundary(bisect_left(offsets, offsets[self._stop] - keep, self._history.first)))
 
     def _newest(self) -> int:
         """The position of the last message that a model sees, or if that is a result, of its call."""

@@ -199,10 +199,14 @@ def feature(options: Options) -> Feature:
     servers = {each._prefix: each._connection_on for each in reversed(options.tools.sets) if isinstance(each, MCP)}
     servers.pop("", None)
     if not servers or options.given.keys() & {"script", "graph"}:
-        return Feature()
+        return Feature(reads_history=False)
     prompts = Prompts(servers)
     return Feature(
-        scripts=("prompts",), effects={"prompt": prompts.fetch}, route=prompts.route, exports={"prompts": prompts}
+        scripts=("prompts",),
+        effects={"prompt": prompts.fetch},
+        route=prompts.route,
+        exports={"prompts": prompts},
+        reads_history=False,
     )
 
 

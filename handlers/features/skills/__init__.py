@@ -32,5 +32,6 @@ def feature(options: Options) -> Feature:
         scripts=("commands",) if runs_commands else (),
         effects={"command": table.run} if runs_commands else {},
         route=table.route,
+        reads_history=False,
         exports={"commands": table, "status": extension.status_parts if extension else []},
     )

@@ -26,6 +26,7 @@ def feature(options: Options) -> Feature:
         scripts=("tasks",) if has_chat_loop else (),
         effects={"llm": partial(_call_model, options.effects["llm"]), "tasks": _wait},
         tools=_CONTROLS,
+        reads_history=False,
         exports={BACKGROUND: partial(_start, has_chat_loop)},
     )
 

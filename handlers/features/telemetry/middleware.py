@@ -28,6 +28,7 @@ class Telemetry:
         meter_provider: The same, for metrics.
     """
 
+    reads_history = False
     inherited = True
 
     def __init__(

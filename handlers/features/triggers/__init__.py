@@ -26,7 +26,7 @@ def feature(options: Options) -> Feature:
     if len(read.get("schedules", ())) > MAX_SCHEDULES:
         raise UsageError(f"an agent has at most {MAX_SCHEDULES} schedules")
     effects: dict[str, Handler] = {"trigger": _work, "signal": send_signal}
-    return Feature(given=read, scripts=("triggers",), effects=effects, conclude=_conclude)
+    return Feature(given=read, scripts=("triggers",), effects=effects, conclude=_conclude, reads_history=False)
 
 
 def _read(option: str, value: object, kind: type) -> tuple[Any, ...]:

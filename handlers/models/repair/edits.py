@@ -39,7 +39,7 @@ class Edits:
 
     def apply(self, history: History, edited: History | None = None) -> History:
         """The history with these changes. `edited` is its beginning, if that has been done already."""
-        edited = edited or History()
+        edited = edited or history.emptied()
         for position in range(len(edited.messages), len(history.messages)):
             message = history.messages[position]
             body = self._edit(position, message.body)

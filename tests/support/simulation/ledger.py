@@ -2,8 +2,15 @@
 
 from collections import Counter
 
-from greenroom.actors.journal import records
+from greenroom.actors.journal import records, snapshots
 from greenroom.actors.journal.conversation import FOLD, Conversation
+from greenroom.actors.stores.base import position_in
+from greenroom.protocol.conversation.history import History
+
+
+def _kept(conversation, first):
+    messages = [message.to_dict() for message in conversation.history.messages[first:]]
+    return messages, conversation.state.values, conversation.state.private, conversation.accepted, conversation.seq
 
 
 class Ledger:
@@ -16,6 +23,7 @@ class Ledger:
         self._streams = {}
         self._accepted = {}
         self._last_seq = {}
+        self._before = {}
 
     def check(self, holds, fault):
         """A failure is kept and not raised, since the engine would take it for a failure of its own."""
@@ -33,13 +41,24 @@ class Ledger:
             for record in records.unseal(entry, position, "a simulated agent"):
                 self._fold(self._streams[stream], record)
 
+        for (table, key), value in (change.rows or {}).items():
+            if table == records.SNAPSHOTS and value is not None and position_in(key):
+                woken = snapshots.restore(value, position_in(key), "a simulated agent")
+                whole, first = self._streams[int.from_bytes(key[:8])], woken.history.first
+                self.check(_kept(woken, first) == _kept(whole, first), "a snapshot differs from its stream")
+                self.check(all(woken.has_left_out(each, None) for each in whole.ended), "a snapshot lacks a request")
+
     def _fold(self, conversation, record):
         self.trace.append(record[0])
-        ended = dict(conversation.ended)
+        ended, keys = dict(conversation.ended), set(conversation.keys)
         if record[0] == records.ACCEPT:
             self.check(not conversation.knows(record[1]), f"the request {record[2:4]} was accepted twice")
         FOLD[record[0]](conversation, record)
         self.check(all(conversation.ended[each] is ended[each] for each in ended), "a request ended twice")
+        if record[0] == records.BEGIN:
+            self._before[conversation.turn.request.id] = History(conversation.history.messages)
+        if record[0] == records.ACCEPT and (key := (record[4] or {}).get("key")):
+            self.check(key not in keys, f"the key {key} was accepted twice")
         if record[0] == records.END:
             self.check(not conversation.history.unanswered, "a turn ended with a call that has no result")
 
@@ -56,6 +75,12 @@ class Ledger:
 
     def _has(self, holds):
         return any(holds(conversation) for conversation in self._streams.values())
+
+    def prompted(self, turn_id, window, messages):
+        before = self._before[turn_id]
+        length = len(before.messages)
+        expected = before.bodies(0 if window is None else max(0, length - window), length)
+        self.check(messages[: len(expected)] == expected, f"the prompt of {turn_id} differs from the store")
 
     def ran(self, call_id, label, needs_approval):
         self.runs[call_id] += 1

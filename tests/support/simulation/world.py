@@ -3,13 +3,17 @@
 import asyncio
 import itertools
 import logging
+from collections import Counter
 from contextlib import contextmanager
 from random import Random
 from unittest import mock
 
 import greenroom
-from greenroom.actors.journal import records
+from greenroom.actors.agent.messages import Sleep
+from greenroom.actors.journal import folding, records, snapshots
 from greenroom.actors.stores import MemoryStore
+from greenroom.actors.turn import turn as turns
+from greenroom.actors.turn import warmth
 from support.simulation.ledger import Ledger
 from support.simulation.store import Connection
 from support.simulation.time import VirtualClock, VirtualLoop
@@ -28,9 +32,25 @@ EXPECTED = (
 class Watchful:
     """Turn middleware changes how a turn starts and stops, and how a message joins it."""
 
+    reads_history = False
+
     async def turn(self, turn, proceed):
         await asyncio.sleep(0.001)
         return await proceed(turn)
+
+
+class PromptCheck:
+    """Whatever an agent was woken from, its prompt starts with what the store had when the turn began."""
+
+    reads_history = False
+
+    def __init__(self, ledger):
+        self.ledger = ledger
+
+    async def model(self, request, proceed):
+        turn = request.effect.turn
+        self.ledger.prompted(turn.id, turn.window, request.prompt["messages"])
+        return await proceed(request)
 
 
 class Process:
@@ -39,7 +59,11 @@ class Process:
         self.runtime = greenroom.Runtime(self.connection, loop=world.loop, clock=world.clock)
         tools = [self.work, greenroom.tool(self.pay, approval=True, expires=world.expires), self.ask]
         helper = greenroom.SubAgent({"tools": tools}, name="helper")
-        options = {"tools": [*tools, helper], "subscribers": [self.hear], "middleware": world.middleware}
+        options = {
+            "tools": [*tools, helper],
+            "subscribers": [self.hear],
+            "middleware": [*world.middleware, PromptCheck(world.ledger)],
+        }
         self.desk = self.runtime.define("desk", llm=self.model, window=world.window, **options)
 
     async def hear(self, event):
@@ -85,7 +109,7 @@ class World:
         self.failures, self.slowness = random.choice([0, 0, 0.01]), random.choice([0, 0, 0.005])
         self.is_calm = not (self.failures or self.slowness)
         """Whether nothing has happened that may cost a call its result."""
-        self.expires, self.window = random.choice([None, None, 0.3]), random.choice([None, 4])
+        self.expires, self.window = random.choice([None, None, 0.3]), random.choice([None, 1, 4])
         self.middleware = random.choice([[], [], [Watchful()]])
         self.processes = [Process(self) for _ in range(random.choice([2, 3]))]
         self.leaving, self.sent, self.numbers = [], [], itertools.count()
@@ -97,7 +121,8 @@ class World:
         actions = {
             self.send: 10,
             self.join: 3,
-            self.repeat: 1,
+            self.repeat: 2,
+            self.sleep: 3,
             self.cancel: 2,
             self.answer: 6,
             self.read: 1,
@@ -106,6 +131,7 @@ class World:
             self.crash: 1,
             self.restart: 0.5,
         }
+        await self.build_a_past()
         for action in self.random.choices(list(actions), list(actions.values()), k=self.random.randint(4, 16)):
             process = self.random.choice(self.processes)
             agent = process.desk(self.random.choice(NAMES[: self.random.randint(1, 2)]).removeprefix("desk/"))
@@ -115,6 +141,16 @@ class World:
         await self.come_to_rest()
         await self.check_rest()
         await asyncio.gather(*self.leaving, *(process.runtime.aio.close() for process in self.processes))
+
+    async def build_a_past(self):
+        """Some turns that have ended, for a snapshot to leave out."""
+        process = self.processes[0]
+        agent = process.desk("a")
+        for _ in range(self.random.choice([0, 3])):
+            key = f"{next(self.numbers)}"
+            self.start(process, self.follow(agent, agent.send(key, key=key), key, key))
+            await process.callers[-1]
+        await self.sleep(process, agent)
 
     def start(self, process, action):
         async def act():
@@ -169,7 +205,7 @@ class World:
             await agent.aio.resume(question.id, label)
 
     async def read(self, process, agent):
-        await self.random.choice([agent.aio.history, agent.aio.status])()
+        await self.random.choice([agent.aio.history, agent.aio.status, agent.aio.state])()
 
     async def clear(self, process, agent):
         await agent.aio.clear_history()
@@ -178,6 +214,9 @@ class World:
         await agent.aio.delete()
 
     # What happens to processes
+
+    async def sleep(self, process, agent):
+        agent._actor.post(Sleep())
 
     async def crash(self, process, agent):
         process.connection.is_dead = True
@@ -213,6 +252,9 @@ class World:
         check, conversations = self.ledger.check, self.ledger.conversations
         check(not self.waiting(), f"callers still wait: {self.waiting()}")
         check(not await self.leftovers(), f"work is left: {await self.leftovers()}")
+        streams = {records.unpack(row)[0] for _, row in await self.store.scan(records.AGENTS)}
+        kept = Counter(int.from_bytes(key[:8]) for key, _ in await self.store.scan(records.SNAPSHOTS))
+        check(kept.keys() <= streams and set(kept.values()) <= {2}, "a snapshot outlived its stream or its successor")
         check(not self.ledger.resurrected(), "a deleted request came back")
         for process in self.processes:
             check(not (await process.runtime.aio.stats()).restarts, "an actor crashed")
@@ -236,6 +278,19 @@ def _seeded_ids(seed):
         logging.disable(logging.NOTSET)
 
 
+@contextmanager
+def _tiny_thresholds(seed):
+    """So that conversations of a few turns have snapshots, and turns with a question or two stay warm."""
+    random = Random(f"thresholds {seed}")
+    with (
+        mock.patch.multiple(snapshots, LEAST_GROWTH=random.choice([1, 1, 600]), GROWTH_FACTOR=0),
+        mock.patch.object(folding, "SLICE", random.choice([3, 1000])),
+        mock.patch.object(turns, "WARM_QUESTIONS", random.choice([1, 1, 2, 16])),
+        mock.patch.object(warmth, "SECONDS", random.choice([0.05, 2, 2])),
+    ):
+        yield
+
+
 def simulate(seed):
     """The ledger of one run. Its `faults` are the invariants that broke."""
     loop = VirtualLoop()
@@ -253,7 +308,7 @@ def simulate(seed):
             problems.append("the run never ended")
         return world.ledger
 
-    with _seeded_ids(seed), asyncio.Runner(loop_factory=lambda: loop) as runner:
+    with _seeded_ids(seed), _tiny_thresholds(seed), asyncio.Runner(loop_factory=lambda: loop) as runner:
         ledger = runner.run(run())
     ledger.faults += problems
     return ledger
