@@ -62,8 +62,6 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision, wait
     if turn_id is None:  # A background task asked, and it goes on with no turn to wait for.
         if actor.can_run:
             actor.send(news)
-        if board := actor.ports.answer_boards.get(actor.name):
-            board.announce(question_id)
         return Reply(question.turn, "", "done", decision.timestamp, Usage())
     return await next_reply(actor, turn_id, waiter, news)
 

@@ -6,11 +6,13 @@ Each package has a function `feature(options)`, and is imported when an option f
 from __future__ import annotations
 
 from importlib import import_module
+from typing import cast
 
 from greenroom.handlers.configuring import register_feature
 from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.default_compaction import fit_when_needed, summarised
 from greenroom.handlers.options import Options
+from greenroom.handlers.tools.toolbox import Toolbox
 
 
 def _register(package: str, *names: str, slow: bool = False) -> None:
@@ -18,7 +20,7 @@ def _register(package: str, *names: str, slow: bool = False) -> None:
 
 
 def _tasks(options: Options) -> Feature | None:
-    is_wanted = any(tool.policy.background for tool in options.tools.own.by_name.values())
+    is_wanted = any(tool.policy.background for tool in cast(Toolbox, options.tools).fixed_tools())
     return import_module(f"{__name__}.tasks").feature(options) if is_wanted else None
 
 
@@ -32,4 +34,4 @@ _register("teams", "team", "peers")
 _register("graphs", "graph")
 _register("triggers", "signals", "schedules")
 _register("scripts", "script", "handlers", "trusted", slow=True)
-register_feature(_tasks, "tools")
+register_feature(_tasks, "tools", "team")

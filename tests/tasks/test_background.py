@@ -220,7 +220,7 @@ def test_bad_settings_are_refused():
             greenroom.tool(**settings)
 
 
-@pytest.mark.parametrize("where", ["shared"])
+@pytest.mark.parametrize("where", ["search", "team", "shared"])
 def test_a_call_runs_in_the_background_wherever_the_model_finds_it(rt, gate, export, where):
     worker = {"llm": lambda prompt: gate.wait(PATIENCE) and "exported"}
     if where == "search":
