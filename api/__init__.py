@@ -68,6 +68,7 @@ from greenroom.turn import EventStream, Turn
 if TYPE_CHECKING:
     from greenroom import events, testing
     from greenroom.actors.features.branches.tree import Branch
+    from greenroom.actors.features.checks.check import Obstacle
     from greenroom.cluster import Cluster as Cluster
     from greenroom.definitions import DefinitionError
     from greenroom.events import Event
@@ -86,11 +87,13 @@ if TYPE_CHECKING:
     from greenroom.handlers.providers.provider import Provider
     from greenroom.handlers.providers.vendors.registry import register_provider
     from greenroom.memory import Memory
+    from greenroom.replaying import Difference, Replay, replay
     from greenroom.workspace import Workspace as Workspace
 
 # Imported on first use, so that a program pays only for what it needs.
 _LAZY = {
     "actors.features.branches.tree": ("Branch",),
+    "actors.features.checks.check": ("Obstacle",),
     "cluster": ("Cluster",),
     "definitions": ("DefinitionError",),
     "events": ("Event",),
@@ -109,6 +112,7 @@ _LAZY = {
     "handlers.features.tool_search": ("ToolSearch",),
     "handlers.features.triggers": ("Schedule", "Signal"),
     "memory": ("Memory",),
+    "replaying": ("Difference", "Replay", "replay"),
     "workspace": ("Workspace",),
 }
 
@@ -135,6 +139,7 @@ __all__ = [
     "Deadlock",
     "Decision",
     "DefinitionError",
+    "Difference",
     "Document",
     "Error",
     "Event",
@@ -157,6 +162,7 @@ __all__ = [
     "NetworkError",
     "NodeContext",
     "NodeError",
+    "Obstacle",
     "OutcomeUnknown",
     "OutputError",
     "Provider",
@@ -166,6 +172,7 @@ __all__ = [
     "RateLimitError",
     "RecoveryError",
     "Refused",
+    "Replay",
     "Reply",
     "Retry",
     "Runtime",
@@ -206,6 +213,7 @@ __all__ = [
     "model",
     "once",
     "register_provider",
+    "replay",
     "run",
     "spawn",
     "testing",

@@ -1,8 +1,8 @@
-"""The calls of the default runtime that wait, as coroutines for any event loop."""
+"""The package's calls that wait, as coroutines for any event loop."""
 
 from __future__ import annotations
 
-from typing import Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
@@ -12,7 +12,10 @@ from greenroom.protocol.generics import DepsT, ValueT
 from greenroom.protocol.replies import Reply
 from greenroom.runtime import default_runtime
 
-__all__ = ["get", "run"]
+if TYPE_CHECKING:
+    from greenroom.replaying import Compare, Replay, Source
+
+__all__ = ["get", "replay", "run"]
 
 
 @overload
@@ -31,3 +34,10 @@ async def run(message: object, **options: Any) -> Reply:
 async def get(name: str) -> Agent:
     """The same as `greenroom.get`."""
     return await default_runtime().aio.get(name)
+
+
+async def replay(source: Source, *, compare: Compare | None = None, **options: Any) -> Replay:
+    """The same as `greenroom.replay`."""
+    from greenroom.replaying import replay_async
+
+    return await replay_async(source, compare=compare, **options)

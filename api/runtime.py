@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
@@ -37,10 +38,14 @@ from greenroom.protocol.names import check_name
 from greenroom.protocol.replies import Question, Reply
 
 if TYPE_CHECKING:
+    from greenroom.actors.features.checks.check import Obstacle
     from greenroom.handlers.features.memory.entries import Embed
     from greenroom.memory import MemorySpace
 
 _EXIT_SECONDS = 2
+
+all_read_only = ContextVar("greenroom.all_read_only", default=False)
+"""Set while a command imports an application that it only wants to look at."""
 
 _lock = threading.RLock()
 _on_own_threads: set[Registry] = set()
@@ -169,6 +174,13 @@ class AsyncRuntime:
         registry = self._runtime._registry
         return await registry.ports.loop.start(listing.open_questions(registry, prefix))
 
+    async def check(self) -> list[Obstacle]:
+        """The open turns, schedules and tasks that this runtime's definitions could not continue. Nothing is run."""
+        from greenroom.actors.features.checks.check import check
+
+        registry = self._runtime._registry
+        return await registry.ports.loop.start(check(registry))
+
     async def close(self, *, drain: float = 0) -> None:
         """Stop every agent, after up to `drain` seconds for turns to finish. Every waiting caller gets an answer.
 
@@ -192,6 +204,7 @@ class Runtime:
         threads: How many plain tools and models may run at once.
         middleware: Middleware for every agent and sub-agent, outside its own.
         clock: A replacement for the wall clock, in tests.
+        read_only: Never write to the store or run a turn. Agents can be read, recorded and checked.
     """
 
     def __init__(
@@ -203,11 +216,17 @@ class Runtime:
         threads: int = 64,
         middleware: Sequence[object] | None = None,
         clock: Clock | None = None,
+        read_only: bool = False,
     ) -> None:
         check_count("threads", threads, 1)
         self._loop = loop and expect("loop", loop, asyncio.AbstractEventLoop, "an asyncio event loop")
         outer = changed(None, {"middleware": middleware}).middleware
         self._defaults = fold({"runtime_middleware": outer} if outer.items else {})
+        self._is_read_only = expect("read_only", read_only, bool, "True or False") or all_read_only.get()
+        if self._is_read_only:
+            from greenroom.actors.features.checks.read_only import ReadOnlyStore
+
+            store, key = ReadOnlyStore.of(store, key), None
         self._settings = to_store(store, key), clock or Clock(), threads
         self._started: Registry | None = None
         self._kinds: dict[str, Kind] = {}
@@ -226,6 +245,10 @@ class Runtime:
         return self._started
 
     def _new_registry(self, loop: Loop) -> Registry:
+        if self._is_read_only:
+            from greenroom.actors.features.checks.read_only import ReadOnlyRegistry
+
+            return ReadOnlyRegistry(loop, *self._settings)
         return Registry(loop, *self._settings)
 
     @overload
@@ -306,6 +329,7 @@ class Runtime:
     subscribe = blocking(AsyncRuntime.subscribe)
     unsubscribe = blocking(AsyncRuntime.unsubscribe)
     pending = blocking(AsyncRuntime.pending)
+    check = blocking(AsyncRuntime.check)
     close = blocking(AsyncRuntime.close)
 
     def __enter__(self) -> Self:

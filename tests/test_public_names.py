@@ -8,7 +8,7 @@ import greenroom
 
 NAMES = """
     Agent AsyncAgent AsyncRuntime Cluster EventStream Kind Runtime Store Turn spawn events testing
-    AsyncKind Guard Refused TurnContext aio get run
+    AsyncKind Guard Refused TurnContext aio get run Difference Obstacle Replay replay
     Branch Decision Event Image Limits Question Reply Stats Status Summary Task Usage
     Document HostedTool Model Provider WebSearch model register_provider
     CodeMode CodeTools MCP Memory ToolContext ToolResult ToolSearch ToolSet Workspace interrupt once tool
@@ -24,10 +24,10 @@ AGENT = """
     call call_stream invoke invoke_stream compact configure add_tools remove_tools subscribe unsubscribe commands
     status_line
     history search set_history clear_history export_history import_history state branches rewind fork timeline graph
-    prompt approve_stream deny_stream resume_stream
+    prompt record regenerate approve_stream deny_stream resume_stream
     pending approve deny resume decisions signal schedule unschedule tasks cancel_task schedules
 """
-RUNTIME = "spawn define run load get agents summaries kinds pending memory subscribe unsubscribe stats close"
+RUNTIME = "spawn define run load get agents summaries kinds pending memory subscribe unsubscribe stats check close"
 
 
 def public(kind):

@@ -19,7 +19,7 @@ from greenroom.actors.agent.replies import paused_reply
 from greenroom.actors.agent.supervision import Supervision
 from greenroom.actors.agent.waiters import Arrival, Waiters, next_work, refuse, serve
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import BEGIN, DUE, RELEASE, RESUME, SEED
+from greenroom.actors.journal.records import BEGIN, DUE, HEAD, RELEASE, RESUME, SEED
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turn import closing
@@ -355,6 +355,11 @@ class AgentActor(AgentAddress):
         conversation, options = journal.conversation, self.options
         request = next(iter(conversation.queue.values()))
         window, digest = request.window, None
+        if request.again is not None and "after" in request.again:
+            if (head := request.again["after"]) is not None and head not in conversation.nodes:
+                self._admission(journal).drop(request.id, AgentStopped(f"{self} was deleted by another process"))
+                return self._next(journal)
+            journal.add((HEAD, head))
         if options.program.digest != conversation.script:
             digest = options.program.digest
             self.ports.scripts.keep(options.program, journal)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from greenroom.actors.journal.conversation import Conversation
+from greenroom.handlers.configuring import changed
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.overrides import Attachment, changes_for, check_tools, overridden
 from greenroom.handlers.options import Options
@@ -36,6 +37,13 @@ class Attachments:
 
     async def prepare(self, turn: TurnView) -> None:
         stored, attachment = turn.overrides, self._kept.get(turn.agent, {}).get(turn.id)
+        live = (attachment and attachment.options) or {}
+        if lost := [name for name in stored.get("live", ()) if name not in live]:
+            raise RecoveryError(
+                f"the turn was given {lost[0]}, which is never stored, and this process does not have it"
+            )
+        if changes := live | ({"system": stored["system"]} if "system" in stored else {}):
+            turn.adjust(partial(changed, changes=changes))
         if "deps" in stored:
             if attachment is not None and attachment.deps is not None:
                 turn.deps, turn.deps_owner = attachment.deps, turn.id

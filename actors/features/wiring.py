@@ -14,7 +14,7 @@ from greenroom.actors.stores.base import Store
 from greenroom.actors.turn.codec import UntrustedCodecs
 from greenroom.actors.turn.preparing import Overrides
 from greenroom.handlers.options import Options
-from greenroom.handlers.services import Agents, Memories, Schedules, Tasks
+from greenroom.handlers.services import Agents, Memories, Playbacks, Schedules, Tasks
 from greenroom.protocol.names import is_run
 
 R = TypeVar("R", bound=Registry)
@@ -43,13 +43,18 @@ def with_features(registry: R) -> R:
 
         return TaskService(registry)
 
+    def playbacks() -> Playbacks:
+        from greenroom.actors.features.regeneration.playback import Regenerations
+
+        return Regenerations()
+
     def codecs() -> UntrustedCodecs:
         from greenroom.actors.features.scripts.codecs import Codecs
 
         return Codecs()
 
     hooks.services = {Agents: agents, Memories: memories, Schedules: schedules, Tasks: tasks, UntrustedCodecs: codecs}
-    hooks.services |= {Overrides: _attachments, Runs: partial(Runs, registry)}
+    hooks.services |= {Overrides: _attachments, Playbacks: playbacks, Runs: partial(Runs, registry)}
     hooks.on_options.append(partial(_sweep_runs, registry))
     hooks.on_turn_stop["asked"] = _stop_children
     hooks.on_erase += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules, prompts.release]

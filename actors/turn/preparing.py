@@ -31,7 +31,7 @@ async def prepare(turn: TurnView, options: Options) -> Error | None:
     try:
         if turn.overrides:
             await turn.service(Overrides).prepare(turn)
-        for preparation in options.preparations:
+        for preparation in (turn.options if turn.overrides else options).preparations:
             await preparation(turn)
     except Error as error:
         return error

@@ -8,6 +8,7 @@ from greenroom.agent.commands import AsyncCommands, Commands
 from greenroom.agent.conversation import AsyncConversation, Conversation, check_message_id
 from greenroom.agent.functions import AsyncFunctions, Functions
 from greenroom.agent.questions import AsyncQuestions, Questions
+from greenroom.agent.replay import AsyncReplaying, Replaying
 from greenroom.agent.settings import AsyncSettings, Settings
 from greenroom.agent.tasks import AsyncTasks, Tasks
 from greenroom.agent.timeline import AsyncTimeline, Timeline
@@ -27,6 +28,7 @@ class AsyncAgent(
     AsyncCommands,
     AsyncTimeline,
     AsyncTasks,
+    AsyncReplaying[OutputT],
 ):
     """`agent.aio`: the methods of `Agent` as coroutines, for any event loop."""
 
@@ -42,7 +44,18 @@ class AsyncAgent(
         return Agent(await self._actor.perform(changes.fork, name, check_message_id(at)))
 
 
-class Agent(Turns[OutputT], Settings, Conversation, Questions[OutputT], Functions, Triggers, Commands, Timeline, Tasks):
+class Agent(
+    Turns[OutputT],
+    Settings,
+    Conversation,
+    Questions[OutputT],
+    Functions,
+    Triggers,
+    Commands,
+    Timeline,
+    Tasks,
+    Replaying[OutputT],
+):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""
 
     fork = blocking(AsyncAgent.fork)

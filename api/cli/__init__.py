@@ -23,6 +23,8 @@ _COMMANDS = {
     "deny": ("inspect", "Refuse a tool call or a question"),
     "serve": ("serve", "Serve agents over HTTP, with the inspector"),
     "mcp": ("mcp", "Offer agents as MCP tools, or log in to an MCP server"),
+    "replay": ("replay", "Play stored conversations against the code as it is, and say what differs"),
+    "check": ("check", "Find the stored work that the code could not continue"),
     "doctor": ("doctor", "Check the installation, and say how to mend it"),
 }
 

@@ -49,8 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _agents(rt: Runtime, arguments: argparse.Namespace) -> _Result:
     summaries = rt.summaries(limit=None)
-    table = [(as_line(summary.name), summary.state) for summary in summaries]
-    return _Result([summary.to_dict() for summary in summaries], _table(("NAME", "STATE"), table))
+    rows = [(as_line(summary.name), summary.state) for summary in summaries]
+    return _Result([summary.to_dict() for summary in summaries], table(("NAME", "STATE"), rows))
 
 
 def _history(rt: Runtime, arguments: argparse.Namespace) -> _Result:
@@ -72,8 +72,8 @@ def _message_lines(message: JsonObject) -> Iterator[str]:
 
 def _pending(rt: Runtime, arguments: argparse.Namespace) -> _Result:
     questions = rt.pending()
-    table = [(as_line(q.id), as_line(q.agent), q.kind, show_question(q)) for q in questions]
-    return _Result([question.to_dict() for question in questions], _table(("ID", "AGENT", "KIND", "QUESTION"), table))
+    rows = [(as_line(q.id), as_line(q.agent), q.kind, show_question(q)) for q in questions]
+    return _Result([question.to_dict() for question in questions], table(("ID", "AGENT", "KIND", "QUESTION"), rows))
 
 
 def _decide(rt: Runtime, arguments: argparse.Namespace) -> _Result:
@@ -113,7 +113,7 @@ def _parse(option: str, text: str) -> Json:
         raise UsageError(f"{option} is not JSON: {error}") from None
 
 
-def _table(heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
+def table(heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
     for *cells, last in [heading, *rows]:
         yield "  ".join([*map(str.ljust, cells, widths), last])

@@ -22,10 +22,12 @@ def add_store_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_runtime(location: str | None, *, create: bool) -> Runtime:
+def open_runtime(location: str | None, *, create: bool, read_only: bool = False) -> Runtime:
     """Passwords and keys can come from the environment, where other users' `ps` does not show them."""
     if location is None:
         location = os.environ.get("GREENROOM_STORE") or default_file(create)
+    if read_only:
+        return Runtime(location, key=os.environ.get("GREENROOM_KEY"), read_only=True)
     return Runtime(to_store(location, os.environ.get("GREENROOM_KEY"), create=create))
 
 

@@ -1,4 +1,4 @@
-"""What `serve` and `mcp` offer: agents from definitions, or an application's own runtime."""
+"""What a command works on: agents from definitions, or an application's own runtime."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, redirect_stdout
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, redirect_stdout
 from pathlib import Path
 
 from greenroom.cli.references import import_reference
 from greenroom.cli.storage import add_store_argument, open_runtime
 from greenroom.protocol.errors import UsageError
-from greenroom.runtime import Runtime
+from greenroom.runtime import Runtime, all_read_only
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,4 +43,18 @@ async def open_target(arguments: argparse.Namespace, imported: Runtime | None) -
     async with imported or open_runtime(arguments.store, create=True) as runtime:
         if imported is None:
             await runtime.aio.load(Path(arguments.target))
+        yield runtime
+
+
+@contextmanager
+def read_target(arguments: argparse.Namespace) -> Iterator[Runtime]:
+    """The same, read-only. So is every runtime that importing the target makes, or it would take up open turns."""
+    entered = all_read_only.set(True)
+    try:
+        imported = import_target(arguments)
+    finally:
+        all_read_only.reset(entered)
+    with imported or open_runtime(arguments.store, create=False, read_only=True) as runtime:
+        if imported is None:
+            runtime.load(Path(arguments.target))
         yield runtime

@@ -84,6 +84,8 @@ class Cluster(Runtime):
             raise UsageError("shards are separate processes, so they cannot share a clock")
         super().__init__(store, loop=loop, key=key, threads=threads, **settings)
         self.aio = AsyncCluster(self)
+        if self._is_read_only:  # It runs nothing, so it needs no shards.
+            return
         shards = None if shards is None else _check_shards(shards)
         location = os.fsdecode(store)
         self._shard_settings = ShardSettings(location if "://" in location else os.path.abspath(location), key, threads)
@@ -94,10 +96,14 @@ class Cluster(Runtime):
         atexit.register(runtime.close_at_exit)
 
     def _new_registry(self, loop: Loop) -> Registry:
+        if self._is_read_only:
+            return super()._new_registry(loop)
         return ClusterRegistry(self._shard_settings, self._first_size, loop, *self._settings)
 
     @property
     def _fleet(self) -> Fleet:
+        if self._is_read_only:
+            raise UsageError("a read-only cluster has no shards")
         return cast(ClusterRegistry, self._registry).fleet
 
     @property

@@ -23,6 +23,8 @@ class Attachment(NamedTuple):
 
     deps: Any = None
     output: Output | None = None
+    options: dict[str, Any] | None = None
+    """Options of `spawn`, whose names are stored as `live`."""
 
 
 def read_overrides(

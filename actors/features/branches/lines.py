@@ -60,7 +60,7 @@ def _to_line(record: Record) -> object:
 
 def read(source: str | bytes | Path, now: float, limits: Limits) -> list[Message | Record]:
     """The checked messages and `PATCH` records of a text. An error names its line."""
-    text = _to_text(source)
+    text = to_text(source)
     items: list[_Extras | Record] = []
     state = _StateSize(limits)
     number = 0
@@ -118,7 +118,7 @@ class _StateSize:
             raise LimitExceeded(f"state would take {self._total} bytes, over Limits.state_mb={limits.state_mb}")
 
 
-def _to_text(source: str | bytes | Path) -> str:
+def to_text(source: str | bytes | Path) -> str:
     expect("the source", source, str | bytes | Path, "JSON Lines as text or bytes, or a Path")
     try:
         data = _read_file(source) if isinstance(source, Path) else source

@@ -149,7 +149,8 @@ def calls_of(turn: PastTurn, settled: Settled, texts: Mapping[bytes, Any] | None
         for call in calls:
             call.order, call.notes = order.get(key), {name: noted[name] for name in _KEPT_NOTES if name in noted}
         if calls:
-            calls[0].state, calls[0].questions = changes.get(key, {}), questions.get(key, [])
+            calls[0].questions = questions.get(key, [])
+            next((each for each in calls if each.kind == "handler"), calls[0]).state = changes.get(key, {})
             calls[-1].usage = usage.get(key, [])
         found += calls
     return found
@@ -177,7 +178,9 @@ def _functions(log: TurnLog, key: str, node: str | None) -> Iterator[Call]:
             value = value or notes.PLAYED in noted
         else:
             value = result.value if isinstance(result, Held) else result
-            value = result.body["content"] if isinstance(result, Message) else value
+            if isinstance(result, Message):
+                value = result.body["content"]
+                error = ["ToolError", value] if result.body.get("is_error") else None
         yield Call(key, kind, name, arguments, result=None if error else value, error=error)
 
 

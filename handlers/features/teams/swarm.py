@@ -12,9 +12,10 @@ from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.teams.roles import as_feature, check_team, read_role
 from greenroom.handlers.models.system import system_for
 from greenroom.handlers.options import Options, expect
+from greenroom.handlers.playback import call_outside
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.context import ToolContext
-from greenroom.handlers.tools.tool import Policy, Tool
+from greenroom.handlers.tools.tool import Policy, Tool, policy_of
 from greenroom.handlers.user_function import run_function
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
@@ -128,7 +129,10 @@ class _Transfer(Tool):
         if "transferred" not in effect.notes:
             if self._on_handoff is not None:
                 self._next_count(effect.turn)  # It must not run for a transfer that cannot happen.
-                await run_function(effect, self._on_handoff, lambda: [ToolContext(effect, self.name)])
+                run = partial(run_function, effect, self._on_handoff, lambda: [ToolContext(effect, self.name)])
+                await call_outside(
+                    effect, "handler", "on_handoff", [self._target], run, policy_of(self._on_handoff).idempotent
+                )
             self._hand_over(effect)
         return f"Transferred to {self._target}."
 

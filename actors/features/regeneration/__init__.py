@@ -1,0 +1,1 @@
+"""Answering again on a new branch, without doing again what the old answer did."""

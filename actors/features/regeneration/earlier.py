@@ -1,0 +1,120 @@
+"""The calls that were made for a message before, on every branch that answers it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from greenroom.actors.features.replay.stand_ins import signature
+from greenroom.actors.features.timeline.calls import Call, Settled, calls_of, family, tool_result
+from greenroom.actors.features.timeline.timeline import decisions_in
+from greenroom.actors.journal.conversation import Conversation, Node
+from greenroom.actors.journal.paths import patches_between
+from greenroom.actors.journal.reading import PastTurn, stored_records, turns_in
+from greenroom.actors.journal.records import Record
+from greenroom.actors.turn.view import OpenTurn
+from greenroom.handlers.concurrency.calling import call as call_function
+from greenroom.handlers.playback import PLAYED
+from greenroom.protocol.data import decode
+
+_PLACES = 10**9
+"""More than the changes of state that one turn can make."""
+
+
+@dataclass
+class Earlier:
+    by_id: dict[str, Call] = field(default_factory=dict)
+    """Those that have a result."""
+    ids: defaultdict[bytes, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By signature, in the order to use them."""
+    ran: set[tuple[str, str]] = field(default_factory=set)
+    """The kind and name of all that began to run."""
+    later: set[bytes] = field(default_factory=set)
+    """The signatures of the calls of later turns, whose messages the new branch leaves behind."""
+    in_children: set[str] = field(default_factory=set)
+    opaque: set[str] = field(default_factory=set)
+    """The tools whose own calls, if they make any, are not known."""
+
+    def add(self, call_id: str, call: Call) -> None:
+        self.ran.add((call.kind, call.name))
+        if call.result is not None or call.error is not None or (call.order is not None and call.kind != "agent"):
+            self.by_id[call_id] = call
+            self.ids[signature(call.kind, call.name, call.arguments)].append(call_id)
+
+
+async def load(turn: OpenTurn) -> Earlier:
+    """`turn` is the one that regenerates."""
+    assert turn.log.request.again is not None
+    store, origin, conversation = turn.ports.store, turn.log.request.again["of"], Conversation()
+    records = await stored_records(store, turn.agent)
+    turns = await call_function(partial(_turns_since, records, conversation, origin, turn.id), turn.threads)
+    settled = await decisions_in(store, turn.agent, (member for members in turns for member in members))
+    kept = {message.id for message in turn.history.messages[: turn.log.start_length]}
+    earlier: Earlier = await call_function(partial(_read, turns, settled, conversation, origin, kept), turn.threads)
+    return earlier
+
+
+def _turns_since(records: Iterable[Record], conversation: Conversation, origin: str, own: str) -> list[list[PastTurn]]:
+    """Each with its children. If no turn is the origin, its message is older than them all."""
+    turns = [turn for turn in turns_in(records, conversation) if turn.log.request.id != own]
+    first = next((place for place, turn in enumerate(turns) if turn.log.request.id == origin), 0)
+    return [[*family(turn)] for turn in turns[first:]]
+
+
+def _read(
+    turns: list[list[PastTurn]], settled: Settled, conversation: Conversation, origin: str, kept: set[str]
+) -> Earlier:
+    earlier, shown = Earlier(), dict(_shown_in_messages(conversation, origin))
+    found: list[tuple[str, Call]] = []
+    if not turns or turns[0][0].log.request.id != origin:  # It was imported, or a fork has inherited it.
+        found += shown.items()
+        earlier.opaque.update(call.name for call in shown.values())
+    for number, members in enumerate(turns, 1):
+        request = members[0].log.request
+        answers_it = (request.again or {}).get("of", request.id) == origin
+        for member in members:
+            for call in calls_of(member, settled, None):
+                if call.kind in ("model", "timer", "question") or not call.ran or PLAYED in call.notes:
+                    continue
+                edits = (each.decision.value for each in call.questions if each.kind == "approval")
+                call.arguments = next(edits, None) or call.arguments
+                if not answers_it:
+                    earlier.later.add(signature(call.kind, call.name, call.arguments))
+                    continue
+                call_id = f"{member.log.request.id}.{call.key}"
+                if member is not members[0]:
+                    earlier.in_children.add(call_id)
+                elif member.log.frame is None and not member.log.attempts:  # It is of the first format.
+                    call.state = shown[call_id].state if call_id in shown else {}
+                    earlier.opaque.add(call.name)
+                call.state = {key: [number * _PLACES + place, *value] for key, (place, *value) in call.state.items()}
+                found.append((call_id if call.kind != "agent" else f"{call_id}.agent", call))
+    # What the new branch has already is used last, and has made its changes.
+    for is_kept in (False, True):
+        for call_id, call in found:
+            if (".".join(call_id.split(".")[:2]) in kept) == is_kept:
+                call.state = {} if is_kept else call.state
+                earlier.add(call_id, call)
+    return earlier
+
+
+def _shown_in_messages(conversation: Conversation, message_id: str) -> Iterator[tuple[str, Call]]:
+    """The calls in the first answer to a message. Each is given all the changes of its round."""
+    following: dict[str | None, Node] = {node.parent: node for node in reversed(conversation.nodes.values())}
+    reply, place = None, 0
+    while (node := following.get(message_id)) and (body := node.message.body)["role"] != "user":
+        message_id, place = node.message.id, place + 1
+        if "tool_calls" in body:
+            reply = node
+        elif reply is not None and body["role"] == "tool":
+            made = next(each for each in reply.message.body["tool_calls"] if each["id"] == body["tool_call_id"])
+            patches = (patch for _, private, patch in patches_between(reply.state, node.state) if not private)
+            state = {
+                key: [place, *([decode(text)] if text else [])] for patch in patches for key, text in patch.items()
+            }
+            yield (
+                message_id,
+                Call("", "tool", made["name"], made["arguments"], None, tool_result(node.message), state=state),
+            )

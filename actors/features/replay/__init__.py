@@ -1,0 +1,1 @@
+"""Running turns again with the results that their calls had: recordings and replays."""
