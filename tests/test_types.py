@@ -57,19 +57,25 @@ def pyright(folder):
 
 
 @pytest.fixture(scope="module", params=[mypy, pyright])
-def errors_in(request, tmp_path_factory):
+def checker(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def errors_in(checker, tmp_path_factory):
     """One run of a checker serves every test, since most of its time goes on the libraries."""
     folder = tmp_path_factory.mktemp("types")
     for source in (*PAGES, *EXAMPLES, MISTAKES):
         text = program_of(source) if source.suffix == ".md" else source.read_text("utf-8")
         (folder / name_of(source)).write_text(text, "utf-8")
-    errors = request.param(folder)
+    errors = checker(folder)
     return lambda source: [(line, message) for file, line, message in errors if file == name_of(source)]
 
 
-def test_wrong_options_fields_and_dependencies_are_caught_and_right_ones_pass(errors_in):
+def test_wrong_options_fields_and_dependencies_are_caught_and_right_ones_pass(checker, errors_in):
     lines = MISTAKES.read_text("utf-8").splitlines()
-    wrong = {number for number, line in enumerate(lines, 1) if line.endswith("# Wrong.")}
+    marks = "# Wrong.", f"# Wrong, to {checker.__name__} alone."
+    wrong = {number for number, line in enumerate(lines, 1) if line.endswith(marks)}
     assert {line for line, _ in errors_in(MISTAKES)} == wrong, errors_in(MISTAKES)
 
 

@@ -69,7 +69,7 @@ rt.spawn("a", model="openai:gpt-6.1-sol")  # Wrong.
 rt.define("a", window="ten")  # Wrong.
 rt.define("a", deps=Deps(1))  # Wrong.
 rt.define("a", deps=make, system=for_text)  # Wrong.
-rt.define("a", deps=lambda context: Deps(1), system=lambda turn: turn.deps.custmer)  # Wrong.
+rt.define("a", deps=make, system=lambda turn: turn.deps.custmer)  # Wrong, to pyright alone.
 rt.define("a", output=Answer, validate=check_text)  # Wrong.
 agent.configure(sytem="Be brief.")  # Wrong.
 agent.chat("hi", contxt={})  # Wrong.
