@@ -74,7 +74,7 @@ def with_fake_server(case, python, runs):
 
 
 def on_postgres(case, python, runs):
-    """The case ends with the milliseconds that a round trip takes."""
+    """The case's options are the milliseconds that a round trip takes and, if it likes, how many conversations."""
     with far_postgres(float(case.split()[2])) as new_database:
         urls = (new_database() for _ in range(runs))
         return [sample(case, python, FAKE_PORT="0", DIRECT_POSTGRES=near, FAR_POSTGRES=far) for near, far in urls]

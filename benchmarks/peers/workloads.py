@@ -26,7 +26,7 @@ BASE_URL = f"http://127.0.0.1:{int(os.environ['FAKE_PORT'])}/v1"
 OPTIONS = set(sys.argv[2:])
 PROMPT = "q" * MESSAGE_BYTES
 POOL_SIZE = 20
-CONVERSATIONS = 200
+CONVERSATIONS = int(sys.argv[3]) if sys.argv[1] == "postgres" and sys.argv[3:] else 500
 
 os.environ.update(
     AGNO_TELEMETRY="false",
@@ -220,7 +220,7 @@ async def durable(model, Chat):
 
 
 async def postgres(model, Service):
-    """A turn in each of 200 conversations at once: new ones, ones that another runtime stored, and those again."""
+    """A turn in each of many conversations at once: new ones, ones that another runtime stored, and those again."""
 
     async def wave(prefix, earlier_turns):
         with Timer() as timer:
@@ -235,13 +235,12 @@ async def postgres(model, Service):
         return started
 
     service = await start(os.environ["DIRECT_POSTGRES"])
-    for earlier_turns in range(2):
-        await wave("stored", earlier_turns)
+    await wave("stored", 0)
     await service.close()
     service = await start(os.environ["FAR_POSTGRES"])
     await wave("opening", 0)  # It fills the pool of connections.
     figures = {}
-    for figure, prefix, earlier_turns in ("new", "new", 0), ("stored", "stored", 2), ("warm", "stored", 3):
+    for figure, prefix, earlier_turns in ("new", "new", 0), ("stored", "stored", 1), ("warm", "stored", 2):
         figures |= (await wave(prefix, earlier_turns)).per(figure, CONVERSATIONS)
     return figures
 
