@@ -39,6 +39,7 @@ Then = Callable[[Any], object]
 
 _LINGER_SECONDS = 0.002
 """How long records that nobody waits for are held, so that they can share a write with the next."""
+_MAX_LINGERS = 4
 _POLL_SECONDS = 0.03
 _SAFETY_POLL_SECONDS = 0.5
 """How often callers behind another runtime's turn look at the store, without notifications and with them."""
@@ -132,7 +133,7 @@ class Ports:
             self._use_store(work, partial(_report, journal, post))
         elif journal.durable and journal.is_dirty:
             if not self._lingering:
-                self.call_later(_LINGER_SECONDS, self._flush_lingering)
+                self._linger(_MAX_LINGERS)
             self._lingering[journal] = post
 
     def follow(self, agent: str, post: Post, waiters: Sequence[Waiter]) -> Timer:
@@ -166,7 +167,13 @@ class Ports:
         self.audience.announce(journal.name, change)
         await self.store.commit(change)
 
-    def _flush_lingering(self) -> None:
+    def _linger(self, times: int) -> None:
+        self.call_later(_LINGER_SECONDS, self._flush_lingering, self.loop.asyncio.time(), times)
+
+    def _flush_lingering(self, since: float, times: int) -> None:
+        """A loop that is behind has not let the next records come yet, and they would wait a whole round trip."""
+        if times > 1 and self.loop.asyncio.time() - since > 2 * _LINGER_SECONDS:
+            return self._linger(times - 1)
         lingering, self._lingering = self._lingering, {}
         for journal, post in lingering.items():
             if journal.is_dirty:
