@@ -15,7 +15,7 @@ from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import ACCEPT, DROP, INBOX
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.runtime.ports import Ports
-from greenroom.actors.sharing.forwarding import forward
+from greenroom.actors.sharing.forwarding import forward, is_meant_for
 from greenroom.actors.turn.preparing import Overrides
 from greenroom.actors.turn.turn import RunningTurn
 from greenroom.agent_scripts import builtin
@@ -170,10 +170,11 @@ class Admission(Struct):
     def _take_forwarded(self, message: Forwarded) -> None:
         """One that comes twice has no effect the second time."""
         self.journal.put(INBOX, message.row, None)
-        if isinstance(message.content, str):
-            self._join(Cancel(message.content, Waiter(Outcome())))
-        elif message.content is not None and self.journal.conversation.is_new(message.content):
-            self._accept(message.content, message.content.sender)
+        content = message.content if is_meant_for(message.row, self.journal) else None
+        if isinstance(content, str):
+            self._join(Cancel(content, Waiter(Outcome())))
+        elif content is not None and self.journal.conversation.is_new(content):
+            self._accept(content, content.sender)
         self.journal.mark()
 
     def _join(self, message: Interest) -> None:

@@ -16,6 +16,8 @@ from greenroom.actors.sharing.leases import Leases
 from greenroom.protocol.errors import StoreError
 from greenroom.protocol.log import WARNING, log
 
+_SERIAL_BYTES = 16
+
 
 def forward(message: Submit | Watch | Cancel, journal: Journal, leases: Leases) -> None:
     """Leave a row for the owner, unless that has been done."""
@@ -29,10 +31,16 @@ def forward(message: Submit | Watch | Cancel, journal: Journal, leases: Leases) 
         return  # An owner may take a cancel and die before the turn ends, so each new owner is told again.
     else:
         content = waiter.turn_id
-    row = journal.name.encode() + SEPARATOR + leases.next_serial()
+    row = journal.name.encode() + SEPARATOR + leases.next_serial() + journal.stream.to_bytes(8)
     leases.claim(journal)  # The request will wait for this runtime, which must be seen to be alive.
     journal.put(INBOX, row, pack(content))
     waiter.forwarded = row, owner
+
+
+def is_meant_for(row: bytes, journal: Journal) -> bool:
+    """A row may have been read just before its conversation was deleted, and must not enter a namesake."""
+    stream = row.partition(SEPARATOR)[2][_SERIAL_BYTES:]
+    return not stream or int.from_bytes(stream) == journal.stream  # A row of format 1 names no stream.
 
 
 def read_forwarded(row: bytes, value: bytes) -> Forwarded:

@@ -6,7 +6,7 @@ from greenroom.actors.journal.records import pack
 from greenroom.actors.sharing import sweeper
 from greenroom.actors.stores import to_store
 from greenroom.actors.stores.base import Change
-from support import wait_until
+from support import said, wait_until
 from support.durable import in_store, payer, rows
 
 
@@ -61,3 +61,18 @@ def test_a_sweep_reads_one_page_of_others_rows_and_still_reaches_its_own(tmp_pat
         rt.define("shop", **payer(paid))
         wait_until(lambda: paid)
     assert max(scans) == 10
+
+
+def test_a_request_for_a_deleted_conversation_does_not_enter_its_namesake(tmp_path):
+    path = tmp_path / "store.db"
+    with greenroom.Runtime(path) as rt:
+        agent = rt.spawn("a")
+        agent.chat("one")
+        stream = agent._actor.journal.stream
+        requests = {
+            ("inbox", b"a\xff" + bytes(16) + meant.to_bytes(8)): pack({"id": text, "time": 0, "input": text})
+            for text, meant in (("stale", stream - 1), ("two", stream))
+        }
+        in_store(path, lambda store: store.commit(Change(rows=requests)))
+        wait_until(lambda: not rows(path, "inbox", "open"))
+        assert [text for role, text in said(agent) if role == "user"] == ["one", "two"]
