@@ -76,7 +76,8 @@ class _Sweeper:
     def on_decided(self, _sender: bytes, notice: Decided) -> None:
         """A paused turn is left to the runtime that answered, if that can run it, since its caller is there."""
         agent, question_id = notice.agent, notice.question_id
-        if self._has_code(agent) and (notice.needs_runner or self._is_busy(agent)):
+        is_awaited = self._is_busy(agent) or agent in self._ports.answer_boards
+        if self._has_code(agent) and (notice.needs_runner or is_awaited):
             self._agents.tell(agent, Answered(question_id, due_key(0, agent, question_id)))
 
     def on_left(self, sender: bytes, _notice: Left) -> None:

@@ -9,7 +9,7 @@ import pytest
 import greenroom
 from greenroom.testing import ScriptedModel, call
 from support import said, wait_until
-from support.durable import calling, payer, process
+from support.durable import calling, payer, process, rows
 from support.sharing import frozen, tell
 
 servers_are_slow = pytest.mark.parametrize(
@@ -153,3 +153,40 @@ def test_each_schedule_fires_in_one_process(durable_store, tmp_path):
             tell(child)
         assert [child.stdout.readline() for child in children] == ["done\n"] * 3
     assert sorted(log.read_text().split()) == list("01234")
+
+
+BUSY = """
+    import ctypes, sys, time, greenroom
+    from greenroom.testing import ScriptedModel, call
+
+    async def charge() -> str:
+        print("began")
+        input()
+        (time if sys.argv[2] == "the loop" else ctypes.PyDLL(None)).sleep(5)
+        return "receipt"
+
+    with greenroom.Runtime(sys.argv[1]) as rt:
+        agent = rt.spawn("a", llm=ScriptedModel(call("charge"), "done"), tools=[charge])
+        agent.chat("go")
+        print(agent.history()[2]["content"])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("blocked", ["the loop", "every thread"])
+def test_a_busy_owner_keeps_its_turn(durable_store, blocked):
+    with process(BUSY, durable_store, blocked) as owner, greenroom.Runtime(durable_store) as rt:
+        assert owner.stdout.readline() == "began\n"
+        rt.spawn("a", llm=calling(), tools={"charge": lambda: ""})
+        time.sleep(0.5)
+        tell(owner)
+        assert owner.stdout.read() == "receipt\n"
+
+
+def test_a_killed_owners_row_is_removed(tmp_path):
+    with process(OWNER, tmp_path / "store.db") as owner:
+        assert owner.stdout.readline() == "first\n"
+    assert len(rows(tmp_path / "store.db", "owners")) == 1
+    with greenroom.Runtime(tmp_path / "store.db") as rt:
+        rt.define("unrelated")
+        wait_until(lambda: not rows(tmp_path / "store.db", "owners"))
