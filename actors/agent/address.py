@@ -119,7 +119,7 @@ class AgentAddress(LoopActor):
         return self.read_journal(partial(_of_conversation, view), whole=whole)
 
     def read_journal(self, view: Callable[[Journal], T], *, whole: bool = True) -> Outcome[T]:
-        return self._ask(partial(Read, needs_whole=whole), view)
+        return self._ask(Read, view, whole)
 
     def perform(self, work: Callable[..., Awaitable[T]], *arguments: object) -> Outcome[T]:
         """Run `work(actor, *arguments)` where the agent is."""

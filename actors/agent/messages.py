@@ -123,8 +123,8 @@ class Read(Struct, frozen=True):
     """Look at the conversation, without waiting for any turn."""
 
     view: Callable[[Journal], object]
+    needs_whole: bool
     outcome: Outcome[Any]
-    needs_whole: bool = True
 
 
 class Perform(Struct, frozen=True):
