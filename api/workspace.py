@@ -5,13 +5,15 @@ from __future__ import annotations
 from functools import cached_property, partial
 from pathlib import Path
 
+from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.features.regeneration.answers import last_answers
 from greenroom.agent import Agent, AsyncAgent
 from greenroom.faces import blocking
 from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.handlers.features.workspace.changes import take_back
 from greenroom.handlers.features.workspace.tool_set import WorkspaceTools, pending_diff
-from greenroom.handlers.features.workspace.turns import last_turn
+from greenroom.handlers.features.workspace.turns import LastTurn, last_turn
 from greenroom.handlers.options import expect
 from greenroom.protocol.errors import ToolError, UsageError
 from greenroom.protocol.replies import Question
@@ -41,7 +43,7 @@ class AsyncWorkspace:
         """
         actor = expect("agent", agent, Agent | AsyncAgent, "an agent")._actor
         await actor.edit(_change_nothing)
-        turn = await actor.read(last_turn)
+        turn = await actor.perform(_last_turn)
         restored: list[str] = await actor.perform(_restore, self._workspace.root, turn.records)
         if (await actor.read(last_turn)).head != turn.head:
             raise UsageError("the files were restored, but the conversation went on meanwhile, so it was left as it is")
@@ -78,6 +80,10 @@ class Workspace(WorkspaceTools):
 
 def _change_nothing(_journal: object) -> None:
     """As an edit, it waits for the turns that were sent before, and cancels a paused one."""
+
+
+async def _last_turn(actor: AgentAddress) -> LastTurn:
+    return last_turn(*await last_answers(actor))
 
 
 async def _restore(_actor: object, root: Path, records: list[bytes]) -> list[str]:

@@ -104,6 +104,25 @@ def test_built_in_commands_never_reach_the_model(cli, server):
     assert "/compact " in out and "openai-chat:gpt-5: 1,000 tokens in (0 cached), 50 out, $0.0018" in out
 
 
+def test_regenerate_repeats_no_call_and_undo_still_restores_the_file(cli, server, tmp_path):
+    edit = [("write_file", {"path": "a.txt", "content": "A"})]
+    server.steps += [edit, ["First"], edit, ["Second"]]
+    options = [*MODEL, "--workspace", tmp_path]
+    status, out, _ = cli("chat", *options, stdin="write\ny\n/model openai-chat:other\n/regenerate\n")
+    assert (status, out.count("??"), out.splitlines()[-1]) == (0, 1, "Second")
+    assert server.requests[-1]["model"] == "other" and "First" not in str(server.requests[-1])
+    assert "restored a.txt" in cli("chat", *options, stdin="/undo\n")[1]
+    assert not (tmp_path / "a.txt").exists()
+
+
+def test_undo_takes_back_the_edits_of_every_answer_and_of_no_earlier_turn(cli, server, tmp_path):
+    for name in "abc":
+        server.steps += [[("write_file", {"path": f"{name}.txt", "content": name})], ["Done"]]
+    out = cli("chat", *MODEL, "--workspace", tmp_path, stdin="one\ny\ntwo\ny\n/regenerate\ny\n/undo\n")[1]
+    assert "restored b.txt, c.txt." in out
+    assert [file.name for file in tmp_path.glob("*.txt")] == ["a.txt"]
+
+
 def test_compact_shows_the_summary(cli, server):
     server.steps += [["One"], ["Two"], ["A summary"]]
     assert cli("chat", *MODEL, stdin="/compact\na\nb\n/compact\n")[1].splitlines() == [

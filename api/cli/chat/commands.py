@@ -62,6 +62,13 @@ async def _clear(session: ChatSession, _: str) -> str:
     return "The conversation starts afresh."
 
 
+async def _regenerate(session: ChatSession, _: str) -> str:
+    """Answer the last message again"""
+    await _require_idle(session)
+    await session.agent.aio.regenerate()
+    return ""
+
+
 async def _undo(session: ChatSession, _: str) -> str:
     """Take back the last turn, with its file edits"""
     await _require_idle(session)
@@ -96,7 +103,8 @@ async def _exit(session: ChatSession, _: str) -> str:
 
 
 _BUILT_IN: dict[str, Callable[[ChatSession, str], Awaitable[str]]] = {
-    function.__name__[1:]: function for function in (_help, _model, _cost, _compact, _clear, _undo, _tasks, _exit)
+    function.__name__[1:]: function
+    for function in (_help, _model, _cost, _compact, _clear, _regenerate, _undo, _tasks, _exit)
 }
 _HINTS = {"model": "[MODEL]", "tasks": "[cancel ID]"}
 

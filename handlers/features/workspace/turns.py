@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from greenroom.handlers.features.workspace.changes import UNDO
@@ -36,7 +36,8 @@ class LastTurn(NamedTuple):
     """Its undo records, oldest first."""
 
 
-def last_turn(conversation: ConversationView) -> LastTurn:
+def last_turn(conversation: ConversationView, answers: Sequence[Version] = ()) -> LastTurn:
+    """`answers` are the states that the turn and its regenerations left. The edits of them all are on disk."""
     if conversation.turn is not None:
         raise UsageError("the agent has begun another turn, so there is no last one to undo")
     messages = conversation.history.messages
@@ -46,7 +47,8 @@ def last_turn(conversation: ConversationView) -> LastTurn:
         is_added = message.id.partition(".")[0] in conversation.ended
         if ended.turn == message.id if ended else message.body["role"] == "user" and not is_added:
             node = conversation.nodes[message.id]
-            return LastTurn(messages[-1].id, node.parent, _records_between(node.state, conversation.state.version))
+            records = _records_between(node.state, conversation.state.version)
+            return LastTurn(messages[-1].id, node.parent, _records_of(answers, node.state) if answers[1:] else records)
     raise UsageError("there is no turn to undo")
 
 
@@ -59,3 +61,18 @@ def _records_between(earlier: Version, version: Version) -> list[bytes]:
         if private and type(patch.get(UNDO)) is bytes:
             records.append(patch[UNDO])
     return records[::-1]
+
+
+def _records_of(branches: Sequence[Version], start: Version) -> list[bytes]:
+    """The records that the branches hold and `start` does not, each once."""
+    seen: set[int] = set()
+
+    def take_unseen(version: Version) -> list[bytes]:
+        earlier = version
+        while earlier is not None and id(earlier) not in seen:
+            seen.add(id(earlier))
+            earlier = earlier[0]
+        return _records_between(earlier, version)
+
+    take_unseen(start)
+    return [record for branch in branches for record in take_unseen(branch)]
