@@ -10,6 +10,7 @@ from greenroom.actors.agent.messages import Answered, Stream, Waiter
 from greenroom.actors.agent.replies import paused_reply, result_of
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.sharing.notices import Decided
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.arguments import keep, validate
 from greenroom.protocol.data import copy, encode
@@ -52,7 +53,8 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision, wait
             if question.asker == actor.name
             else await actor.read(partial(_waiting_turn, question), whole=False)
         )
-        holding = await questions.decide(store, question, decision)
+        notice = Decided(actor.name, question_id, needs_runner=not actor.can_run)
+        holding = await questions.decide(store, question, decision, actor.ports.channel.to_everyone(notice))
     if holding is not decision:
         by = f" by {holding.by}" if holding.by else ""
         raise AlreadyDecided(f"the question was already {holding.verdict}{by}")

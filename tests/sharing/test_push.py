@@ -46,10 +46,18 @@ def test_a_message_and_a_cancel_reach_the_owner_and_their_outcomes_come_back(dur
         assert (held.result().status, queued.result(PATIENCE).content) == ("cancelled", "two: hold next")
 
 
+def test_an_answer_from_a_runtime_without_the_code_is_acted_on(runtimes):
+    paid = []
+    question = listening(runtimes[0], **payer(paid)).chat("go").pending[0]
+    runtimes[1].get("a").approve(question.id)
+    assert wait_until(lambda: paid) == [5]
+
+
 def test_a_runtime_that_answers_and_has_the_code_goes_on_itself(runtimes):
     paid = [], []
     asker, answerer = (listening(runtime, **payer(each)) for runtime, each in zip(runtimes, paid, strict=True))
     question = asker.chat("go").pending[0]
+    assert asker.status().state == "paused"  # It answers once the agent has come to rest.
     assert (answerer.approve(question.id).content, paid) == ("paid 5", ([], [5]))
 
 
