@@ -112,18 +112,19 @@ def test_a_history_that_llama_server_refuses_is_compacted(rt):
 def test_the_readmes_example(rt, monkeypatch, form, url):
     model = greenroom.model(f"{form}:{NAME}", base_url=url + PATHS[form], temperature=0, max_tokens=80)
     monkeypatch.setattr(greenroom, "spawn", lambda name, **options: rt.spawn(name, **options | {"llm": model}))
+    monkeypatch.setattr(greenroom, "get", rt.get)
     example = {}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], example)
-    assert example["alice"].history()[-1]["content"]
+    assert rt.get("alice").history()[-1]["content"]
     # A very small model calls the tool only once it has been shown how.
     call = {"id": "c1", "name": "get_weather", "arguments": {"city": "Oslo"}}
     shown = [
         {"role": "user", "content": "What is the weather in Oslo?"},
         {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "c1", "content": '{"celsius": 3}'},
+        {"role": "tool", "tool_call_id": "c1", "content": '3 degrees in Oslo'},
         {"role": "assistant", "content": "It is 3 degrees."},
     ]
     agent = rt.spawn("shown", llm=model, tools=[example["get_weather"]], history=shown)
     agent.chat("What is the weather in London?")
     assert [message["role"] for message in agent.history()[4:8]] == ["user", "assistant", "tool", "assistant"]
-    assert agent.history()[6]["content"].endswith('"celsius":18}')
+    assert agent.history()[6]["content"].startswith("18 degrees")
