@@ -23,13 +23,13 @@ from greenroom.protocol.limits import MB
 from greenroom.runtime import Runtime
 from greenroom.server import inspector
 from greenroom.server.access import Access, Authorize
-from greenroom.server.protocols import ag_ui, agents, events, openai
+from greenroom.server.protocols import ag_ui, agents, conversations, events, openai
 from greenroom.server.service import Caller, Service
 from greenroom.server.web.errors import Failure, Refused, explain
 from greenroom.server.web.operations import Operation, document, read_body
 from greenroom.server.web.responses import json_response
 
-_OPERATIONS = [*agents.OPERATIONS, *events.OPERATIONS, *openai.OPERATIONS, *ag_ui.OPERATIONS]
+_OPERATIONS = [*agents.OPERATIONS, *conversations.OPERATIONS, *events.OPERATIONS, *openai.OPERATIONS, *ag_ui.OPERATIONS]
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
 
 

@@ -22,7 +22,7 @@ from greenroom.server.access import Access, Grant, tenant_in
 from greenroom.server.engine import Engine, named_agents
 from greenroom.server.feed import Feed, Reader
 from greenroom.server.web.errors import Problem, Refused, explain
-from greenroom.server.withholding import shown_event, shown_turn, shows_message
+from greenroom.server.withholding import shown_event, shown_turn
 from greenroom.turn import Turn
 
 T = TypeVar("T")
@@ -112,6 +112,12 @@ class Caller:
         except AgentNotFound:
             raise self._missing(name) from None
 
+    async def granted(self, name: str, grant: Grant) -> Agent:
+        """An agent, for something that needs a grant."""
+        self.check(name)
+        self._require(grant)
+        return await self.existing(name)
+
     def _require(self, grant: Grant) -> None:
         if grant not in self.access.can:
             raise Refused(403, f"this needs the grant {grant!r}, which the caller's Access lacks")
@@ -134,9 +140,6 @@ class Caller:
 
     # Reading
 
-    async def history(self, name: str) -> list[JsonObject]:
-        return [each for each in await (await self.existing(name)).aio.history() if shows_message(self.access, each)]
-
     async def timeline(self, name: str) -> list[JsonObject]:
         return [shown_turn(self.access, turn.to_dict()) for turn in await (await self.existing(name)).aio.timeline()]
 
@@ -153,9 +156,9 @@ class Caller:
         agent, reader = await self._to_run(name), self._reader(name, key)
         return await self._started(agent.send(message, key=key, context=self.access.context), reader)
 
-    async def steer(self, name: str, message: Content) -> Run:
-        agent, reader = await self._to_run(name), self._reader(name)
-        return await self._started(await agent.aio.steer(message, context=self.access.context), reader)
+    async def steer(self, name: str, message: Content, key: str | None = None) -> Run:
+        agent, reader = await self._to_run(name), self._reader(name, key)
+        return await self._started(await agent.aio.steer(message, key=key, context=self.access.context), reader)
 
     async def invoke(self, name: str, state: JsonObject, key: str | None) -> Run:
         self.check(name)
@@ -203,6 +206,18 @@ class Caller:
 
     async def answer(self, name: str, answers: Sequence[Answer]) -> Run:
         """Settle questions, in order. The grants for all are checked before any is acted on."""
+        agent = await self._to_answer(name, answers)
+        reader = self.service.feed.reader(name)
+        return Run(self.service.wait_for(self._give_all(agent, answers)), reader, None)
+
+    async def decide(self, name: str, answer: Answer) -> Run:
+        """Settle one question, and return once the decision is stored."""
+        agent = await self._to_answer(name, [answer])
+        reader = self.service.feed.reader(name)
+        turn = await self._give(agent, answer)
+        return Run(turn, reader, turn.id)
+
+    async def _to_answer(self, name: str, answers: Sequence[Answer]) -> Agent:
         agent = await self.existing(name)
         asked = {question.id: question for question in await agent.aio.pending()}
         for answer in answers:
@@ -210,28 +225,28 @@ class Caller:
             self._require("approve" if question.kind == "approval" else "answer")
             if answer.verdict == "approved" and answer.value is not None:
                 self._require("edit")
-        reader = self.service.feed.reader(name)
-        return Run(self.service.wait_for(self._give_all(agent, answers)), reader, None)
+        return agent
 
     async def _give_all(self, agent: Agent, answers: Sequence[Answer]) -> Reply:
-        return [await self._give(agent, answer) for answer in answers][-1]
+        return [await (await self._give(agent, answer)) for answer in answers][-1]
 
-    async def _give(self, agent: Agent, answer: Answer) -> Reply:
+    async def _give(self, agent: Agent, answer: Answer) -> Turn:
         by = self.access.user
+        if answer.verdict == "approved":
+            turn = agent.approve_stream(answer.id, arguments=answer.value, by=by)
+        elif answer.verdict == "denied":
+            turn = agent.deny_stream(answer.id, answer.reason, by=by)
+        else:
+            turn = agent.resume_stream(answer.id, answer.value, by=by)
+        turn.close()  # The feed has its events.
         try:
-            if answer.verdict == "approved":
-                return await agent.aio.approve(answer.id, arguments=answer.value, by=by)
-            if answer.verdict == "denied":
-                return await agent.aio.deny(answer.id, answer.reason, by=by)
-            return await agent.aio.resume(answer.id, answer.value, by=by)
+            await turn.accepted
         except AlreadyDecided:
             if "inspect" in self.access.can:
                 raise
             raise AlreadyDecided("the question was already settled") from None
-        except (UsageError, AgentNotFound, QuestionNotFound):
-            # If the answer was taken, the error is the turn's, and its text may be the application's.
-            self.has_run = all(question.id != answer.id for question in await agent.aio.pending())
-            raise
+        self.has_run = True  # Any error from here on is the turn's, and its text may be the application's.
+        return turn
 
 
 async def _settled(agent: Agent, question_id: str) -> Question:

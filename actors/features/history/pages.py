@@ -27,13 +27,16 @@ class Page:
         self._since, self._until = read_time("since", since, -math.inf), read_time("until", until, math.inf)
 
     def __call__(self, conversation: Conversation) -> list[JsonObject]:
+        return [message.to_dict() for message in self.messages(conversation)]
+
+    def messages(self, conversation: Conversation) -> list[Message]:
         messages, since, until = conversation.history.messages, self._since, self._until
         start, stop = 0, len(messages)
         if self._at or self._before or since > -math.inf or until < math.inf:
             messages, start, stop = self._narrow(conversation)
         newest_first = (messages[position] for position in range(stop - 1, start - 1, -1))
         found = list(islice((each for each in newest_first if since <= each.timestamp < until), self._limit))
-        return [message.to_dict() for message in reversed(found)]
+        return found[::-1]
 
     def _narrow(self, conversation: Conversation) -> tuple[list[Message], int, int]:
         """The messages of the branch, and the positions that the page lies between."""

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Literal
 
+from greenroom.actors.features.history.pages import Page
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.turn_log import Ended
 from greenroom.protocol.conversation.messages import Message
@@ -34,7 +35,9 @@ class TurnEnd(Record, frozen=True):
 class Transcript(Record, frozen=True):
     messages: list[JsonObject]
     after: str | None
-    """The id of the message before these, or `None` if they start the conversation."""
+    """The id of the message that these were asked to follow, or `None` if the conversation lacks it."""
+    before: str | None
+    """The id to ask for the page before this one with, or `None` if there is none."""
     settled: str | None
     """The id of the last message before the open turn. Those past it may still change."""
     turn: str | None
@@ -49,18 +52,20 @@ def open_turn(conversation: Conversation) -> str | None:
     return None if conversation.turn is None else conversation.turn.request.id
 
 
-def transcript(after: str, conversation: Conversation) -> Transcript:
-    """It is one read, so that a message is never both waiting and in the history."""
+def transcript(after: str, page: Page, conversation: Conversation) -> Transcript:
+    """What follows the message `after`, or else the page. It is one read, so no message is also waiting."""
     messages, turn = conversation.history.messages, conversation.turn
     start = next((at for at in range(len(messages), 0, -1) if messages[at - 1].id == after), 0) if after else 0
     settled = len(messages) if turn is None else turn.start_length
+    part = messages[start:] if start else page.messages(conversation)
     return Transcript(
-        messages=list(map(_plain, messages[start:])),
+        messages=list(map(_plain, part)),
         after=after if start else None,
+        before=part[0].id if part and not start and part[0].id != messages[0].id else None,
         settled=messages[settled - 1].id if settled else None,
         turn=open_turn(conversation),
         waiting=[each.message().to_dict() for each in conversation.queue.values() if each.function == "chat"],
-        endings=_endings(conversation, messages[start:], after if start else ""),
+        endings=_endings(conversation, part, after if start else ""),
     )
 
 

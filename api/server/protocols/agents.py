@@ -11,27 +11,21 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from greenroom.protocol.data import JsonObject, Record
-from greenroom.protocol.errors import AlreadyDecided
 from greenroom.protocol.names import children_prefix
 from greenroom.protocol.replies import AgentState, Decision, Question, Reply, Status
 from greenroom.server.access import Grant
-from greenroom.server.history import Transcript, read_open_turn, read_transcript
+from greenroom.server.history import read_open_turn, read_recent
 from greenroom.server.protocols.content import Given, Name, to_message
 from greenroom.server.protocols.events import turn_frames
 from greenroom.server.service import Answer, Caller, Run
-from greenroom.server.web.errors import Refused
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
 
 _NAMES_AT_ONCE = 1000
-_DECISION_POLL_SECONDS = 0.05
 
 
-class Steer(Struct, forbid_unknown_fields=True):
+class Send(Struct, forbid_unknown_fields=True):
     message: Given
-
-
-class Send(Steer):
     key: Name | None = None
 
 
@@ -44,8 +38,9 @@ class Invoke(Struct, forbid_unknown_fields=True):
     key: Name | None = None
 
 
-class _ToQuestion(Struct, forbid_unknown_fields=True):
+class _ToQuestion(Struct, forbid_unknown_fields=True, kw_only=True):
     id: Name
+    stream: bool = False
 
 
 class Approve(_ToQuestion):
@@ -164,6 +159,15 @@ def _ranges(caller: Caller, most: int) -> list[tuple[str, int]]:
     return [*((prefix, most) for prefix in prefixes), *((name, 1) for name in granted.agents)]
 
 
+async def recent(caller: Caller, contains: str = "", limit: Annotated[int, Meta(ge=1, le=1000)] = 100) -> Agents:
+    """The caller's conversations that this process has in memory, with the one that had a turn last first."""
+    part = _folded(contains)
+    found = await read_recent(
+        caller.service.runtime, lambda name: caller.access.allows(name) and _has(name, part), limit
+    )
+    return Agents([Listed(each.name, each.state, each.kind) for each in found], None)
+
+
 async def kinds(caller: Caller) -> Kinds:
     """The kinds that the caller may use. A message to `kind/key` starts that conversation."""
     return Kinds(caller.kinds())
@@ -177,11 +181,6 @@ async def access(caller: Caller) -> Grants:
 async def status(caller: Caller, agent: Name) -> Status:
     """What an agent is doing."""
     return await (await caller.existing(agent)).aio.status()
-
-
-async def history(caller: Caller, agent: Name, after: str = "") -> Transcript:
-    """An agent's conversation. Give the last answer's `settled` as `after` for only what may have changed since."""
-    return await read_transcript(await caller.existing(agent), caller.access, after)
 
 
 async def timeline(caller: Caller, agent: Name) -> Timeline:
@@ -205,9 +204,9 @@ async def send(caller: Caller, agent: Name, body: Send) -> Accepted:
     return _accepted(await caller.send(agent, to_message(body.message), body.key))
 
 
-async def steer(caller: Caller, agent: Name, body: Steer) -> Accepted:
+async def steer(caller: Caller, agent: Name, body: Send) -> Accepted:
     """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
-    return _accepted(await caller.steer(agent, to_message(body.message)))
+    return _accepted(await caller.steer(agent, to_message(body.message), body.key))
 
 
 def _accepted(run: Run) -> Accepted:
@@ -238,51 +237,38 @@ async def questions(caller: Caller, agent: str = "") -> Questions:
 
 async def decisions(caller: Caller, agent: Name, since: float = 0) -> Decisions:
     """An agent's settled questions, each with how it was settled and by whom. It needs the grant `inspect`."""
-    found = await caller.existing(agent)
-    if "inspect" not in caller.access.can:
-        raise Refused(403, "this needs the grant 'inspect', which the caller's Access lacks")
+    found = await caller.granted(agent, "inspect")
     return Decisions([Settled(*pair) for pair in await found.aio.decisions() if pair[1].timestamp >= since])
 
 
-async def approve(caller: Caller, agent: Name, body: Approve, wait: bool = True) -> Stored | Reply:
+async def approve(caller: Caller, agent: Name, body: Approve, wait: bool = True) -> Stored | Reply | Response:
     """Let a tool call run, and get the turn's next reply. It needs the grant `approve`, or for `arguments`, `edit`.
 
-    With `wait=false`, the answer is `{"id"}`, and comes once the decision is stored.
+    With `stream`, the answer is the turn's events. With `wait=false`, it is `{"id"}`, once the decision is stored.
     """
-    return await _answer(caller, agent, Answer(body.id, "approved", body.arguments), wait)
+    return await _answer(caller, agent, Answer(body.id, "approved", body.arguments), body.stream, wait)
 
 
-async def deny(caller: Caller, agent: Name, body: Deny, wait: bool = True) -> Stored | Reply:
+async def deny(caller: Caller, agent: Name, body: Deny, wait: bool = True) -> Stored | Reply | Response:
     """Refuse a question, and answer as `approve` does. It needs the grant that accepting it would."""
-    return await _answer(caller, agent, Answer(body.id, "denied", reason=body.reason), wait)
+    return await _answer(caller, agent, Answer(body.id, "denied", reason=body.reason), body.stream, wait)
 
 
-async def resume(caller: Caller, agent: Name, body: Resume, wait: bool = True) -> Stored | Reply:
+async def resume(caller: Caller, agent: Name, body: Resume, wait: bool = True) -> Stored | Reply | Response:
     """Give what `interrupt` asked for, and answer as `approve` does. It needs the grant `answer`."""
-    return await _answer(caller, agent, Answer(body.id, "answered", body.value), wait)
+    return await _answer(caller, agent, Answer(body.id, "answered", body.value), body.stream, wait)
 
 
-async def _answer(caller: Caller, agent: str, answer: Answer, wait: bool) -> Stored | Reply:
-    outcome = asyncio.ensure_future((await caller.answer(agent, [answer])).outcome)
-    if wait:
-        return await outcome
-    found, own = await caller.existing(agent), (*answer, caller.access.user)
-
-    async def is_stored() -> bool:
-        return any(own == (q.id, d.verdict, d.value, d.reason, d.by) for q, d in await found.aio.decisions())
-
-    while not (await asyncio.wait([outcome], timeout=_DECISION_POLL_SECONDS))[0]:
-        if await is_stored():
-            return Stored(answer.id)
-    # A turn that fails after the decision is stored is no failure to decide.
-    if (error := outcome.exception()) and (isinstance(error, AlreadyDecided) or not await is_stored()):
-        raise error
-    return Stored(answer.id)
+async def _answer(caller: Caller, agent: str, answer: Answer, stream: bool, wait: bool) -> Stored | Reply | Response:
+    run = await caller.decide(agent, answer)
+    if stream:
+        return event_stream(turn_frames(caller, agent, run))
+    return await run.outcome if wait else Stored(answer.id)
 
 
 OPERATIONS = [
-    *(Operation("GET", f"/api/{f.__name__}", f) for f in (access, agents, kinds, questions)),
-    *(Operation("GET", f"/api/{f.__name__}", f) for f in (status, history, timeline, graph, decisions)),
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (access, agents, recent, kinds, questions)),
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (status, timeline, graph, decisions)),
     *(Operation("POST", f"/api/{f.__name__}", f) for f in (chat, invoke, cancel, approve, deny, resume)),
     *(Operation("POST", f"/api/{f.__name__}", f, 202) for f in (send, steer)),
 ]

@@ -65,7 +65,7 @@ async function say(route) {
   message.focus();
   showProblem(null);
   try {
-    await post(route, { agent }, { message: text, ...(route === "send" && { key: sent.key }) });
+    await post(route, { agent }, { message: text, key: sent.key });
     if (draft.unconfirmed === sent) delete draft.unconfirmed;
   } catch (error) {
     draft.unconfirmed = sent;

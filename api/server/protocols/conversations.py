@@ -1,0 +1,126 @@
+"""The JSON API's routes that look into one conversation, and that manage it."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from greenroom.actors.features.branches.tree import Branch
+from greenroom.agent import Agent
+from greenroom.protocol.data import JsonObject, Record
+from greenroom.protocol.errors import UsageError
+from greenroom.protocol.names import check_own_name
+from greenroom.protocol.tasks import Task
+from greenroom.server.history import Transcript, read_transcript
+from greenroom.server.protocols.agents import Cancelled
+from greenroom.server.protocols.content import Name
+from greenroom.server.service import Caller
+from greenroom.server.web.operations import Operation
+from greenroom.server.withholding import shows_message
+
+
+class Chosen(Struct, forbid_unknown_fields=True):
+    id: Name
+
+
+class Matches(Record, frozen=True):
+    messages: list[JsonObject]
+
+
+class Exchange(Record, frozen=True):
+    prompt: JsonObject
+    reply: JsonObject | None
+    """The message that the call added to the conversation, on any branch."""
+
+
+class Branches(Record, frozen=True):
+    branches: list[Branch]
+
+
+class Tasks(Record, frozen=True):
+    tasks: list[Task]
+
+
+class Changed(Record, frozen=True):
+    agent: str
+
+
+async def history(
+    caller: Caller, agent: Name, after: str = "", before: str = "", limit: Annotated[int, Meta(ge=1)] | None = None
+) -> Transcript:
+    """An agent's conversation, or its newest `limit` messages.
+
+    Give an answer's `before` for the page before it, or its `settled` as `after` for all that may have changed since.
+    """
+    return await read_transcript(await caller.existing(agent), caller.access, after, before, limit)
+
+
+async def search(
+    caller: Caller,
+    agent: Name,
+    query: Annotated[str, Meta(max_length=1000)],
+    limit: Annotated[int, Meta(ge=1, le=100)] = 10,
+) -> Matches:
+    """The messages that best match the query's words, best first."""
+    found = await (await caller.existing(agent)).aio.search(query, limit)
+    return Matches([each for each in found if shows_message(caller.access, each)])
+
+
+async def prompt(caller: Caller, agent: Name, span: Name) -> Exchange:
+    """What a model call of the timeline was sent, and what it answered. It needs the grant `inspect`."""
+    found = await caller.granted(agent, "inspect")
+    sent = await found.aio.prompt(span)
+    try:
+        (reply,) = await found.aio.history(span, limit=1)
+    except UsageError:  # The call failed, or its reply went to a script.
+        return Exchange(sent, None)
+    return Exchange(sent, reply)
+
+
+async def tasks(caller: Caller, agent: Name) -> Tasks:
+    """The background tasks that have not ended, oldest first."""
+    return Tasks(await (await caller.existing(agent)).aio.tasks())
+
+
+async def cancel_task(caller: Caller, agent: Name, body: Chosen) -> Cancelled:
+    """Cancel a background task, and say whether it was running. It needs the grant `manage`."""
+    return Cancelled(await (await caller.granted(agent, "manage")).aio.cancel_task(body.id))
+
+
+async def branches(caller: Caller, agent: Name) -> Branches:
+    """Every way through the conversation, oldest first. It needs the grant `manage`, and for previews `inspect`."""
+    found = await (await caller.granted(agent, "manage")).aio.branches()
+    # A branch may end in a system message.
+    return Branches(found if "inspect" in caller.access.can else [replace(each, preview="") for each in found])
+
+
+async def rewind(caller: Caller, agent: Name, body: Chosen) -> Changed:
+    """Go on from a branch, or from any message, once earlier turns have ended. It needs the grant `manage`."""
+    await (await _managed(caller, agent)).aio.rewind(body.id)
+    return Changed(agent)
+
+
+async def clear(caller: Caller, agent: Name) -> Changed:
+    """Start afresh, and keep the old messages as a branch. It needs the grant `manage`."""
+    await (await _managed(caller, agent)).aio.clear_history()
+    return Changed(agent)
+
+
+async def delete(caller: Caller, agent: Name) -> Changed:
+    """Stop an agent, and erase all that the store has of it. It needs the grant `manage`."""
+    await (await _managed(caller, agent)).aio.delete()
+    return Changed(agent)
+
+
+async def _managed(caller: Caller, agent: str) -> Agent:
+    """A sub-agent's conversation is for its parent to change."""
+    check_own_name(caller.check(agent))
+    return await caller.granted(agent, "manage")
+
+
+OPERATIONS = [
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (history, search, prompt, tasks, branches)),
+    *(Operation("POST", f"/api/{f.__name__}", f) for f in (cancel_task, rewind, clear, delete)),
+]

@@ -1,0 +1,145 @@
+"""Looking into a conversation and managing it, with the grants that each needs."""
+
+import asyncio
+import time
+
+import pytest
+from starlette.testclient import TestClient
+
+import greenroom
+from greenroom.server import Access, create_app
+from support import wait_until
+from support.serving import Stream, get, post, text_of
+
+NAME = "support/acme:1"
+GRANTS = {"answer", "approve", "edit", "inspect", "invoke", "manage"}
+
+
+@pytest.fixture
+def can():
+    return set(GRANTS)
+
+
+@pytest.fixture
+def tenant(rt, model, can):
+    def authorize(request):
+        return Access(tenant="acme", kinds="all", can=can)
+
+    with TestClient(create_app(rt, authorize=authorize)) as client:
+        yield client
+
+
+def texts(answer):
+    return [message["content"] for message in answer.json()["messages"]]
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "fields", "grant"),
+    [
+        (get, "search", {"query": "hi"}, None),
+        (get, "tasks", {}, None),
+        (get, "decisions", {}, "inspect"),
+        (get, "prompt", {"span": None}, "inspect"),
+        (get, "branches", {}, "manage"),
+        (post, "cancel_task", {"id": "none"}, "manage"),
+        (post, "rewind", {"id": None}, "manage"),
+        (post, "clear", {}, "manage"),
+        (post, "delete", {}, "manage"),
+    ],
+)
+def test_each_route_needs_its_grant_and_reaches_no_other_tenant(rt, tenant, can, method, route, fields, grant):
+    def ask(name):
+        given = {field: value or rt.get(name).history()[-1]["id"] for field, value in fields.items()}
+        return method(tenant, route, agent=name, **given).status_code
+
+    for name in (NAME, "support/rival:1"):
+        rt.kinds()["support"](name.partition("/")[2]).chat("hi")
+    assert ask("support/rival:1") == 404
+    can.discard(grant)
+    assert ask(NAME) == (403 if grant else 200)
+    assert len(rt.get(NAME).history()) == len(rt.get("support/rival:1").history()) == 2
+    can &= set()
+    can |= {grant} - {None}
+    assert ask(NAME) == 200
+
+
+def test_history_comes_in_pages_and_a_search_leaves_out_system_messages(rt, tenant, can):
+    lines = [("system", "secret kettle"), *(("user", word) for word in ("one", "two", "red kettle", "four"))]
+    rt.kinds()["support"]("acme:1").set_history([{"role": role, "content": text} for role, text in lines])
+    can.clear()
+    pages, before = [], ""
+    while before is not None:
+        page = get(tenant, "history", agent=NAME, limit=2, before=before)
+        pages.append(texts(page))
+        before = page.json()["before"]
+    assert pages == [["red kettle", "four"], ["one", "two"], []]
+    assert texts(get(tenant, "search", agent=NAME, query="kettle")) == ["red kettle"]
+    assert get(tenant, "history", agent=NAME, limit=0).status_code == 400
+    assert get(tenant, "history", agent=NAME, before="nothing").status_code == 400
+
+
+def test_a_model_call_gives_what_it_was_sent_and_what_it_answered(rt, tenant):
+    post(tenant, "chat", NAME, message="hi")
+    post(tenant, "chat", NAME, message="fail")
+    done, failed = (get(tenant, "prompt", agent=NAME, span=turn.spans[0].id).json() for turn in rt.get(NAME).timeline())
+    assert (done["prompt"]["system"], done["reply"]["content"]) == ("Be kind.", "[hi]")
+    assert (failed["prompt"]["messages"][-1]["content"], failed["reply"]) == ("fail", None)
+
+
+def test_a_cleared_conversation_is_a_branch_to_go_back_to_and_a_deleted_one_is_gone(tenant, can):
+    post(tenant, "chat", NAME, message="hi")
+    post(tenant, "clear", NAME)
+    assert texts(get(tenant, "history", agent=NAME)) == []
+    (branch,) = get(tenant, "branches", agent=NAME).json()["branches"]
+    assert branch["preview"] == "[hi]"
+    can.discard("inspect")
+    assert get(tenant, "branches", agent=NAME).json()["branches"] == [branch | {"preview": ""}]
+    post(tenant, "rewind", NAME, id=branch["id"])
+    assert texts(get(tenant, "history", agent=NAME)) == ["hi", "[hi]"]
+    post(tenant, "delete", NAME)
+    assert get(tenant, "agents").json()["agents"] == []
+
+
+def test_a_background_task_is_listed_and_cancelled(rt, tenant, model):
+    @greenroom.tool(background=True)
+    async def crawl():
+        await asyncio.Event().wait()
+
+    rt.define("crawler", llm=model, tools=[crawl])
+    name = "crawler/acme:1"
+    post(tenant, "chat", name, message="call crawl {}")
+    (task,) = get(tenant, "tasks", agent=name).json()["tasks"]
+    assert task["name"] == "crawl"
+    assert post(tenant, "cancel_task", name, id=task["id"]).json() == {"cancelled": True}
+    assert get(tenant, "tasks", agent=name).json() == {"tasks": []}
+
+
+@pytest.mark.parametrize(("route", "said"), [("approve", "paid 5"), ("deny", "denied")])
+def test_an_answer_streams_the_rest_of_its_turn(client, route, said):
+    (question,) = post(client, "chat", "alice", message='call pay {"amount": 5}').json()["pending"]
+    body = {"id": question["id"], "stream": True}
+    with client.stream("POST", f"/api/{route}", params={"agent": "alice"}, json=body) as response:
+        events = list(Stream(response))
+    assert said in text_of(events)
+    assert [event["reply"]["status"] for event in events if event["type"] == "done"] == ["done"]
+    assert post(client, route, "alice", **body).status_code == 409
+
+
+def test_a_steer_with_a_key_is_added_once(rt, client, model):
+    post(client, "send", "alice", message="hold")
+    for _ in range(2):
+        assert post(client, "steer", "alice", message="faster", key="k").status_code == 202
+    model.go.set()
+    wait_until(lambda: rt.get("alice").status().state == "idle")
+    assert [each["content"] for each in rt.get("alice").history() if each["role"] == "user"] == ["hold", "faster"]
+
+
+def test_recent_conversations_are_the_callers_own_with_the_latest_first(rt, tenant):
+    for key in ("acme:b", "acme:c", "rival:d", "acme:a", "acme:b"):
+        stamp = rt.kinds()["support"](key).chat("hi").timestamp
+        wait_until(lambda stamp=stamp: time.time() > stamp + 0.003)
+
+    def keys(**query):
+        return [each["name"][-1] for each in get(tenant, "recent", **query).json()["agents"]]
+
+    assert (keys(), keys(limit=2), keys(contains=":C")) == (["b", "a", "c"], ["b", "a"], ["c"])
