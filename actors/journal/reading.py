@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from greenroom.actors.journal.turn_log import Ended, TurnLog
 from greenroom.actors.stores.base import Store
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.state import Version
+
+_TURNS_AT_ONCE = 100
 
 
 class PastTurn(NamedTuple):
@@ -47,3 +50,13 @@ def turns_in(records: Iterable[Record], conversation: Conversation | None = None
     if conversation.turn is not None:
         history = conversation.history
         yield PastTurn(conversation.turn, None, history, len(history.messages), conversation.state.version)
+
+
+async def read_turns(records: Iterable[Record], conversation: Conversation) -> list[PastTurn]:
+    """The same, on the loop, which other work gets between slices."""
+    turns = []
+    for turn in turns_in(records, conversation):
+        turns.append(turn)
+        if not len(turns) % _TURNS_AT_ONCE:
+            await asyncio.sleep(0)
+    return turns

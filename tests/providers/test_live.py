@@ -121,7 +121,7 @@ def test_the_readmes_example(rt, monkeypatch, form, url):
     shown = [
         {"role": "user", "content": "What is the weather in Oslo?"},
         {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "c1", "content": '3 degrees in Oslo'},
+        {"role": "tool", "tool_call_id": "c1", "content": "3 degrees in Oslo"},
         {"role": "assistant", "content": "It is 3 degrees."},
     ]
     agent = rt.spawn("shown", llm=model, tools=[example["get_weather"]], history=shown)

@@ -1,5 +1,6 @@
 """Run an example, record every conversation that it has, and replay each with the options that its turns ran with."""
 
+import gc
 import json
 import runpy
 import subprocess
@@ -11,15 +12,20 @@ from greenroom.actors.features.replay import recording
 from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.replaying import play
-from greenroom.runtime import close_at_exit
+from greenroom.testing import ScriptedModel
 
 MOST_CONVERSATIONS = 12
 options_by_turn, recordings, names = {}, [], {}
 real_run, real_close, real_erase = AgentActor._await_write, Registry._close, deletion.erase_family
 
 
+def is_a_replay(conversation):
+    again = conversation.turn.request.again
+    return again is not None and "of" not in again
+
+
 def run(actor, phase):
-    if type(phase).__name__ == "Claiming" and "/~" not in actor.name:
+    if type(phase).__name__ == "Claiming" and "/~" not in actor.name and not is_a_replay(phase.journal.conversation):
         options_by_turn[phase.journal.conversation.current] = actor.options
         names.setdefault(actor.ports.store, (Registry.of(actor), {}))[1][actor.name] = None
     real_run(actor, phase)
@@ -54,7 +60,12 @@ subprocess.run = run_here_or_there
 AgentActor._await_write, Registry._close, deletion.erase_family = run, close, erase
 report, sys.argv = sys.argv[1], sys.argv[2:]
 runpy.run_path(sys.argv[0], run_name="__main__")
-close_at_exit()
+for store, (registry, _) in list(names.items()):
+    if not registry.is_closed:  # It stays open, since a guard may use it.
+        registry.ports.loop.start(keep(store)).result()
+for model in gc.get_objects():
+    if type(model) is ScriptedModel:  # One that a guard calls starts again too.
+        model.prompts.clear()
 AgentActor._await_write, Registry._close, deletion.erase_family = real_run, real_close, real_erase
 
 turns, differences = 0, []

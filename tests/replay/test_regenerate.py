@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -222,3 +223,13 @@ def test_a_crash_anywhere_pays_nothing_twice(pay, paid, at):
         assert crash.result == ("New", 6, 2, [{"tool": "pay", "arguments": {"amount": 6}}]), crash
         assert paid in ([5, 6], [5], [6], []), crash
         paid.clear()
+
+
+def test_a_turn_is_regenerated_recorded_and_replayed_through_its_handle(rt):
+    agent = rt.spawn("a", llm=ScriptedModel(call("now"), "Old"), tools={"now": lambda: time.time_ns()})
+    agent.chat("When?")
+    before = said(agent)
+    assert agent.regenerate(llm=ScriptedModel(call("now"), "New"), system="Be new.").content == "New"
+    assert said(agent) == [*before[:2], "New"]
+    assert agent.prompt(agent.timeline()[1].spans[0].id)["system"] == "Be new."
+    assert (greenroom.replay(agent).same, rt.check()) == (True, [])

@@ -7,6 +7,7 @@ import pytest
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.phases import Finishing
+from greenroom.actors.features.regeneration.earlier import Earlier
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.actors.turn.warmth import WarmTurn
@@ -54,6 +55,10 @@ def stay_warm_after_another_runtime_has_gone_on(monkeypatch):
     monkeypatch.setattr(WarmTurn, "is_current", lambda warm, journal, _: journal is warm.turn.journal)
 
 
+def forget_what_a_regenerated_turn_ran(monkeypatch):
+    monkeypatch.setattr(Earlier, "add", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
@@ -62,6 +67,7 @@ def stay_warm_after_another_runtime_has_gone_on(monkeypatch):
         (forget_what_a_snapshot_leaves_out, "accepted twice"),
         pytest.param(stay_warm_after_another_runtime_has_gone_on, "", marks=pytest.mark.slow),
         (forget_which_requests_have_been_accepted, "accepted twice"),
+        (forget_what_a_regenerated_turn_ran, "again without approval"),
     ],
 )
 def test_a_planted_bug_is_found(monkeypatch, plant, symptom):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 from greenroom.actors.features.replay.stand_ins import signature
 from greenroom.actors.features.timeline.calls import Call, Settled, calls_of, family, tool_result
 from greenroom.actors.features.timeline.timeline import decisions_in
 from greenroom.actors.journal.conversation import Conversation, Node
 from greenroom.actors.journal.paths import patches_between
-from greenroom.actors.journal.reading import PastTurn, stored_records, turns_in
-from greenroom.actors.journal.records import Record
+from greenroom.actors.journal.reading import PastTurn, read_turns, stored_records
 from greenroom.actors.turn.view import OpenTurn
-from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.playback import PLAYED
 from greenroom.protocol.data import decode
 
@@ -48,30 +46,26 @@ async def load(turn: OpenTurn) -> Earlier:
     """`turn` is the one that regenerates."""
     assert turn.log.request.again is not None
     store, origin, conversation = turn.ports.store, turn.log.request.again["of"], Conversation()
-    records = await stored_records(store, turn.agent)
-    turns = await call_function(partial(_turns_since, records, conversation, origin, turn.id), turn.threads)
+    past = await read_turns(await stored_records(store, turn.agent), conversation)
+    # If no turn is the origin, its message is older than them all.
+    first = next((place for place, each in enumerate(past) if each.log.request.id == origin), 0)
+    turns = [[*family(each)] for each in past[first:] if each.log.request.id != turn.id]
     settled = await decisions_in(store, turn.agent, (member for members in turns for member in members))
     kept = {message.id for message in turn.history.messages[: turn.log.start_length]}
-    earlier: Earlier = await call_function(partial(_read, turns, settled, conversation, origin, kept), turn.threads)
-    return earlier
+    return await _read(turns, settled, conversation, origin, kept)
 
 
-def _turns_since(records: Iterable[Record], conversation: Conversation, origin: str, own: str) -> list[list[PastTurn]]:
-    """Each with its children. If no turn is the origin, its message is older than them all."""
-    turns = [turn for turn in turns_in(records, conversation) if turn.log.request.id != own]
-    first = next((place for place, turn in enumerate(turns) if turn.log.request.id == origin), 0)
-    return [[*family(turn)] for turn in turns[first:]]
-
-
-def _read(
+async def _read(
     turns: list[list[PastTurn]], settled: Settled, conversation: Conversation, origin: str, kept: set[str]
 ) -> Earlier:
+    """Each of `turns` is a turn and its children."""
     earlier, shown = Earlier(), dict(_shown_in_messages(conversation, origin))
     found: list[tuple[str, Call]] = []
     if not turns or turns[0][0].log.request.id != origin:  # It was imported, or a fork has inherited it.
         found += shown.items()
         earlier.opaque.update(call.name for call in shown.values())
     for number, members in enumerate(turns, 1):
+        await asyncio.sleep(0)
         request = members[0].log.request
         answers_it = (request.again or {}).get("of", request.id) == origin
         for member in members:

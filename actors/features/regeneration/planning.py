@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.features.timeline.timeline import records_so_far
 from greenroom.actors.journal.conversation import Conversation, Node
 from greenroom.actors.journal.paths import path_to
-from greenroom.actors.journal.reading import turns_in
-from greenroom.actors.journal.records import Record
+from greenroom.actors.journal.reading import read_turns
 from greenroom.actors.journal.turn_log import Request
-from greenroom.handlers.concurrency.calling import call
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import UsageError
@@ -30,13 +26,8 @@ class Plan(NamedTuple):
 
 
 async def plan(address: AgentAddress, at: str | None) -> Plan:
-    found: Plan = await call(partial(_plan, await records_so_far(address), at), address.ports.threads)
-    return found
-
-
-def _plan(records: Iterable[Record], at: str | None) -> Plan:
     conversation, requests, firsts = Conversation(), dict[str, Request](), set[str]()
-    for turn in turns_in(records, conversation):
+    for turn in await read_turns(await records_so_far(address), conversation):
         added = turn.history.messages[turn.log.start_length : turn.length]
         requests.update((message.id, turn.log.request) for message in added)
         firsts.update(message.id for message in added[: not turn.log.continues])

@@ -20,6 +20,7 @@ class Ledger:
         self.trace = []
         self.runs = Counter()
         self.approved = set()
+        self._labels = set()
         self._streams = {}
         self._accepted = {}
         self._last_seq = {}
@@ -56,7 +57,10 @@ class Ledger:
         FOLD[record[0]](conversation, record)
         self.check(all(conversation.ended[each] is ended[each] for each in ended), "a request ended twice")
         if record[0] == records.BEGIN:
-            self._before[conversation.turn.request.id] = History(conversation.history.messages)
+            self._before[conversation.turn.request.id] = (
+                History(conversation.history.messages),
+                conversation.turn.continues,
+            )
         if record[0] == records.ACCEPT and (key := (record[4] or {}).get("key")):
             self.check(key not in keys, f"the key {key} was accepted twice")
         if record[0] == records.END:
@@ -77,9 +81,9 @@ class Ledger:
         return any(holds(conversation) for conversation in self._streams.values())
 
     def prompted(self, turn_id, window, messages):
-        before = self._before[turn_id]
+        before, continues = self._before[turn_id]
         length = len(before.messages)
-        expected = before.bodies(0 if window is None else max(0, length - window), length)
+        expected = before.bodies(0 if window is None else max(0, length - continues - window), length)
         self.check(messages[: len(expected)] == expected, f"the prompt of {turn_id} differs from the store")
 
     def ran(self, call_id, label, needs_approval):
@@ -87,6 +91,13 @@ class Ledger:
         self.trace.append(call_id)
         self.check(self.runs[call_id] == 1, f"the call {call_id} of {label} ran twice")
         self.check(not needs_approval or label in self.approved, f"{label} ran without approval")
+
+    def repeated(self, agent, label, is_regenerated):
+        """A regenerated turn makes the same calls as the old one, under new ids."""
+        done = self.conversations.get(agent), label
+        is_repeat = is_regenerated and done in self._labels
+        self.check(not is_repeat or label in self.approved, f"regenerate ran {label} again without approval")
+        self._labels.add(done)
 
     def heard(self, listener, event):
         """The numbers start again when the agent is deleted, which may be before the listener's last event."""

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from random import Random
 from unittest import mock
 
@@ -98,6 +98,8 @@ class Process:
     async def _act(self, context, label, needs_approval=False):
         if not self.connection.is_dead:
             self.world.ledger.ran(context.call_id, label, needs_approval)
+            is_regenerated = context._effect.turn.playback is not None
+            self.world.ledger.repeated(context.agent.partition("/~")[0], label, is_regenerated)
         await self.world.pause()
 
 
@@ -122,6 +124,7 @@ class World:
             self.send: 10,
             self.join: 3,
             self.repeat: 2,
+            self.regenerate: 3,
             self.sleep: 3,
             self.cancel: 2,
             self.answer: 6,
@@ -178,6 +181,11 @@ class World:
         if keys := [key for name, key, _ in self.sent if key and name == agent.name]:
             await self.follow(agent, agent.send(key := self.random.choice(keys), key=key), key, key)
 
+    async def regenerate(self, process, agent):
+        if history := await agent.aio.history():
+            with suppress(greenroom.UsageError):  # The message may be gone, or beside a call that has no result.
+                await agent.aio.regenerate(self.random.choice([None, self.random.choice(history)["id"]]))
+
     async def follow(self, agent, turn, message, key=None):
         self.sent.append((agent.name, key, turn))
         await turn.accepted
@@ -195,7 +203,7 @@ class World:
             await self.decide(agent, self.random.choice(asked))
 
     async def decide(self, agent, question):
-        label = question.payload["arguments"]["label"]
+        label = question.payload["arguments"].get("label")
         if self.random.random() < 0.2:
             await agent.aio.deny(question.id)
         elif question.kind == "approval":
