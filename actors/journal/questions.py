@@ -57,19 +57,21 @@ def _still_open(rows: list[tuple[bytes, bytes]], now: float) -> list[Question]:
 
 async def of_pause(store: Store, agent: str, turn: TurnLog, now: float) -> tuple[list[Question], list[Decision]]:
     """The open questions of a paused turn, and the decisions on the rest."""
-    asked, decisions, root = [], [], turn.request.root
+    root = turn.request.root
     # A child's questions lie among those of all its siblings, so it does not list them.
     listed = {} if root or not turn.questions else {each.id: each for each in await pending(store, agent, now)}
-    for question_id in turn.questions or ():
-        if question_id in listed:
-            asked.append(listed[question_id])
-            continue
+
+    async def outcome(question_id: str) -> Question | Decision:
         try:
             question, decision = await look_up(store, root or agent, question_id, now)
         except QuestionNotFound:
-            decision = Decision("withdrawn", reason="the agent that it was put to was deleted", timestamp=now)
-        asked.append(question) if decision is None else decisions.append(decision)
-    return asked, decisions
+            return Decision("withdrawn", reason="the agent that it was put to was deleted", timestamp=now)
+        return decision or question
+
+    unlisted = [question_id for question_id in turn.questions or () if question_id not in listed]
+    found = listed | dict(zip(unlisted, await asyncio.gather(*map(outcome, unlisted)), strict=True))
+    outcomes = [found[question_id] for question_id in turn.questions or ()]
+    return [each for each in outcomes if type(each) is Question], [each for each in outcomes if type(each) is Decision]
 
 
 async def settled(store: Store, agent: str, now: float) -> list[tuple[Question, Decision]]:
@@ -92,12 +94,13 @@ def reminders(table: str, value: bytes) -> list[Row]:
 async def look_up(store: Store, agent: str, question_id: str, now: float) -> tuple[Question, Decision | None]:
     """A question, and how it was settled unless it is open. One that is past its deadline expires here."""
     key = _key(agent, question_id)
-    if (row := await store.get(PENDING, key)) is not None:
-        question = Question(*unpack(row))
+    waiting, decided = await asyncio.gather(store.get(PENDING, key), store.get(DECISIONS, key))
+    if waiting is not None and decided is None:
+        question = Question(*unpack(waiting))
         if _is_overdue(question, now):
             return question, await decide(store, question, Decision("expired", timestamp=now))
         return question, None
-    if (row := await store.get(DECISIONS, key)) is not None:
+    if (row := decided or await store.get(DECISIONS, key)) is not None:  # It may have moved between the two reads.
         asked, decision = unpack(row)
         return Question(*asked), Decision(*decision)
     raise QuestionNotFound(f"{agent!r} has no question {question_id!r:.80}")
@@ -136,7 +139,7 @@ async def open_among(store: Store, agent: str, ids: Iterable[str]) -> list[Quest
 async def withdraw(store: Store, asked: Iterable[Question], reason: str, now: float) -> list[Decision]:
     """Returns the decision that holds for each, which is another if a person was quicker."""
     withdrawn = Decision("withdrawn", reason=reason, timestamp=now)
-    return [await decide(store, question, withdrawn) for question in asked]
+    return await asyncio.gather(*(decide(store, question, withdrawn) for question in asked))
 
 
 def noted(notes: Iterable[JsonObject]) -> list[str]:
