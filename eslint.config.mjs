@@ -10,4 +10,5 @@ export default [
     rules: { "no-undef": "off", eqeqeq: "error", "prefer-const": "error" },
   },
   { files: ["api/server/inspector/**/*.js"], languageOptions: { sourceType: "module" } },
+  { files: ["tests/**/*.mjs"], rules: { "no-undef": "off" } }, // They use the globals of Node.js.
 ];

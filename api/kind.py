@@ -33,8 +33,6 @@ def new_run(
     message: object,
     earlier: Sequence[Message],
     settings: Mapping[str, Any],
-    *,
-    may_pause: bool = True,
 ) -> tuple[AgentAddress, Submit]:
     """A run's agent, and the request to send it. `options` may be the name of a kind."""
     if "key" in settings:
@@ -46,7 +44,7 @@ def new_run(
         with suppress(AgentStopped):
             actor.stop_because(AgentStopped(f"{actor} was stopped"))
         raise
-    erase_after(actor, request.waiter, may_pause=may_pause)
+    erase_after(actor, request.waiter)
     return actor, request
 
 

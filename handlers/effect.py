@@ -23,7 +23,7 @@ from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import Error
 from greenroom.protocol.events import Event
 from greenroom.protocol.limits import Limits
-from greenroom.protocol.replies import Decision, Question
+from greenroom.protocol.replies import Decision, Question, QuestionKind
 from greenroom.protocol.usage import ModelCall
 
 T = TypeVar("T")
@@ -204,7 +204,7 @@ class TurnView(Protocol):
         """Wait until everything recorded so far is in the store."""
 
     def ask(
-        self, effect: Effect, name: str, kind: Literal["approval", "input"], payload: Json, seconds: float | None = None
+        self, effect: Effect, name: str, kind: QuestionKind, payload: Json, seconds: float | None = None
     ) -> Awaitable[tuple[Question, Decision]]:
         """Ask a person, once for each `name`. If the turn has nothing else to do, it pauses and cancels the handler."""
 

@@ -9,6 +9,7 @@ from greenroom.protocol.generics import OutputT
 from greenroom.protocol.usage import Usage
 
 AgentState = Literal["idle", "thinking", "paused", "error"]
+QuestionKind = Literal["approval", "input", "client_tool"]
 Verdict = Literal["approved", "denied", "answered", "expired", "withdrawn"]
 
 
@@ -21,9 +22,9 @@ class Question(Record, frozen=True):
     asker: str
     """The agent that asks: `agent` itself, or one that works for it."""
     turn: str
-    kind: Literal["approval", "input"]
+    kind: QuestionKind
     payload: Json
-    """For an approval, `{"tool", "arguments"}`. Otherwise whatever was given to `interrupt`."""
+    """For an approval or a client's tool, `tool` and `arguments`. Otherwise whatever was given to `interrupt`."""
     timestamp: float
     expires: float | None = None
 

@@ -7,6 +7,7 @@ from functools import partial
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.handlers.configuring import changed
 from greenroom.handlers.effect import TurnView
+from greenroom.handlers.features.client_tools import add_client_tools
 from greenroom.handlers.features.overrides import Attachment, changes_for, check_tools, overridden
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import JsonObject
@@ -55,3 +56,5 @@ class Attachments:
         if "tools" in stored and not turn.is_admitted:
             await check_tools(turn, stored["tools"])
         turn.adjust(partial(overridden, changes_for(stored, attachment), stored.get("tools")))
+        if "client" in stored:
+            add_client_tools(turn, stored["client"])

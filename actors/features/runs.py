@@ -43,14 +43,14 @@ def start_run(registry: Registry, options: Options | str, history: Sequence[Mess
     return registry.spawn(name, options.replace(history=(*options.history, *history)) if history else options)
 
 
-def erase_after(actor: AgentAddress, waiter: Waiter, *, may_pause: bool = True) -> None:
+def erase_after(actor: AgentAddress, waiter: Waiter) -> None:
     """Have the run's own caller erase it, unless its turn pauses."""
 
     def erase(result: object) -> Outcome[None] | None:
         runs = actor.ports.service(Runs)
         runs.keep_sweeping()
         is_paused = isinstance(result, Reply) and result.status == "paused"
-        return None if is_paused and may_pause else runs.in_background(runs.erase(actor))
+        return None if is_paused else runs.in_background(runs.erase(actor))
 
     waiter.before_settling = erase
 

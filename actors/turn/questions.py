@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 from functools import partial
-from typing import Literal
 
 from greenroom.actors.agent.messages import Answered, JournalFailed
 from greenroom.actors.journal import questions
@@ -16,9 +15,9 @@ from greenroom.protocol.data import Json, encode, new_id
 from greenroom.protocol.errors import LimitExceeded, StoreError
 from greenroom.protocol.limits import MB, over
 from greenroom.protocol.names import TASK
-from greenroom.protocol.replies import Decision, Question
+from greenroom.protocol.replies import Decision, Question, QuestionKind
 
-Kind = Literal["approval", "input"]
+Kind = QuestionKind
 
 
 async def put(turn: OpenTurn, effect: Effect, name: str, kind: Kind, payload: Json, seconds: float | None) -> None:

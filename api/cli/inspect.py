@@ -94,7 +94,7 @@ def _decide(rt: Runtime, arguments: argparse.Namespace) -> _Result:
     elif arguments.value is not None:
         verdict = "answered"
         agent.resume(question_id, _parse("--value", arguments.value), by=by)
-    elif question is not None and question.kind == "input":
+    elif question is not None and question.kind != "approval":
         raise UsageError("this question asks for input, so answer it with --value JSON")
     else:
         verdict = "approved"

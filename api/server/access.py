@@ -21,7 +21,8 @@ _GRANTS: tuple[Grant, ...] = get_args(Grant)
 class Access:
     """What one caller may reach, and do there. An agent's children go with the agent.
 
-    Any caller can chat, steer, cancel and read. All else needs a grant in `can`.
+    Any caller can chat, steer, cancel, read, and give the result of its own client's tool.
+    All else needs a grant in `can`.
 
     Args:
         tenant: Reaches the conversations whose keys start with `tenant:`, such as `support/acme:ticket-17`.

@@ -23,13 +23,13 @@ from greenroom.protocol.limits import MB
 from greenroom.runtime import Runtime
 from greenroom.server import inspector
 from greenroom.server.access import Access, Authorize
-from greenroom.server.protocols import ag_ui, agents, conversations, events, openai
+from greenroom.server.protocols import ag_ui, agents, conversations, events, openai, vercel
 from greenroom.server.service import Caller, Service
 from greenroom.server.web.errors import Failure, Refused, explain
 from greenroom.server.web.operations import Operation, document, read_body
 from greenroom.server.web.responses import json_response
 
-_OPERATIONS = [*agents.OPERATIONS, *conversations.OPERATIONS, *events.OPERATIONS, *openai.OPERATIONS, *ag_ui.OPERATIONS]
+_OPERATIONS = [each for module in (agents, conversations, events, openai, ag_ui, vercel) for each in module.OPERATIONS]
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
 
 
@@ -43,6 +43,7 @@ def create_app(
     max_requests: int = 2000,
     max_turns: int = 2000,
     replay_mb: float = 32,
+    pause_seconds: float = 3600,
 ) -> Starlette:
     """An ASGI application that serves a runtime's agents. Closing the runtime is left to whoever made it.
 
@@ -54,6 +55,7 @@ def create_app(
         max_requests: How many requests, streams included, one tenant may have open.
         max_turns: How many agents may be working before new messages are refused. No tenant or kind gets them all.
         replay_mb: The memory for recent events, from which clients reattach.
+        pause_seconds: How long a turn waits for the result of a client's tool, and a one-off for any answer.
     """
     expect("runtime", runtime, Runtime, "a greenroom.Runtime")
     if not callable(authorize):
@@ -64,12 +66,13 @@ def create_app(
         "max_requests": max_requests,
         "max_turns": max_turns,
         "replay_mb": replay_mb,
+        "pause_seconds": pause_seconds,
     }
     for name, limit in limits.items():
         if type(limit) not in (int, float) or not 0 < limit < float("inf"):
             raise UsageError(f"{name} is a number above 0; got {limit!r:.40}")
     origins = frozenset(expect("origins", origins, list | tuple | set | frozenset, "a list"))
-    start_service = partial(Service, runtime, int(replay_mb * MB), max_turns)
+    start_service = partial(Service, runtime, int(replay_mb * MB), max_turns, pause_seconds)
     gate = Gate(start_service, authorize, origins, int(max_body_mb * MB), int(max_body_parts), max_requests)
     routes = [Route(each.route, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
     routes += [Route("/openapi.json", _openapi), *inspector.routes]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from greenroom.actors.features.runs import Runs
+from greenroom.actors.features.runs import Runs, erase_after
+from greenroom.actors.features.served.one_offs import OneOffs
+from greenroom.actors.features.served.pauses import Progress, progress
 from greenroom.actors.runtime.remote_turns import RemoteTurns
 from greenroom.agent import Agent
-from greenroom.kind import new_run
+from greenroom.protocol.conversation.content import Content
 from greenroom.protocol.conversation.messages import Message, to_messages
-from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import AgentNotFound
+from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.names import depth_of, is_run, kind_of
-from greenroom.protocol.shares import Owner, Shares, count_as, owner_of
+from greenroom.protocol.shares import Owner, Shares, owner_of
 from greenroom.runtime import Runtime
 from greenroom.server.feed import Feed
 from greenroom.turn import Turn
@@ -27,11 +28,12 @@ def named_agents(runtime: Runtime) -> list[str]:
 class Engine:
     """It must not be made before the application has chosen the runtime's loop."""
 
-    def __init__(self, runtime: Runtime, feed: Feed) -> None:
+    def __init__(self, runtime: Runtime, feed: Feed, pause_seconds: float) -> None:
         self._registry = runtime._registry
         self._ports = self._registry.ports
         self._owners: dict[str, Owner] = {}
         self.is_durable: bool = self._ports.store.durable
+        self.one_offs = OneOffs(self._registry, pause_seconds)
         self.remote_turns = RemoteTurns(self._registry)
         self.ready = self._ports.loop.start(self._attach(feed))
 
@@ -40,6 +42,7 @@ class Engine:
         await self._registry.subscribe(feed)
         self._ports.closers[feed] = feed.close
         self._ports.service(Runs).keep_sweeping()
+        self.one_offs.keep_sweeping()
         self.remote_turns.keep_in(feed)
 
     def has_room(self, owner: Owner, places: int) -> bool:
@@ -53,6 +56,9 @@ class Engine:
     def to_messages(self, history: Sequence[JsonObject]) -> list[Message]:
         return to_messages(history, self._ports.clock.now())
 
+    async def progress(self, agent: Agent) -> Progress:
+        return await agent._actor.read(progress)
+
     def runs_here(self, agent: Agent) -> bool:
         return getattr(agent._actor, "turn", None) is not None
 
@@ -61,26 +67,11 @@ class Engine:
             return False
         return await self._ports.loop.start(self._ports.leases.is_anothers(agent.name))
 
-    def run_once(
-        self,
-        name: str,
-        is_kind: bool,
-        owner: Owner,
-        history: Sequence[Message],
-        message: object,
-        context: object,
-        before_sending: Callable[[str], object],
+    def send(
+        self, agent: Agent, message: Content, context: Json, overrides: JsonObject, turn_id: str | None = None
     ) -> Turn:
-        """Start a run with a kind's or an agent's options. Its client cannot answer a question, so a pause ends it."""
-        if is_kind:
-            options = self._registry.kinds[name]
-        elif (source := self._registry.running(name)) is not None:
-            options = source.options
-        else:
-            raise AgentNotFound(f"there is no agent named {name!r:.200}")
-        actor, request = new_run(self._registry, options, message, history, {"context": context}, may_pause=False)
-        count_as(actor.name, owner._replace(agent=actor.name), actor)
-        turn: Turn = Turn(actor, request)
-        before_sending(actor.name)
-        actor.send(request)
-        return turn
+        """`agent.send`, with settings that only a server gives a turn."""
+        request = agent._actor.new_submit(message, turn_id, context=context, overrides=overrides or None)
+        if is_run(agent.name):
+            erase_after(agent._actor, request.waiter)
+        return agent._send(Turn, request)

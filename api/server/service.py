@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from greenroom.actors.agent.address import AgentAddress
 from greenroom.agent import Agent
 from greenroom.handlers.concurrency.calling import call
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.protocol.conversation.content import Content
-from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.data import Json, JsonObject, encode
 from greenroom.protocol.errors import AgentNotFound, AlreadyDecided, Error, QuestionNotFound, UsageError
 from greenroom.protocol.events import Event
 from greenroom.protocol.names import check_name, check_own_name, depth_of, is_run, kind_of, name_in_kind
 from greenroom.protocol.replies import Question, Reply, Verdict
-from greenroom.protocol.shares import Owner, owner_of
+from greenroom.protocol.shares import Owner, count_as, owner_of
 from greenroom.runtime import Runtime
 from greenroom.server.access import Access, Grant, tenant_in
 from greenroom.server.engine import Engine, named_agents
@@ -35,10 +37,11 @@ _checkers = Threads.for_process(3, "greenroom-request")
 class Service:
     """What all callers share. It must not be made before the application has chosen the runtime's loop."""
 
-    def __init__(self, runtime: Runtime, replay_bytes: int, max_turns: int) -> None:
+    def __init__(self, runtime: Runtime, replay_bytes: int, max_turns: int, pause_seconds: float) -> None:
         self.runtime = runtime
         self.feed = Feed(replay_bytes)
-        self.engine = Engine(runtime, self.feed)
+        self.engine = Engine(runtime, self.feed, pause_seconds)
+        self.pause_seconds = pause_seconds
         self.max_turns = max_turns
         self._waits: set[asyncio.Future[Reply]] = set()
 
@@ -85,10 +88,16 @@ class Caller:
         self.has_run = False
         """Whether the request has started a turn, so that sending it again would repeat the turn's effects."""
 
+    @property
+    def identity(self) -> str:
+        """What tells this caller's client from another's. Others may read it, so it names nobody."""
+        return hashlib.sha256(encode([self.access.tenant, self.access.user])).hexdigest()[:32]
+
     async def checked(self, check: Callable[[], T]) -> T:
         """Do work that grows with the request's body. For a large one, that is not on the loop."""
-        if self.body_bytes < _LARGE_BYTES:
-            return check()
+        return check() if self.body_bytes < _LARGE_BYTES else await self.off_loop(check)
+
+    async def off_loop(self, check: Callable[[], T]) -> T:
         result: T = await call(check, _checkers.of(Owner(agent=self.access.tenant or "")))
         return result
 
@@ -168,18 +177,50 @@ class Caller:
         turn.close()  # The feed has its events.
         return await self._started(turn, reader)
 
-    async def send_once(self, model: str, history: Callable[[], Sequence[JsonObject]], message: Content) -> Run:
-        """Start a turn in a conversation of its own, with the options of a kind or an agent."""
+    async def send_with_tools(self, name: str, message: Content, tools: list[JsonObject]) -> tuple[Agent, Run]:
+        """`send`, with the specs of tools that this caller runs."""
+        agent, reader = await self._to_run(name), self._reader(name)
+        turn = self.service.engine.send(agent, message, self.access.context, self._offering(tools))
+        return agent, await self._started(turn, reader)
+
+    async def send_once(
+        self, model: str, history: Callable[[], Sequence[JsonObject]], message: Content, tools: list[JsonObject]
+    ) -> tuple[Agent, Run]:
+        """The same in a conversation of its own, with the options of a kind or an agent."""
+        is_kind, engine = self.check_model(model), self.service.engine
+        messages = await self.checked(lambda: engine.to_messages(history()))
+        self._check_room(self._owner(model, is_kind))
+        actor, turn_id = engine.one_offs.start(self.identity, model, is_kind, messages)
+        agent, reader = self._counted(actor, model, is_kind), self._reader(actor.name)
+        overrides = self._offering(tools) | ({"history": len(messages)} if messages else {})
+        try:
+            turn = engine.send(agent, message, self.access.context, overrides, turn_id)
+        except Error:
+            await engine.one_offs.erase(agent.name)
+            raise
+        return agent, await self._started(turn, reader)
+
+    async def one_off(self, model: str, turn: str | None) -> Agent | None:
+        """The run that has this turn, if this caller started it and it is still there."""
+        is_kind = self.check_model(model)
+        actor = await self.service.engine.one_offs.find(self.identity, model, is_kind, turn) if turn else None
+        return None if actor is None else self._counted(actor, model, is_kind)
+
+    def check_model(self, model: str) -> bool:
+        """Check what a one-off is made from, and say whether that is a kind."""
         if not (is_kind := model in self.kinds()):
             check_own_name(self.check(model))
-        engine, owner = self.service.engine, Owner(model if is_kind else owner_of(model).kind, self.access.tenant or "")
-        messages = await self.checked(lambda: engine.to_messages(history()))
-        self._check_room(owner)
-        readers: list[Reader] = []
-        turn = engine.run_once(
-            model, is_kind, owner, messages, message, self.access.context, lambda run: readers.append(self._reader(run))
-        )
-        return await self._started(turn, *readers)
+        return is_kind
+
+    def _owner(self, model: str, is_kind: bool) -> Owner:
+        return Owner(model if is_kind else owner_of(model).kind, self.access.tenant or "")
+
+    def _counted(self, actor: AgentAddress, model: str, is_kind: bool) -> Agent:
+        count_as(actor.name, self._owner(model, is_kind)._replace(agent=actor.name), actor)
+        return Agent(actor)
+
+    def _offering(self, tools: list[JsonObject]) -> JsonObject:
+        return {"client": {"id": self.identity, "tools": tools, "seconds": self.service.pause_seconds}} if tools else {}
 
     async def _to_run(self, name: str) -> Agent:
         """A stored conversation, which may be a kind's new one."""
@@ -204,28 +245,38 @@ class Caller:
 
     # Answering
 
+    def runs_tool_of(self, question: Question) -> bool:
+        """Whether the question is a call of a tool that this caller offered. Only the runtime sets a kind."""
+        return question.kind == "client_tool" and question.payload["client"] == self.identity
+
+    def may_settle(self, question: Question) -> bool:
+        return self.runs_tool_of(question) or _grant_for(question) in self.access.can
+
     async def answer(self, name: str, answers: Sequence[Answer]) -> Run:
+        return await self.settle(await self.existing(name), answers)
+
+    async def settle(self, agent: Agent, answers: Sequence[Answer]) -> Run:
         """Settle questions, in order. The grants for all are checked before any is acted on."""
-        agent = await self._to_answer(name, answers)
-        reader = self.service.feed.reader(name)
+        await self._check_grants(agent, answers)
+        reader = self.service.feed.reader(agent.name)
         return Run(self.service.wait_for(self._give_all(agent, answers)), reader, None)
 
     async def decide(self, name: str, answer: Answer) -> Run:
         """Settle one question, and return once the decision is stored."""
-        agent = await self._to_answer(name, [answer])
+        agent = await self.existing(name)
+        await self._check_grants(agent, [answer])
         reader = self.service.feed.reader(name)
         turn = await self._give(agent, answer)
         return Run(turn, reader, turn.id)
 
-    async def _to_answer(self, name: str, answers: Sequence[Answer]) -> Agent:
-        agent = await self.existing(name)
+    async def _check_grants(self, agent: Agent, answers: Sequence[Answer]) -> None:
         asked = {question.id: question for question in await agent.aio.pending()}
         for answer in answers:
             question = asked.get(answer.id) or await _settled(agent, answer.id)
-            self._require("approve" if question.kind == "approval" else "answer")
+            if not self.runs_tool_of(question):
+                self._require(_grant_for(question))
             if answer.verdict == "approved" and answer.value is not None:
                 self._require("edit")
-        return agent
 
     async def _give_all(self, agent: Agent, answers: Sequence[Answer]) -> Reply:
         return [await (await self._give(agent, answer)) for answer in answers][-1]
@@ -247,6 +298,10 @@ class Caller:
             raise AlreadyDecided("the question was already settled") from None
         self.has_run = True  # Any error from here on is the turn's, and its text may be the application's.
         return turn
+
+
+def _grant_for(question: Question) -> Grant:
+    return "approve" if question.kind == "approval" else "answer"
 
 
 async def _settled(agent: Agent, question_id: str) -> Question:

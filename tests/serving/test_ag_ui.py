@@ -2,7 +2,8 @@ import pytest
 from ag_ui.core import Event, RunAgentInput
 from pydantic import TypeAdapter
 
-from support.serving import Stream, connect
+from support.front_ends import LOCATE, PAY, by_headers, define_shop, plan
+from support.serving import Stream, connect, serving
 
 EVENT = TypeAdapter(Event)
 
@@ -84,7 +85,46 @@ def test_thinking_is_reasoning(rt, client):
 
 @pytest.mark.parametrize(
     ("message", "code"),
-    [("fail", "ModelError"), ("call ask_name {}", "Paused"), ("stop length", "length"), ("stop refusal", "refusal")],
+    [("fail", "ModelError"), ("stop length", "length"), ("stop refusal", "refusal")],
 )
 def test_a_run_with_no_whole_answer_ends_in_an_error(remote, message, code):
     assert run(remote, "support", user(message))[-1].code == code
+
+
+def test_a_one_off_waits_for_an_approval_only_if_its_caller_can_give_it(rt):
+    define_shop(rt)
+    with serving(rt, by_headers) as client:
+        assert run(client, "shop", user(plan([PAY])))[-1].code == "Paused" and not rt.agents()
+        client.headers["x-can"] = "approve"
+        [interrupt] = run(client, "shop", user(plan([PAY])))[-1].outcome.interrupts
+        resume = [{"interruptId": interrupt.id, "status": "resolved", "payload": {"approved": True}}]
+        assert text(run(client, "shop", resume=resume)) == "paid 5." and not rt.agents()
+
+
+def test_a_clients_call_streams_and_its_failure_reaches_the_model(rt, client):
+    model = define_shop(rt)
+    first = run(client, "shop", user(plan([("locate", {"exact": True})])), tools=[LOCATE])
+    assert [event.delta for event in first if event.type.value == "TOOL_CALL_ARGS"] == ['{"exact"', ":", " true}"]
+    [id] = first[-1].outcome.pending_tool_call_ids
+    second = run(client, "shop", {"id": "t", "role": "tool", "toolCallId": id, "content": "", "error": "No signal"})
+    assert "TOOL_CALL_RESULT" not in types(second)
+    assert (text(second), model.prompts[-1]["messages"][-1]["is_error"]) == ("No signal.", True)
+
+
+@pytest.mark.parametrize(("name", "remember"), [("shop", False), ("shop/1", True)])
+def test_cancelling_an_interrupt_never_leaves_a_thread_stuck(rt, client, name, remember):
+    define_shop(rt)
+    [interrupt] = run(client, name, asked := user(plan([PAY])), remember=remember)[-1].outcome.interrupts
+    call = {"id": interrupt.tool_call_id, "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    history = asked, {"id": "a", "role": "assistant", "toolCalls": [call]}
+    cancel = {"remember": remember, "resume": [{"interruptId": interrupt.id, "status": "cancelled"}]}
+    assert "denied" in text(run(client, name, *history, **cancel))
+    assert run(client, name, *history, **cancel)[-1].outcome.type == "cancelled"
+    assert text(run(client, name, *history, user(plan()), **cancel)) == "."
+
+
+def test_a_call_that_was_cut_off_does_not_spoil_the_history(remote):
+    call = {"id": "c", "type": "function", "function": {"name": "who.se", "arguments": '{"a'}}
+    result = {"id": "t", "role": "tool", "toolCallId": "c", "content": "faulty"}
+    history = user("one"), {"id": "a", "role": "assistant", "toolCalls": [call]}, result
+    assert text(run(remote, "alice", *history, user("two"))) == "[one][][faulty][two]"

@@ -154,13 +154,16 @@ def test_no_operation_reaches_another_tenants_agent(rt, tenants):
         "Approve": {"id": question["id"]},
         "Deny": {"id": question["id"]},
         "Resume": {"id": question["id"], "value": 1},
+        "Chosen": {"id": "x"},
         "RunInput": {"threadId": "t", "runId": "r", "messages": messages},
+        "ChatRequest": {"messages": [{"role": "user", "parts": [{"type": "text", "text": "hi"}]}]},
     }
     for method, path, described in operations(other):
         if any(parameter["name"] == "agent" for parameter in described["parameters"]):
             body = next((body for kind, body in bodies.items() if f"schemas/{kind}'" in str(described)), None)
+            query = {each["name"]: "x" for each in described["parameters"] if each["required"]} | {"remember": True}
             for agent in (name, "alice", f"{name}/~child"):
-                response = other.request(method, path, params={"agent": agent, "remember": True}, json=body)
+                response = other.request(method, path, params=query | {"agent": agent}, json=body)
                 assert response.status_code == 404, (path, agent)
     for remember in (True, False):
         body = {"model": name, "messages": messages, "remember": remember}

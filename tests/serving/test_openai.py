@@ -86,7 +86,7 @@ def test_a_clients_instructions_do_not_replace_the_agents(local, model):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_tools_that_a_client_only_offers_do_not_reach_the_model(local, model, stream):
+def test_a_client_that_sends_its_tools_with_every_request_can_chat(local, model, stream):
     made = {"id": "c", "type": "function", "function": {"name": "now", "arguments": "{}"}}
     earlier = [
         user("when?"),
@@ -94,7 +94,7 @@ def test_tools_that_a_client_only_offers_do_not_reach_the_model(local, model, st
         {"role": "tool", "tool_call_id": "c", "content": "noon"},
     ]
     assert complete(local, *earlier, user("hi"), tools=[CLOCK], stream=stream) == "[when?][][noon][hi]"
-    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["pay", "ask_name", "whose", "read_result"]
+    assert [tool["name"] for tool in model.prompts[0]["tools"]] == ["pay", "ask_name", "whose", "now", "read_result"]
 
 
 @pytest.mark.parametrize(("stop", "reason"), [("length", "length"), ("refusal", "content_filter")])

@@ -67,7 +67,7 @@ interface Question {
   id: string;
   agent: string;
   asker: string;
-  kind: "approval" | "input";
+  kind: "approval" | "input" | "client_tool";
   payload: any;
   timestamp: number;
   expires: number | null;

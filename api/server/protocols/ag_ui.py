@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
-from starlette.responses import Response
+from starlette.responses import Response as HttpResponse
 
-from greenroom.protocol.data import JsonObject, encode
-from greenroom.protocol.errors import QuestionNotFound, UsageError
-from greenroom.protocol.events import Event, MessageEvent, Thinking, ToolEnd, ToolStart
-from greenroom.protocol.replies import Question, Reply
-from greenroom.server.protocols.content import Call, Given, Name, Said, earlier_messages, last_message
-from greenroom.server.protocols.relay import Relay
-from greenroom.server.service import Answer, Caller, Run
+from greenroom.protocol.data import Json, JsonObject, encode, parse
+from greenroom.protocol.errors import QuestionNotFound
+from greenroom.protocol.replies import Reply
+from greenroom.server.protocols.content import Call, Given, Name, Said
+from greenroom.server.protocols.exchange import Exchange, Pause, Response, Waiting, reference
+from greenroom.server.protocols.offers import Offer
+from greenroom.server.protocols.relay import Relay, ShownCall
+from greenroom.server.service import Caller
 from greenroom.server.web.errors import Problem, Refused
 from greenroom.server.web.operations import Operation
-from greenroom.server.web.responses import event_stream
+from greenroom.server.web.responses import event_stream, frame
 
 _APPROVAL = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}},
+    "properties": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}, "reason": {"type": "string"}},
     "required": ["approved"],
 }
 
@@ -32,9 +34,12 @@ class RunMessage(Struct, rename="camel"):
     content: Given | JsonObject | None = None
     tool_calls: list[Call] | None = None
     tool_call_id: str | None = None
+    error: str | None = None
 
     def said(self) -> Said:
         content = None if isinstance(self.content, dict) else self.content  # Only an activity has such content.
+        if self.role == "tool" and self.error:
+            return Said(self.role, self.error, None, self.tool_call_id, is_error=True)
         return Said(self.role, content, self.tool_calls, self.tool_call_id)
 
 
@@ -45,99 +50,121 @@ class ResumeEntry(Struct, rename="camel"):
 
 
 class RunInput(Struct, rename="camel"):
-    """`tools`, `context`, `state` and `forwardedProps` are ignored."""
+    """`context`, `state` and `forwardedProps` are ignored."""
 
     thread_id: str
     run_id: str
     messages: list[RunMessage]
+    tools: list[Offer] | None = None
     resume: list[ResumeEntry] | None = None
 
 
-async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = False) -> Response:
+async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = False) -> HttpResponse:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `agent` names."""
     messages = await caller.checked(lambda: [message.said() for message in body.messages])
-    if body.resume:
-        if not remember:
-            raise UsageError("only a stored conversation can be resumed; set remember")
-        run = await _resume(caller, agent, body.resume)
-    else:
-        message, history = await caller.checked(partial(last_message, messages)), partial(earlier_messages, messages)
-        run = await (caller.send(agent, message) if remember else caller.send_once(agent, history, message))
-    return event_stream(_Events(caller, agent, body, remember).frames(run))
+    responses = [Response(entry.interrupt_id, entry.status, entry.payload) for entry in body.resume or ()]
+    # A client must cover every interrupt before it can do anything else, even one that has expired.
+    is_dismissal = bool(responses) and all(response.status == "cancelled" for response in responses)
+    exchange, ids = Exchange(caller, agent, remember), {"threadId": body.thread_id, "runId": body.run_id}
+    try:
+        await exchange.open(messages, body.tools or (), () if is_dismissal and _moves_on(messages) else responses)
+    except QuestionNotFound:
+        if not is_dismissal or (remember and await (await caller.existing(agent)).aio.pending()):
+            raise
+        return event_stream(_nothing_to_cancel(ids))
+    known = {call.id for message in messages for call in message.tool_calls or ()}
+    return event_stream(_Events(exchange, known, ids).frames())
 
 
-async def _resume(caller: Caller, name: str, entries: list[ResumeEntry]) -> Run:
-    """Every entry is checked before any is acted on."""
-    asked = {question.id: question for question in await (await caller.existing(name)).aio.pending()}
-    answers = []
-    for entry in entries:
-        if (question := asked.pop(entry.interrupt_id, None)) is None:
-            raise QuestionNotFound(f"there is no open question {entry.interrupt_id!r:.80}")
-        answers.append(_answer(question, entry))
-    return await caller.answer(name, answers)
+def _moves_on(messages: Sequence[Said]) -> bool:
+    """Whether the user has written again since the calls that wait."""
+    if not messages or messages[-1].role != "user":
+        return False
+    answered = set()
+    for message in reversed(messages[:-1]):
+        if message.role == "user":
+            break
+        answered.add(message.tool_call_id)
+        if any(call.id not in answered for call in message.tool_calls or ()):
+            return True
+    return False
 
 
-def _answer(question: Question, entry: ResumeEntry) -> Answer:
-    if entry.status == "cancelled":
-        return Answer(question.id, "denied")
-    if question.kind != "approval":
-        return Answer(question.id, "answered", entry.payload)
-    match entry.payload:
-        case {"approved": True}:
-            return Answer(question.id, "approved", entry.payload.get("editedArgs"))
-        case {"approved": False}:
-            return Answer(question.id, "denied")
-    raise UsageError('the payload for an approval is {"approved": true} or {"approved": false}')
+async def _nothing_to_cancel(ids: JsonObject) -> AsyncIterator[bytes]:
+    yield frame({"type": "RUN_STARTED", **ids})
+    yield frame({"type": "RUN_FINISHED", **ids, "outcome": {"type": "cancelled"}})
 
 
 class _Events(Relay):
-    def __init__(self, caller: Caller, name: str, request: RunInput, remember: bool) -> None:
-        super().__init__(caller, name)
-        self._ids = {"threadId": request.thread_id, "runId": request.run_id}
-        self._remember = remember
-        self._calls = {call.id for message in request.messages for call in message.tool_calls or ()}
+    def __init__(self, exchange: Exchange, known: set[str], ids: JsonObject) -> None:
+        super().__init__(exchange, known)
+        self._run = ids
         self._parent: str | None = None
         """The message that made the latest tool calls."""
         self._open: tuple[str, str] | None = None
         """The kind and id of the message that is being written."""
+        self._pieces: dict[str, tuple[str, list[str]]] = {}
+        """The name and the arguments so far of each call that is being written."""
+        self._sent_calls: dict[str, Json] = {}
 
     def begin(self) -> Iterator[object]:
-        yield {"type": "RUN_STARTED", **self._ids}
+        yield {"type": "RUN_STARTED", **self._run}
 
     def text(self, message_id: str, delta: str) -> Iterator[object]:
         return self._write("TEXT", message_id, delta)
 
-    def other(self, event: Event) -> Iterator[object]:
-        if isinstance(event, Thinking):
-            yield from self._write("REASONING", f"{event.id}.thinking", event.delta)
-        elif isinstance(event, MessageEvent) and event.message.get("tool_calls"):
-            self._parent = event.message["id"]
-        elif isinstance(event, ToolStart) and not event.edited and event.id not in self._calls:
-            self._calls.add(event.id)
-            yield from self._close()
-            call, parent = {"toolCallId": event.id}, {"parentMessageId": self._parent} if self._parent else {}
-            yield {"type": "TOOL_CALL_START", **call, "toolCallName": event.name, **parent}
-            yield {"type": "TOOL_CALL_ARGS", **call, "delta": encode(event.arguments).decode()}
-            yield {"type": "TOOL_CALL_END", **call}
-        elif isinstance(event, ToolEnd):
-            yield from self._close()
-            result = {"messageId": f"{event.id}.result", "toolCallId": event.id, "content": event.content}
-            yield {"type": "TOOL_CALL_RESULT", "role": "tool", **result}
+    def thinking(self, message_id: str, delta: str) -> Iterator[object]:
+        return self._write("REASONING", f"{message_id}.thinking", delta)
 
-    def end(self, reply: Reply) -> Iterator[object]:
+    def arguments(self, call: ShownCall, delta: str, is_first: bool) -> Iterator[object]:
+        if is_first:
+            yield from self._close()
+            yield from self._end_call(call.id)  # To start a call again replaces it.
+            self._parent = call.message or self._parent
+            parent = {"parentMessageId": self._parent} if self._parent else {}
+            self._pieces[call.id] = call.name, []
+            yield {"type": "TOOL_CALL_START", "toolCallId": call.id, "toolCallName": call.name, **parent}
+        self._pieces[call.id][1].append(delta)
+        yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": delta}
+
+    def call(self, call: ShownCall, arguments: Json) -> Iterator[object]:
+        if self._written(call.id) != (call.name, arguments):
+            yield from self.arguments(call, encode(arguments).decode(), True)
+        self._sent_calls[call.id] = arguments
+        yield from self._end_call(call.id)
+
+    def result(self, call_id: str, name: str, content: str, is_error: bool) -> Iterator[object]:
         yield from self._close()
-        if not self._remember:
-            self._refuse_pause(reply)
+        result = {"messageId": f"{call_id}.result", "toolCallId": call_id, "content": content}
+        yield {"type": "TOOL_CALL_RESULT", "role": "tool", **result}
+
+    def end(self, reply: Reply, pause: Pause) -> Iterator[object]:
+        yield from self._close()
         if reply.stop:  # The protocol has no other way to say that the text is not a whole answer.
             raise Refused(409, f"the reply is not whole: the model stopped with {reply.stop!r}", reply.stop)
-        outcome: JsonObject = {"type": "success" if reply.status == "done" else "cancelled"}
-        if reply.status == "paused":
-            outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, reply.pending))}
+        for call, question in pause.calls:  # An earlier run began it, or an approver or a middleware changed it.
+            if self._sent_calls.get(id := self.id_of(call)) != (arguments := question.payload["arguments"]):
+                yield from self.call(ShownCall(id, question.payload["tool"], None), arguments)
+        outcome: JsonObject = {"type": "cancelled" if reply.status == "cancelled" else "success"}
+        if pause.questions:
+            outcome = {"type": "interrupt", "interrupts": list(map(self._interrupt, pause.questions))}
+        elif pause.calls:
+            outcome["pendingToolCallIds"] = [self.id_of(call) for call, _ in pause.calls]
         result = {} if reply.output is None else {"result": reply.to_dict()["output"]}
-        yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome, **result}
+        yield {"type": "RUN_FINISHED", **self._run, "outcome": outcome, **result}
 
     def fail(self, problem: Problem) -> object:
         return {"type": "RUN_ERROR", "code": problem.type, "message": problem.message}
+
+    def _written(self, call_id: str) -> tuple[str, Json] | None:
+        with suppress(KeyError, ValueError):
+            name, pieces = self._pieces[call_id]
+            return name, parse("".join(pieces))
+        return None
+
+    def _end_call(self, call_id: str) -> Iterator[object]:
+        if self._pieces.pop(call_id, None):
+            yield {"type": "TOOL_CALL_END", "toolCallId": call_id}
 
     def _write(self, kind: str, message_id: str, delta: str) -> Iterator[object]:
         message = {"messageId": message_id}
@@ -156,13 +183,22 @@ class _Events(Relay):
             if kind == "REASONING":
                 yield {"type": "REASONING_END", "messageId": message_id}
 
-
-def _interrupt(question: Question) -> JsonObject:
-    interrupt: JsonObject = {"id": question.id, "reason": "input_required", "metadata": {"payload": question.payload}}
-    if question.kind == "approval":
-        message = f"Allow {question.payload['tool']}?"
-        return interrupt | {"reason": "confirmation", "message": message, "responseSchema": _APPROVAL}
-    return interrupt | {"message": question.payload} if isinstance(question.payload, str) else interrupt
+    def _interrupt(self, waiting: Waiting) -> JsonObject:
+        (question, call), exchange = waiting, self._exchange
+        interrupt: JsonObject = {
+            "id": question.id if exchange.remember else reference(exchange.run.turn, question),
+            "reason": "input_required",
+            "metadata": {"payload": question.payload},
+        }
+        if call is not None:
+            interrupt["toolCallId"] = self.id_of(call)
+        if question.expires is not None:
+            with suppress(OverflowError, ValueError):  # It is too far off to be a date.
+                interrupt["expiresAt"] = datetime.fromtimestamp(question.expires, UTC).isoformat()
+        if question.kind == "approval":
+            message = f"Allow {question.payload['tool']}?"
+            return interrupt | {"reason": "confirmation", "message": message, "responseSchema": _APPROVAL}
+        return interrupt | {"message": question.payload} if isinstance(question.payload, str) else interrupt
 
 
 OPERATIONS = [Operation("POST", "/ag-ui", ag_ui)]

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from greenroom.protocol.conversation.content import Content
-from greenroom.protocol.conversation.messages import to_input
+from greenroom.protocol.conversation.content import Content, to_content
+from greenroom.protocol.conversation.messages import to_arguments, to_input
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import UsageError
 
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 Given = str | list[dict[str, Any]]
+
+QUESTION_TOOL = "greenroom_question"
+"""Where a protocol has no form for a question, that comes as a call of this tool, which no model is told of."""
+QUESTION_PREFIX = "ask_"
+"""What the id of such a call starts with."""
+FOR_DISPLAY = ("activity", "reasoning")
+"""The roles of AG-UI's messages that are no part of the conversation."""
 
 
 class Function(Struct):
@@ -33,6 +41,7 @@ class Said(Struct):
     content: Given | None = None
     tool_calls: list[Call] | None = None
     tool_call_id: str | None = None
+    is_error: bool = False
 
 
 def to_message(given: Given | None) -> Content:
@@ -40,30 +49,51 @@ def to_message(given: Given | None) -> Content:
     return to_input(_content(given))
 
 
+def to_result(given: Given | None) -> Content:
+    """The content of a tool's result."""
+    return to_content(_content(given))
+
+
 def last_message(messages: Sequence[Said]) -> Content:
     if not messages or messages[-1].role != "user":
-        raise UsageError("the last of the messages must be the user's")
+        raise UsageError("the last of the messages must be the user's, or the result of a tool call")
     return to_message(messages[-1].content)
+
+
+def latest_results(messages: Sequence[Said]) -> list[Said]:
+    """The tool results since the user last spoke."""
+    start = max((index + 1 for index, message in enumerate(messages) if message.role == "user"), default=0)
+    return [message for message in messages[start:] if message.role == "tool" and message.tool_call_id]
 
 
 def earlier_messages(messages: Sequence[Said]) -> list[JsonObject]:
     """The history before the last message. A client's instructions count as the user's words, not the agent's."""
     answered = {message.tool_call_id for message in messages if message.role == "tool"}
+    questions = {call.id for message in messages for call in message.tool_calls or () if _is_question(call)}
     history: list[JsonObject] = []
     for message in messages[:-1]:
-        if message.role in ("activity", "reasoning"):  # AG-UI's notes for display.
+        if message.role in FOR_DISPLAY or message.tool_call_id in questions:
             continue
         role = "user" if message.role in ("system", "developer") else message.role
-        calls = [
-            {"id": call.id, "name": call.function.name, "arguments": call.function.arguments}
-            for call in message.tool_calls or ()
-            if call.id in answered  # A run that was cut off leaves the client with calls that have no result.
-        ]
+        # A run that was cut off leaves the client with calls that have no result.
+        calls = [_call(call) for call in message.tool_calls or () if call.id in answered and call.id not in questions]
         if (content := _content(message.content)) or calls or role == "tool":
-            history.append(
-                {"role": role, "content": content, "tool_calls": calls, "tool_call_id": message.tool_call_id}
-            )
+            about = {"tool_calls": calls, "tool_call_id": message.tool_call_id, "is_error": message.is_error}
+            history.append({"role": role, "content": content, **about})
     return history
+
+
+def _is_question(call: Call) -> bool:
+    return call.id.startswith(QUESTION_PREFIX)
+
+
+def _call(call: Call) -> JsonObject:
+    """A client keeps a faulty call as the model streamed it, and brings that with every later message."""
+    try:
+        arguments = to_arguments(call.function.arguments)
+    except ValueError:
+        arguments = {}
+    return {"id": call.id, "name": re.sub(r"[^A-Za-z0-9_-]", "_", call.function.name[:64]), "arguments": arguments}
 
 
 def _content(given: Given | None) -> Json:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec import Struct
 from starlette.responses import Response
 
-from greenroom.protocol.data import JsonObject, Record
+from greenroom.protocol.data import Json, JsonObject, Record, encode, new_id
 from greenroom.protocol.errors import AgentNotFound, UsageError
-from greenroom.protocol.events import Event, Thinking
 from greenroom.protocol.replies import Reply
-from greenroom.server.protocols.content import Name, Said, earlier_messages, last_message
+from greenroom.server.protocols.content import QUESTION_TOOL, Name, Said
+from greenroom.server.protocols.exchange import Exchange, Pause, as_identifier, reference
+from greenroom.server.protocols.offers import Offer
 from greenroom.server.protocols.relay import Relay
-from greenroom.server.service import Caller, Run
+from greenroom.server.service import Caller
 from greenroom.server.web.errors import Failure, Problem, Refused
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
@@ -27,11 +27,14 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class CompletionRequest(Struct):
-    """Other fields, such as `temperature`, are ignored: the agent's own options hold.
+class ClientTool(Struct):
+    """One that is not a function is ignored."""
 
-    `tools` is among them. It only offers tools, and clients such as Open WebUI send theirs with every request.
-    """
+    function: Offer | None = None
+
+
+class CompletionRequest(Struct):
+    """Other fields, such as `temperature`, are ignored: the agent's own options hold."""
 
     model: Name
     messages: list[Said]
@@ -39,6 +42,7 @@ class CompletionRequest(Struct):
     stream_options: StreamOptions | None = None
     remember: bool = False
     n: int | None = None
+    tools: list[ClientTool] | None = None
     tool_choice: str | JsonObject | None = None
     response_format: JsonObject | None = None
 
@@ -79,34 +83,37 @@ async def model(caller: Caller, id: Name) -> Model:
 async def completions(caller: Caller, body: CompletionRequest) -> Completion | Response:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `model` names."""
     if body.tool_choice not in (None, "auto", "none"):
-        raise UsageError("tool_choice cannot require a call: an agent calls only its own tools")
+        raise UsageError("tool_choice cannot require a call: an agent chooses its calls itself")
     if body.n not in (None, 1) or body.response_format not in (None, {"type": "text"}):
         raise UsageError("n and response_format cannot be given: an agent gives one reply, in its own form")
-    message = await caller.checked(partial(last_message, body.messages))
-    if not body.remember:
-        run = await caller.send_once(body.model, partial(earlier_messages, body.messages), message)
-    elif len(body.messages) == 1:
-        run = await caller.send(body.model, message)
-    else:
+    if body.remember and len(body.messages) > 1 and body.messages[-1].role != "tool":
         raise UsageError("with remember the server has the history, so send only the new message")
-    relay = _Chunks(caller, body, run)
-    return event_stream(relay.frames(run)) if body.stream else relay.whole(await run.outcome)
+    offers = [tool.function for tool in body.tools or () if tool.function]
+    shows_questions = any(offer.name == QUESTION_TOOL for offer in offers)
+    exchange = Exchange(caller, body.model, body.remember, shows_questions=shows_questions)
+    await exchange.open(body.messages, () if body.tool_choice == "none" else offers)
+    relay = _Chunks(exchange, body, shows_questions)
+    return event_stream(relay.frames()) if body.stream else await relay.whole()
 
 
 class _Chunks(Relay):
+    """A client runs every call that it is sent, so it hears nothing of the agent's own."""
+
     _LAST_BYTES = b"data: [DONE]\n\n"
 
-    def __init__(self, caller: Caller, request: CompletionRequest, run: Run) -> None:
-        super().__init__(caller, request.model)
-        self._remember = request.remember
+    def __init__(self, exchange: Exchange, request: CompletionRequest, shows_questions: bool) -> None:
+        super().__init__(exchange)
+        self._shows_questions = shows_questions
         self._wants_usage = request.stream_options is not None and request.stream_options.include_usage
-        self._head: JsonObject = {"id": f"chatcmpl-{run.turn}", "created": int(time.time()), "model": request.model}
+        self._head: JsonObject = {"id": f"chatcmpl-{new_id()}", "created": int(time.time()), "model": request.model}
         self._speaking: str | None = None
 
-    def whole(self, reply: Reply) -> Completion:
-        message = {"role": "assistant", "content": reply.content}
-        choice = {"index": 0, "message": message, "finish_reason": self._finish_reason(reply)}
-        return Completion(**self._head, choices=[choice], usage=_usage(reply))
+    async def whole(self) -> Completion:
+        reply = await self._exchange.run.outcome
+        calls = self._calls(reply, await self._exchange.pause(reply))
+        message: JsonObject = {"role": "assistant", "content": reply.content} | ({"tool_calls": calls} if calls else {})
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
+        return Completion(**self._head, choices=[choice], usage=self._usage(reply))
 
     def begin(self) -> Iterator[object]:
         yield self._chunk({"role": "assistant", "content": ""})
@@ -115,14 +122,15 @@ class _Chunks(Relay):
         before, self._speaking = self._speaking, message_id
         yield self._chunk({"content": delta if before in (None, message_id) else f"\n\n{delta}"})
 
-    def other(self, event: Event) -> Iterator[object]:
-        if isinstance(event, Thinking):
-            yield self._chunk({"reasoning_content": event.delta})
+    def thinking(self, message_id: str, delta: str) -> Iterator[object]:
+        yield self._chunk({"reasoning_content": delta})
 
-    def end(self, reply: Reply) -> Iterator[object]:
-        yield self._chunk({}, self._finish_reason(reply))
+    def end(self, reply: Reply, pause: Pause) -> Iterator[object]:
+        for index, call in enumerate(self._calls(reply, pause)):
+            yield self._chunk({"tool_calls": [{"index": index, **call}]})
+        yield self._chunk({}, _finish_reason(reply))
         if self._wants_usage:
-            yield self._chunk({}) | {"choices": [], "usage": _usage(reply)}
+            yield self._chunk({}) | {"choices": [], "usage": self._usage(reply)}
 
     def fail(self, problem: Problem) -> object:
         return Failure(problem)
@@ -131,19 +139,30 @@ class _Chunks(Relay):
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
 
-    def _finish_reason(self, reply: Reply) -> str:
-        if not self._remember:
-            self._refuse_pause(reply)
-        if reply.status == "paused":
+    def _calls(self, reply: Reply, pause: Pause) -> list[JsonObject]:
+        calls = [_call(as_identifier(call), q.payload["tool"], q.payload["arguments"]) for call, q in pause.calls]
+        for question, _ in pause.questions if self._shows_questions else ():
+            asked = {"kind": question.kind, "payload": question.payload}
+            calls.append(_call(reference(self._exchange.run.turn, question), QUESTION_TOOL, asked))
+        if reply.status == "paused" and not calls:
             raise Refused(409, "the turn waits for a person's answer; see /api/questions", "Paused")
-        if reply.status == "cancelled":
-            raise Refused(409, "the turn was cancelled", "Cancelled")
-        return _FINISH_REASONS[reply.stop]
+        return calls
+
+    def _usage(self, reply: Reply) -> JsonObject:
+        """A client adds up its requests, and a reply counts its whole turn."""
+        now, before = reply.usage, self._exchange.before.usage
+        given, made = now.input_tokens - before.input_tokens, now.output_tokens - before.output_tokens
+        return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
 
 
-def _usage(reply: Reply) -> JsonObject:
-    given, made = reply.usage.input_tokens, reply.usage.output_tokens
-    return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
+def _call(id: str, name: str, arguments: Json) -> JsonObject:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": encode(arguments).decode()}}
+
+
+def _finish_reason(reply: Reply) -> str:
+    if reply.status == "cancelled":
+        raise Refused(409, "the turn was cancelled", "Cancelled")
+    return "tool_calls" if reply.status == "paused" else _FINISH_REASONS[reply.stop]
 
 
 OPERATIONS = [

@@ -1,0 +1,1 @@
+"""What a server needs for the turns that front ends start."""
