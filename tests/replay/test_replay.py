@@ -294,6 +294,7 @@ def test_bad_input_is_named(bank):
         ("missing.jsonl", "cannot read missing.jsonl"),
         (bank.export_history(), "not a recording"),
         (f"{heading}\n{{}}\n", "line 2"),
+        (bank.record().replace('"is_error":false', '"error":0'), "line 2.*is_error"),
         (heading.replace(":1,", ":9,"), "upgrade"),
         (7, "an agent, a recording or its path"),
     ]:

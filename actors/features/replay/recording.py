@@ -32,6 +32,28 @@ class _Heading(msgspec.Struct):
     agent: str
 
 
+class _Spec(msgspec.Struct):
+    name: str
+
+
+class _ToolResult(msgspec.Struct):
+    content: str | list[JsonObject]
+    is_error: bool
+
+
+class _NodeResult(msgspec.Struct):
+    patches: list[JsonObject]
+    goto: list[str]
+    sends: list[tuple[str, Any]]
+
+
+class _Answer(msgspec.Struct):
+    content: str
+    output: Any
+    stop: str | None
+
+
+_RESULTS: dict[str, Any] = {"tool": _ToolResult, "node": _NodeResult, "agent": _Answer, "model": JsonObject}
 _read_turn = msgspec.json.Decoder(RecordedTurn).decode
 
 
@@ -90,9 +112,21 @@ def _turns(lines: list[tuple[int, str]]) -> Iterator[RecordedTurn]:
     for number, line in lines:
         try:
             changes.restore(turn := _read_turn(line))
+            _check(turn)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise UsageError(f"line {number} of the recording is not a turn: {error}") from None
         yield turn
+
+
+def _check(turn: RecordedTurn) -> None:
+    """People edit recordings, so the parts that a replay relies on are checked."""
+    for each in turn.calls:
+        if each.result is not None and each.kind in _RESULTS:
+            msgspec.convert(each.result, _RESULTS[each.kind])
+        if each.prompt is not None:
+            msgspec.convert(each.prompt.get("tools"), list[_Spec] | None)
+    for child in turn.children.values():
+        _check(child)
 
 
 class _PromptChanges:
