@@ -27,9 +27,7 @@ class Pool:
 
     def open(self, script: Script) -> Loan:
         spare = self._spare[script.digest]
-        loan = Loan(self, spare.pop() if spare else Context(script.loops), spare)
-        self.in_use.use(loan)
-        return loan
+        return Loan(self, spare.pop() if spare else Context(script.loops), spare)
 
     def close(self) -> None:
         self._spare.clear()

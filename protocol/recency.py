@@ -21,8 +21,9 @@ class Recency(Generic[T]):
         return len(self._items)
 
     def use(self, item: T) -> None:
+        if item in self._items:
+            return self._items.move_to_end(item)
         self._items[item] = None
-        self._items.move_to_end(item)
         if len(self._items) > self._capacity:
             self.evict_oldest()
 

@@ -156,6 +156,8 @@ class AgentActor(AgentAddress):
             journal.conversation.history.lent = None
             if journal.durable:
                 self._phase = phases.ASLEEP
+            else:
+                journal.mark()  # Nothing may hold the actor from now on.
 
     def _on_flush(self, message: Flush) -> None:
         message.journal.when_stored(message.then)
@@ -243,7 +245,7 @@ class AgentActor(AgentAddress):
 
     def _rest(self, phase: phases.Resting) -> None:
         self._phase = phase
-        phase.journal.mark()
+        phase.journal.offer()
         if self._waiters.readers:
             self._waiters.serve_readers(phase.journal)
         if self._waiters.arrivals and self._waiters.has_news:
@@ -427,7 +429,7 @@ class AgentActor(AgentAddress):
             self._warm.length = journal.length
         if journal.snapshots is not None and journal.snapshots.is_due:
             recall.offer_snapshot(journal, self.options)
-        self._await_write(phases.Finishing(journal, journal.mark(), turn))
+        self._await_write(phases.Finishing(journal, journal.offer(), turn))
 
     def _finished(self, phase: phases.Finishing) -> None:
         if unheard := deliver(phase.turn, self._waiters, self.ports):

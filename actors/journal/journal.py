@@ -29,6 +29,7 @@ from greenroom.protocol.log import WARNING, log
 Callback = Callable[[Exception | None], object]
 """Takes `None` once the write is stored, or else the reason why it never will be."""
 
+_HELD_RECORDS = 64
 _INHERITED_BYTES = 100
 """What each record that a fork inherits counts as, towards its first snapshot."""
 
@@ -131,6 +132,10 @@ class Journal:
     def fence(self) -> int:
         """The same, for a write that guards against other processes and crashes. A store in memory has neither."""
         return self.mark() if self.durable else 0
+
+    def offer(self) -> int:
+        """The same, between turns. A store in memory is only a second copy, so there turns share a write."""
+        return self.mark() if self.durable or self._rows or len(self._records) > _HELD_RECORDS else 0
 
     def has_stored(self, mark: int) -> bool:
         return self._confirmed >= mark

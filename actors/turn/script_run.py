@@ -127,7 +127,7 @@ class ScriptRun:
 
     def take_requests(self) -> list[EffectRequest]:
         """The effects to start now."""
-        if self._to_replay:
+        if self._to_replay or not self._asked:
             return []  # A later recorded step may hold their results.
         asked, self._asked = self._asked, {}
         self._serving.update(asked)
@@ -174,17 +174,17 @@ class ScriptRun:
             if over(log.effect_count, limits.effects):
                 raise LimitExceeded(f"the script has reached Limits.effects={limits.effects}")
         for number, kind, payload in effects:
-            if kind in codec.immediate:
+            if (act := codec.immediate.get(kind)) is not None:
                 if not is_recorded:
-                    codec.immediate[kind](codec, number, payload, effects[-1][1] == "done")
+                    act(codec, number, payload, effects[-1][1] == "done")
             elif kind == "done" or kind == "fail":
                 return self._end(codec.conclude(kind, payload, self._errors))
             elif kind == "checkpoint":
                 if not is_recorded:
                     self._checkpoint(number, payload)
             elif kind in codec.handlers or is_recorded:
-                self._counts[kind] = self._counts.get(kind, 0) + 1
-                self._asked[number] = kind, payload, self._counts[kind]
+                ordinal = self._counts[kind] = self._counts.get(kind, 0) + 1
+                self._asked[number] = kind, payload, ordinal
             else:
                 raise _not_offered(kind)
         if is_recorded and not self._to_replay:

@@ -11,7 +11,8 @@ from greenroom.protocol.usage import Usage
 
 
 def to_reply(message: Message, status: Literal["done", "cancelled"], usage: Usage, output: Any) -> Reply:
-    cited = message.mark("citations")
+    marks = message.marks or {}
+    cited = marks.get("citations")
     return Reply(
         message.id,
         whole_text(message),
@@ -19,7 +20,7 @@ def to_reply(message: Message, status: Literal["done", "cancelled"], usage: Usag
         message.timestamp,
         usage,
         output,
-        stop=message.mark("stop"),
+        stop=marks.get("stop"),
         thinking=message.body.get("thinking", ""),
         citations=tuple(Citation(source["url"], source["title"]) for source in cited) if cited else (),
     )
