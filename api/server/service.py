@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.agent import Agent
+from greenroom.agent.replay import regenerate_request
 from greenroom.handlers.concurrency.calling import call
 from greenroom.handlers.concurrency.threads import Threads
 from greenroom.protocol.conversation.content import Content
@@ -182,6 +183,18 @@ class Caller:
         agent, reader = await self._to_run(name), self._reader(name)
         turn = self.service.engine.send(agent, message, self.access.context, self._offering(tools))
         return agent, await self._started(turn, reader)
+
+    async def regenerate(self, name: str, at: str | None, key: str | None) -> Run:
+        check_own_name(self.check(name))
+        agent, context = await self.granted(name, "manage"), self.access.context
+        self._check_room(owner_of(name))
+        if context is None and not self.access.everything:
+            context = {}  # Otherwise the turn would act with the context of whoever sent the message.
+        request = await regenerate_request(agent._actor, at, key=key, context=context)
+        if request.target.function != "chat":
+            self._require("invoke")
+        reader = self._reader(name, key)
+        return await self._started(agent._send(Turn, request), reader)
 
     async def send_once(
         self, model: str, history: Callable[[], Sequence[JsonObject]], message: Content, tools: list[JsonObject]

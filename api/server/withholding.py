@@ -1,4 +1,4 @@
-"""What is left out of the messages, events and timelines that a caller is sent."""
+"""What is left out of the messages, events, timelines and recordings that a caller is sent."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom.protocol.data import JsonObject, to_plain
+from greenroom.protocol.data import JsonObject, decode, encode, to_plain
 from greenroom.protocol.errors import LimitExceeded, UsageError, rebuild
 from greenroom.protocol.events import Event
 from greenroom.server.access import Access
@@ -59,3 +59,19 @@ def shown_turn(access: Access, turn: JsonObject) -> JsonObject:
 
 def _without_error(timed: JsonObject) -> JsonObject:
     return timed | {"error": _WITHHELD} if timed["error"] else timed
+
+
+def shown_recording(access: Access, text: str) -> str:
+    if access.everything:
+        return text
+    heading, *turns = text.removesuffix("\n").split("\n")
+    return "\n".join([heading, *(encode(_without_errors(decode(turn))).decode() for turn in turns), ""])
+
+
+def _without_errors(turn: JsonObject) -> JsonObject:
+    for each in (turn, *turn.get("calls", ())):
+        if each.get("error"):
+            each["error"][1] = _WITHHELD
+    for child in turn.get("children", {}).values():
+        _without_errors(child)
+    return turn

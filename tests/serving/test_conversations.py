@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 import greenroom
 from greenroom.server import Access, create_app
 from support import wait_until
-from support.serving import Stream, get, post, text_of
+from support.serving import Stream, ask_name, get, pay, post, text_of, whose
 
 NAME = "support/acme:1"
 GRANTS = {"answer", "approve", "edit", "inspect", "invoke", "manage"}
@@ -40,7 +40,9 @@ def texts(answer):
         (get, "tasks", {}, None),
         (get, "decisions", {}, "inspect"),
         (get, "prompt", {"span": None}, "inspect"),
+        (get, "record", {}, "inspect"),
         (get, "branches", {}, "manage"),
+        (post, "regenerate", {}, "manage"),
         (post, "cancel_task", {"id": "none"}, "manage"),
         (post, "rewind", {"id": None}, "manage"),
         (post, "clear", {}, "manage"),
@@ -143,3 +145,25 @@ def test_recent_conversations_are_the_callers_own_with_the_latest_first(rt, tena
         return [each["name"][-1] for each in get(tenant, "recent", **query).json()["agents"]]
 
     assert (keys(), keys(limit=2), keys(contains=":C")) == (["b", "a", "c"], ["b", "a"], ["c"])
+
+
+def test_a_recording_replays_and_has_the_text_of_errors_only_for_the_operator(rt, tenant, client):
+    post(tenant, "chat", NAME, message="hi")
+    assert greenroom.replay(
+        get(tenant, "record", agent=NAME).json()["recording"], system="Be kind.", tools=[pay, ask_name, whose]
+    ).same
+    post(tenant, "chat", NAME, message="fail")
+    assert "no way" not in get(tenant, "record", agent=NAME).text
+    assert get(client, "record", agent=NAME).json()["recording"] == rt.get(NAME).record()
+    assert "no way" in rt.get(NAME).record()
+
+
+def test_a_regenerated_turn_streams_and_does_not_borrow_the_context_of_the_first(rt, tenant, client):
+    seen = []
+    agent = rt.define("desk", system=lambda turn: seen.append(turn.context) or "Hello.")("acme:1")
+    agent.chat("hi", context={"user": "admin"})
+    assert post(client, "regenerate", agent.name).json()["status"] == "done"
+    with tenant.stream("POST", "/api/regenerate", params={"agent": agent.name}, json={"stream": True}) as response:
+        assert text_of(Stream(response)) == agent.history()[-1]["content"]
+    assert seen == [{"user": "admin"}, {"user": "admin"}, {}]
+    assert len(agent.branches()) == 3

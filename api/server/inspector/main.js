@@ -6,6 +6,7 @@ import { byId, fieldById, onSubmit, setState, setText } from "./core/dom.js";
 import { follow } from "./core/events.js";
 import { connectComposer, focusComposer, showProblem } from "./views/composer.js";
 import { createInbox } from "./views/inbox.js";
+import { connectToolbar } from "./views/toolbar.js";
 import { Tree } from "./views/tree.js";
 import { Watch } from "./watch.js";
 
@@ -80,6 +81,14 @@ onSubmit(byId("sign-in-form"), () => {
   location.reload();
 });
 connectComposer(() => watch?.refresh());
+connectToolbar({
+  reveal: (message) => watch?.reveal(message),
+  onChange: refresh,
+  onDelete() {
+    writeAddress("", false);
+    location.reload(); // Nothing of the conversation stays in the page.
+  },
+});
 addEventListener("hashchange", followAddress);
 followAddress();
 follow(null, {

@@ -44,10 +44,26 @@ interface Ending {
 interface HistoryPart {
   messages: Message[];
   after: string | null;
+  before: string | null;
   settled: string | null;
   turn: string | null;
   waiting: Message[];
   endings: Ending[];
+}
+
+interface Branch {
+  id: string;
+  message_count: number;
+  timestamp: number;
+  preview: string;
+  current: boolean;
+}
+
+interface Task {
+  id: string;
+  name: string;
+  started: number;
+  call_id: string;
 }
 
 interface Decision {

@@ -201,15 +201,15 @@ async def chat(caller: Caller, agent: Name, body: Chat) -> Reply | Response:
 
 async def send(caller: Caller, agent: Name, body: Send) -> Accepted:
     """Start a turn, and answer once its message is stored. Its events all come after `last_event_id`."""
-    return _accepted(await caller.send(agent, to_message(body.message), body.key))
+    return accepted(await caller.send(agent, to_message(body.message), body.key))
 
 
 async def steer(caller: Caller, agent: Name, body: Send) -> Accepted:
     """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
-    return _accepted(await caller.steer(agent, to_message(body.message), body.key))
+    return accepted(await caller.steer(agent, to_message(body.message), body.key))
 
 
-def _accepted(run: Run) -> Accepted:
+def accepted(run: Run) -> Accepted:
     return Accepted(str(run.turn), run.reader.feed.id_of(run.reader.position))
 
 

@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+from starlette.responses import Response
 
 from greenroom.actors.features.branches.tree import Branch
 from greenroom.agent import Agent
+from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.protocol.data import JsonObject, Record
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.names import check_own_name
+from greenroom.protocol.replies import Reply
 from greenroom.protocol.tasks import Task
 from greenroom.server.history import Transcript, read_transcript
-from greenroom.server.protocols.agents import Cancelled
+from greenroom.server.protocols.agents import Accepted, Cancelled, accepted
 from greenroom.server.protocols.content import Name
+from greenroom.server.protocols.events import turn_frames
 from greenroom.server.service import Caller
 from greenroom.server.web.operations import Operation
-from greenroom.server.withholding import shows_message
+from greenroom.server.web.responses import event_stream
+from greenroom.server.withholding import shown_recording, shows_message
 
 
 class Chosen(Struct, forbid_unknown_fields=True):
     id: Name
+
+
+class Regenerate(Struct, forbid_unknown_fields=True):
+    at: Name | None = None
+    key: Name | None = None
+    stream: bool = False
+
+
+class Recording(Record, frozen=True):
+    recording: str
+    """Text for `greenroom.replay`."""
 
 
 class Matches(Record, frozen=True):
@@ -79,6 +96,23 @@ async def prompt(caller: Caller, agent: Name, span: Name) -> Exchange:
     return Exchange(sent, reply)
 
 
+async def record(caller: Caller, agent: Name) -> Recording:
+    """The finished turns, with their prompts, calls and decisions, for `replay`. It needs the grant `inspect`."""
+    text = await (await caller.granted(agent, "inspect")).aio.record()
+    return Recording(await off_loop(partial(shown_recording, caller.access, text)))
+
+
+async def regenerate(caller: Caller, agent: Name, body: Regenerate, wait: bool = True) -> Accepted | Reply | Response:
+    """Answer the last message, or the message `at`, again on a new branch. It needs the grant `manage`.
+
+    It answers as `chat` does, or with `wait=false` as `send` does.
+    """
+    run = await caller.regenerate(agent, body.at, body.key)
+    if body.stream:
+        return event_stream(turn_frames(caller, agent, run))
+    return await run.outcome if wait else accepted(run)
+
+
 async def tasks(caller: Caller, agent: Name) -> Tasks:
     """The background tasks that have not ended, oldest first."""
     return Tasks(await (await caller.existing(agent)).aio.tasks())
@@ -121,6 +155,6 @@ async def _managed(caller: Caller, agent: str) -> Agent:
 
 
 OPERATIONS = [
-    *(Operation("GET", f"/api/{f.__name__}", f) for f in (history, search, prompt, tasks, branches)),
-    *(Operation("POST", f"/api/{f.__name__}", f) for f in (cancel_task, rewind, clear, delete)),
+    *(Operation("GET", f"/api/{f.__name__}", f) for f in (history, search, prompt, record, tasks, branches)),
+    *(Operation("POST", f"/api/{f.__name__}", f) for f in (regenerate, cancel_task, rewind, clear, delete)),
 ]

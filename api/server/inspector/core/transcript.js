@@ -12,6 +12,7 @@ export class Transcript {
   #history = [];
   /** @type {Message[]} */
   #waiting = [];
+  #hasOpenTurn = false;
   /** By turn. @type {Map<string, Ending>} */
   #endings = new Map();
   /** By question. @type {Map<string, Settled>} */
@@ -25,12 +26,13 @@ export class Transcript {
    * @param {HistoryPart} part
    * @param {string[]} ended turns that had ended before it was asked for
    */
-  addHistory({ messages, after, waiting, endings }, ended) {
+  addHistory({ messages, after, turn, waiting, endings }, ended) {
     const kept = this.#history.findLastIndex((message) => message.id === after) + 1;
     // A hidden system message can be the one that the part follows.
     const known = new Set(messages.map((message) => message.id));
     const before = kept ? this.#history.slice(0, kept) : this.#history.filter(({ id }) => after && !known.has(id));
     if (!after && this.#history.length) this.#endings.clear();
+    this.#hasOpenTurn = Boolean(turn);
     this.#history = [...before, ...messages];
     this.#waiting = waiting;
     for (const ending of endings) this.#endings.set(ending.turn, ending);
@@ -38,6 +40,13 @@ export class Transcript {
     for (const live of [this.#recent, this.#calls]) {
       for (const id of live.keys()) if (stored.has(id) || ended.includes(id.split(".")[0])) live.delete(id);
     }
+  }
+
+  /** @param {HistoryPart} page the one before the first message here */
+  addEarlier({ messages, endings }) {
+    this.#history = [...messages, ...this.#history];
+    // A turn that spans two pages ends in the later one.
+    for (const ending of endings) if (!this.#endings.has(ending.turn)) this.#endings.set(ending.turn, ending);
   }
 
   /** @param {Settled[]} decisions */
@@ -126,7 +135,7 @@ export class Transcript {
    * @returns {{time: number, entry: Entry}[]}
    */
   #timedEntries(endings) {
-    const began = this.#history[0]?.timestamp ?? 0;
+    const began = this.#history[0]?.timestamp ?? (endings.length || this.#hasOpenTurn ? 0 : Infinity);
     const decisions = [...this.#decisions].map(([id, settled]) => ({
       time: settled.question.timestamp + 0.001, // Messages' times are rounded to the millisecond.
       entry: /** @type {DecisionEntry} */ ({ id: `decision ${id}`, kind: "decision", ...settled }),

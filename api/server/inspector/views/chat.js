@@ -15,8 +15,11 @@ const showEntries = list(byId("entries"), entryView);
 let all = [];
 /** The id of the first entry that is shown. @type {string | undefined} */
 let first;
+/** Fetches the page before the entries, if there is one. @type {(() => Promise<unknown>) | undefined} */
+let loadEarlier;
 
-byId("earlier").addEventListener("click", () => {
+byId("earlier").addEventListener("click", async () => {
+  if (first === all[0]?.id) await loadEarlier?.();
   const anchor = byId("entries").firstElementChild;
   const top = () => anchor?.getBoundingClientRect().top ?? 0;
   const before = top();
@@ -33,10 +36,13 @@ chat.addEventListener("scroll", () => (isFollowing = isNearEnd()));
 const isNearEnd = () => chat.scrollHeight - chat.scrollTop - chat.clientHeight < NEAR_END_PX;
 const scrollToEnd = () => (chat.scrollTop = chat.scrollHeight);
 
-/** @param {Entry[]} entries */
-export function showChat(entries) {
+/**
+ * @param {Entry[]} entries
+ * @param {() => Promise<unknown>} [earlier] adds the entries before these
+ */
+export function showChat(entries, earlier) {
   isFollowing = isNearEnd();
-  all = entries;
+  [all, loadEarlier] = [entries, earlier];
   byId("no-messages").hidden = entries.length > 0;
   // While the user reads further up, new entries push no old ones out.
   const kept = isFollowing ? -1 : entries.findIndex((entry) => entry.id === first);
@@ -44,11 +50,28 @@ export function showChat(entries) {
   if (isFollowing) scrollToEnd();
 }
 
+/**
+ * Scroll to an entry, and say whether there is one.
+ * @param {string} id
+ */
+export function revealEntry(id) {
+  const index = all.findIndex((entry) => entry.id === id);
+  if (index < 0) return false;
+  const start = Math.min(index, all.findIndex((entry) => entry.id === first));
+  showFrom(start);
+  const element = /** @type {HTMLElement} */ (byId("entries").children[index - start]);
+  element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+  element.scrollIntoView({ block: "center" });
+  isFollowing = isNearEnd();
+  return true;
+}
+
 /** @param {number} index */
 function showFrom(index) {
   const entries = all.slice(Math.max(0, index));
   first = entries[0]?.id;
-  byId("earlier").hidden = index <= 0;
+  byId("earlier").hidden = index <= 0 && !loadEarlier;
   showEntries(entries);
 }
 

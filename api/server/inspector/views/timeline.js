@@ -6,9 +6,15 @@ import { cost, duration, moment, tokens } from "../core/format.js";
 const MAX_SPANS = 200;
 
 const showTurns = list(byId("timeline"), turnView);
+/** @type {((span: Span) => void) | undefined} */
+let openCall;
 
-/** @param {TimedTurn[]} turns oldest first */
-export function showTimeline(turns) {
+/**
+ * @param {TimedTurn[]} turns oldest first
+ * @param {(span: Span) => void} [onOpen] shows a model call, if the caller may see it
+ */
+export function showTimeline(turns, onOpen) {
+  openCall = onOpen;
   byId("no-turns").hidden = turns.length > 0;
   showTurns(turns.toReversed().map((turn, index) => ({ ...turn, isLatest: index === 0 })));
 }
@@ -46,20 +52,27 @@ function turnView(first) {
   };
 }
 
-/** @returns {View<Span & {turn: TimedTurn}>} */
-function spanView() {
-  const name = html("th", { scope: "row" });
+/**
+ * @param {Span} latest
+ * @returns {View<Span & {turn: TimedTurn}>}
+ */
+function spanView(latest) {
+  const canOpen = openCall && latest.kind === "model";
+  const label = canOpen ? html("button", { class: "link", "aria-haspopup": "dialog" }) : html("span");
+  if (canOpen) label.addEventListener("click", () => openCall?.(latest));
+  const name = html("th", { scope: "row" }, label);
   const bar = html("span", { class: "span", role: "img" });
   const figures = [html("td"), html("td"), html("td")];
   const element = html("tr", {}, name, html("td", {}, html("span", { class: "track" }, bar)), ...figures);
   return {
     element,
     update({ turn, ...span }) {
+      latest = span;
       const description = `${span.kind} ${span.name}: ${span.status}${span.error ? `. ${span.error}` : ""}`;
       Object.assign(element.dataset, { kind: span.kind, status: span.status });
       element.title = bar.ariaLabel = description;
       name.dataset.status = span.status;
-      setText(name, span.kind === "model" ? span.name.replace(/^[\w-]+:/, "") : span.name);
+      setText(label, span.kind === "model" ? span.name.replace(/^[\w-]+:/, "") : span.name);
       name.style.setProperty("--depth", String(span.id.split(".").length - 2));
       const whole = Math.max(turn.duration, 0.001);
       const share = (/** @type {number} */ seconds) => `${Math.min(100, (100 * seconds) / whole)}%`;

@@ -1,4 +1,4 @@
-// The agents, under their kinds and parents, with their states.
+// The agents, under their kinds and parents, with their states. Those that had a turn last come first.
 
 import { get } from "../core/api.js";
 import { byId, fieldById, html, list, onSubmit, setState, setText } from "../core/dom.js";
@@ -95,10 +95,15 @@ export class Tree {
       agents.push(...found.agents);
       after = /** @type {string | null} */ (found.next);
     }
-    this.#states = new Map(agents.map(({ name, state }) => [name, this.#announced.get(name) ?? state]));
+    /** @type {AgentRow[]} */
+    const recent = (await get("recent", { contains, limit: String(PAGE) })).agents;
+    const states = new Map([...recent, ...agents].map(({ name, state }) => [name, this.#announced.get(name) ?? state]));
+    // Rows keep their places while the user is choosing among them.
+    const kept = byId("tree").matches(":hover, :has(:focus-visible)") ? this.#states : [];
+    this.#states = new Map([...[...kept].filter(([name]) => states.has(name)), ...states]);
     byId("more-agents").hidden = after === null;
     byId("no-agents").hidden = agents.length > 0;
-    if (!this.#selected && agents.length) this.#onFirst(agents[0].name);
+    if (!this.#selected && agents.length) this.#onFirst((recent.find(({ name }) => !isChild(name)) ?? agents[0]).name);
     this.#draw();
     await this.#loadTasks();
   }
