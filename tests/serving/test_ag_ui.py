@@ -2,6 +2,7 @@ import pytest
 from ag_ui.core import Event, RunAgentInput
 from pydantic import TypeAdapter
 
+import greenroom
 from support.front_ends import LOCATE, PAY, by_headers, define_shop, plan
 from support.serving import Stream, connect, serving
 
@@ -128,3 +129,10 @@ def test_a_call_that_was_cut_off_does_not_spoil_the_history(remote):
     result = {"id": "t", "role": "tool", "toolCallId": "c", "content": "faulty"}
     history = user("one"), {"id": "a", "role": "assistant", "toolCalls": [call]}, result
     assert text(run(remote, "alice", *history, user("two"))) == "[one][][faulty][two]"
+
+
+def test_a_call_through_tool_search_is_shown_once_as_the_model_made_it(rt, client):
+    define_shop(rt, greenroom.ToolSearch({"rare": lambda: "found"}))
+    events = run(client, "shop", user(plan([("call_tool", {"name": "rare", "arguments": {}})])))
+    [start], [result] = ([e for e in events if e.type.value == f"TOOL_CALL_{kind}"] for kind in ("START", "RESULT"))
+    assert (start.tool_call_name, result.tool_call_id, result.content) == ("call_tool", start.tool_call_id, "found")

@@ -133,20 +133,23 @@ class Relay(ABC):
                     for index, each in enumerate(calls)
                 }
             case ToolStart(edited=False):
-                return self.call(self._identify(event), event.arguments)
+                return self.call(*self._identify(event))
             case ToolEnd() if not self._is_clients_result(event.id):
                 return self.result(self._ids.get(event.id, event.id), event.name, event.content, event.is_error)
         return ()
 
-    def _identify(self, event: ToolStart) -> ShownCall:
-        """Calls begin in the order of their reply. One that goes through `ToolSearch` has its name as an argument."""
+    def _identify(self, event: ToolStart) -> tuple[ShownCall, Json]:
+        """Calls begin in the order of their reply. One that goes through `ToolSearch` has its name as an argument.
+
+        A client brings each call back as history, so it is shown as the model made it.
+        """
         for call, arguments in self._expected.items():
             if event.name in (call.name, arguments.get("name")):
                 del self._expected[call]
                 self._streamed.pop(call.id, None)
                 self._ids[event.id] = call.id
-                return call._replace(name=event.name)
-        return ShownCall(event.id, event.name, None)
+                return call, event.arguments if event.name == call.name else arguments
+        return ShownCall(event.id, event.name, None), event.arguments
 
     def _is_clients_result(self, call_id: str) -> bool:
         return self._ids.get(call_id, call_id) in self._exchange.answers
