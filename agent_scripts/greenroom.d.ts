@@ -53,7 +53,10 @@ interface LlmOptions {
   system?: string;
   /** False offers the model no tools. */
   tools?: boolean;
-  /** Sees each chunk before subscribers do. Text that it returns replaces the chunk. `attempt` rises on a retry. */
+  /**
+   * Sees each chunk before subscribers do. Text that it returns replaces the chunk, in the reply too. `attempt` rises
+   * on a retry. It cannot be async, and does not see thinking.
+   */
   onChunk?: (delta: string, attempt: number) => unknown;
   /** Runs after the last chunk. Text that it returns is added to the reply. */
   onEnd?: (attempt: number) => unknown;
@@ -89,7 +92,7 @@ interface Host {
   functions: Record<string, (...args: any[]) => unknown>;
   /** The conversation, with what this turn has appended. */
   history(): Message[];
-  /** Add a message to the conversation. Bare content is a user's message. */
+  /** Add a message to the conversation. Bare content is a user's message. Tool calls and results must pair up. */
   append(message: NewMessage | Content): void;
   /** Call the model. Text or a list is short for `{messages}`. The reply is not appended. */
   llm(options?: LlmOptions | string | (NewMessage | string)[]): Promise<Message>;
@@ -103,6 +106,7 @@ interface Host {
   emit(name: string, data?: unknown): void;
   /** Ask a person. The turn pauses until there is an answer. */
   interrupt(payload?: unknown): Promise<any>;
+  /** Wait. The deadline survives a restart, and the turn does not pause while a timer runs. */
   sleep(milliseconds: number): Promise<void>;
   /** Have one of the agent's children or peers run a turn. */
   ask(agent: string, message: string): Promise<Answer>;
@@ -110,11 +114,11 @@ interface Host {
   askAll(requests: { agent: string; message: string }[], options?: AskAllOptions): Promise<AskOutcome[]>;
   /** With `signals` or `schedules`: signal one of `peers`. It settles once the signal is stored. */
   signal(agent: string, name: string, data?: Json): Promise<null>;
-  /** Take the steering messages that have arrived. */
+  /** Take the steering messages that have arrived. One that is not appended unchanged runs as a later turn. */
   steering(): Message[];
   /** Take the next follow-up message, if there is one. */
   followUp(): Message[];
-  /** The built-in chat and tools loop. */
+  /** The built-in chat and tools loop. It appends its reply, so a later change to that misses the history. */
   chat(message: NewMessage | Content, steps?: ChatSteps): Promise<Message>;
   /** For built-in loops, with no effect outstanding: the function can be started again from here, given `value`. */
   checkpoint(value: Json): void;

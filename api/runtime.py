@@ -287,7 +287,11 @@ class Runtime:
         return dict(self._kinds)
 
     def load(self, source: object, **options: Any) -> list[Agent]:
-        """Start agents from JSON text, a file, a list of files or a folder. See `docs/definitions.md`."""
+        """Start agents from JSON text, a file, a list of files or a folder. See `docs/definitions.md`.
+
+        Definitions may name only the `tools`, `handlers` and `graphs` given here and, if it is given, `models`. With
+        `on_error`, that function gets each bad definition's error, and the good ones start.
+        """
         agents: list[Agent] = import_module("greenroom.definitions").load(self, source, **options)
         return agents
 

@@ -55,6 +55,16 @@ class AsyncWorkspace:
 class Workspace(WorkspaceTools):
     """Tools to read, write, edit, find and search the files in `root`, and a shell. The shell is not a sandbox.
 
+    Files are UTF-8, or UTF-16 or UTF-32 with a byte-order mark. In any other file, unreadable bytes are shown as
+    escapes and kept, and only `edit_file` with ASCII text can change it. Other hard links to a changed file keep the
+    old text.
+
+    Finding and searching include hidden files, and leave out links, `.git`, and what `.gitignore` or `.ignore` names. A
+    search takes `ignore_case` and `literal`, and skips binary files and UTF-32.
+
+    Of a command's long output, the start and the end are kept. The `details` of its `tool_end` event has `exit_code`. A
+    timeout, a cancel or the host's death sends its processes `SIGTERM`, and `SIGKILL` within a second.
+
     Args:
         root: The folder. File tools stay inside it.
         approval: Which tools a person must approve: a list of names, `True` for `write_file`, `edit_file` and `shell`,

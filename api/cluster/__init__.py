@@ -54,6 +54,16 @@ class AsyncCluster(AsyncRuntime):
 class Cluster(Runtime):
     """A `Runtime` whose agents are spread by name over Ray actors, its shards. It blocks until Ray is reached.
 
+    A store on `localhost` is refused if a node is on another machine. A Ray that it starts ends with it, and keeps its
+    access token in `~/.ray`. That Ray has no dashboard process, which would contact the clouds' metadata servers.
+
+    Sub-agents and the turns of peers run on the asker's shard. Agents on different shards that wait for each other get
+    `Deadlock` after about two seconds. A `register_provider` prefix must be importable on every node.
+
+    Errors come back without tracebacks. If a typed `output` cannot be copied back, the caller gets `UsageError`, though
+    the turn is stored as done. Subscribers get events in batches of 3 ms, and a stream's model runs at most about 1,300
+    events ahead of its reader.
+
     Args:
         address: A Ray cluster's address. With none, it uses this process's Ray, or starts one on this machine.
         store: A `postgresql://` or `redis://` URL or, with no address, the path of an SQLite file.

@@ -33,11 +33,32 @@ _OWN_PYTHONS = (".venv/bin/python", "venv/bin/python", ".venv/Scripts/python.exe
 class CodeTools(ToolSet):
     """`python_eval`, `ast_search` and `ast_replace`, for the Python project in `root`. Nothing here is sandboxed.
 
+    The interpreter is Python 3.8 or later, starts in `root`, and needs no package. Top-level `await` works, and
+    `input()` does not. Of output over 1 MB, the start and the end are kept. A runtime keeps 16 interpreters, and past
+    that ends the idle one that was least recently used. They end with the host, even if it is killed. On Windows,
+    running code then runs to its end, and a timeout kills at once. While code waits for a tool, another `python_eval`
+    call to its interpreter is refused.
+
+    The smallest variables are stored first. Changes to the objects of `startup`, to `sys.path` and to the working
+    folder are not stored. Functions and classes are lost when the project moves to another minor version of Python.
+
+    Code in one of `targets` has its own event loop, and only its own `print` calls are captured. A `kernel` is never
+    stopped, and its death is noticed at `timeout`.
+
+    Searches read `.py` and `.pyi` files, without links, hidden folders, virtual environments and `node_modules`, and do
+    not consult `.gitignore`. They skip and name files over 1 MB or not in UTF-8, and stop at 200 matches. A rewrite
+    keeps line endings and permissions, and leaves a match inside another for a second call.
+
+    In the results of `changes`, `kind` is `function`, `class` or `module`, and `change` is `added`, `removed`,
+    `changed` or `unparsable`. Untracked files count, and moving code within a file does not. A change to a method
+    counts for the method, not its class.
+
     Args:
         root: The project's folder. Without one, there is only `python_eval`, for the `targets`.
         targets: Namespaces of the running application, by name, in which the model may also evaluate.
         python: Its interpreter. The default is the one in its `.venv` or `venv`, or else the host's.
-        startup: Code that each new interpreter runs first, such as the application's set-up.
+        startup: Code that each new interpreter runs first, such as the application's set-up. If it fails, nothing
+            else runs, and its error is logged.
         env: Variables for the interpreter. Of the host's own, it gets only the likes of `PATH` and `HOME`.
         kernel: The connection file of a running Jupyter kernel, to evaluate there instead.
         variables_kb: The room for the project's variables in the store. With 0, none is stored.

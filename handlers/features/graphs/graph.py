@@ -41,6 +41,14 @@ class Graph:
 
     `reducers` gives, for a key of the state, a function `(value, new) -> value`. Other keys are overwritten.
     `defaults` gives the values of the keys that nothing has set.
+
+    The first value of a key is taken as it is, unless the key has a default. A subgraph inherits the reducers that it
+    does not set, and its defaults stay inside it.
+
+    A step's patches merge in a fixed order, whichever node finishes first: the nodes that edges lead to, in the order
+    of those edges, then the nodes that routes chose, then each `Send` in the order given.
+
+    `spawn` refuses an edge to an unknown node, a node that nothing leads to, and a graph with no edge from `START`.
     """
 
     def __init__(
@@ -58,12 +66,24 @@ class Graph:
     def add_node(self, name: str, action: object = None, **settings: Any) -> Self:
         """Add a node. `action` is a function of the state, a `Graph`, a model, an agent or a dict of agent options.
 
-        | Node | Settings |
-        |---|---|
-        | A function | `timeout`, `retries`, `retry_seconds`, `cache`, `idempotent`, `goto` |
-        | A model, also given as `llm=` | The first five of those, `system`, `reads`, `writes` |
-        | An agent, also named by `agent=` | `reads`, `writes`; or `call`, to run a function of its script |
-        | A script's function, given as `script=` | `call`, if the function is not named like the node |
+        A function takes the first six settings. A model, also given as `llm=`, takes the first five, `system`, `reads`
+        and `writes`. An agent, also named by `agent=`, takes `reads` and `writes`, or `call`. JavaScript, given as
+        `script=`, takes `call`. A model or agent node fails if its model refuses or runs out of tokens.
+
+        Args:
+            timeout: Seconds for each attempt. The default is `Limits.tool_seconds` for a plain function, and otherwise
+                none. A plain function cannot be stopped: it runs on, and its result is dropped.
+            retries: Further attempts after an exception or, for an `idempotent` node, a timeout. The default is 0. A
+                denied question is not retried.
+            retry_seconds: The first wait, 0.5 by default. It doubles each time, up to 60 s.
+            cache: `True`, or a lifetime in seconds, to reuse the result for the same input and `context`. It keeps
+                1,024 results for each node, in memory, and none of a run that asked a question.
+            idempotent: Whether the node may run again after a crash or a timeout cut it off. By default only a model
+                may. This and `timeout` may also come from `@greenroom.tool`, whose `approval` is refused.
+            goto: The nodes that its `Command` chooses from, for drawing and for the checks of `spawn`.
+            reads, writes: The keys of its input and its answer, if not `messages`.
+            call: The script's function to call with the state, if it is not named like the node. With an agent, that
+                script has the agent's tools and model.
         """
         if not 0 < len(_text("a node's name", name)) <= _MAX_NAME_CHARS or name in (START, END):
             raise UsageError(f"a node's name has 1 to {_MAX_NAME_CHARS} characters, and is not START or END")
@@ -79,7 +99,10 @@ class Graph:
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
-        """Run `target` in the step after `source`. With a list of sources, run it once all of them have finished."""
+        """Run `target` in the step after `source`. With a list of sources, run it once all of them have finished.
+
+        Several edges into `target` in one step run it once. If one source of a join never runs, nor does `target`.
+        """
         sources = tuple(dict.fromkeys(_names("an edge's source", source)))
         if not sources:
             raise UsageError("a join needs at least one source")
@@ -94,6 +117,9 @@ class Graph:
         """After `source`, go where `route(state)` says: a node's name, `END`, a `Send`, or a list of these.
 
         `mapping` turns what the route returns into names, or as a list, just says which nodes it may choose.
+
+        The route runs once for each step in which `source` ran, even after many `Send`s, and sees the whole step's
+        patches.
         """
         expect("a route", route, Callable, "a function of the state")
         if isinstance(mapping, Mapping):

@@ -37,6 +37,21 @@ Approval = bool | Collection[str] | Callable[[str, JsonObject], Any]
 class MCP(ToolSet):
     """The tools of one MCP server. Each runtime connects on first use, and its agents share the connection.
 
+    In a tool's name, characters that providers refuse become `_`, and it is cut to 64 characters. A name that is taken
+    becomes `name_2`, or the next that is free, which depends on which servers have answered. A name in `tools` or
+    `approval` that the server has never listed fails the turn with `UsageError`.
+
+    Structured content is the `details` of the `tool_end` event, and also the result if there is no other. A result that
+    does not match its output schema reaches the model as an error, with the result attached. Progress arrives as
+    `tool_update`. A command's standard error goes to the host's.
+
+    Past 64 MB in one message, the call's outcome is unknown, and a command is restarted. Past 2,000 tools, 2,000 pages
+    or 16 MB in the list of tools, the server counts as down, and any earlier list stays. Retries of a server that is
+    down come at intervals that grow to 30 s.
+
+    A prompt of several messages becomes one. It always gets a turn of its own, even through `steer`, and turn
+    middleware sees it with the `function` `/prompt`. A form with one field also takes the bare value as its answer.
+
     Args:
         command: A program and its arguments, for a server on stdio.
         url: The address of a server on streamable HTTP.
@@ -106,6 +121,18 @@ class MCP(ToolSet):
         """The servers of an `.mcp.json` file, each with its name as its prefix. Nothing starts until it is used.
 
         The file names programs to run and variables to send, so load only one that you trust.
+
+        The servers are under `mcpServers`, under `servers`, or at the top. Comments and trailing commas are allowed.
+        Programs run in the project's folder: the file's own, or the one above `.vscode`, `.cursor`, `.gemini` or
+        `.roo`.
+
+        - `type` (`stdio`, `http` or `sse`), `command`, `args`, `env`, `cwd`, `url` and `headers` describe a server.
+        - `disabled` and `enabled` switch it. `tools` or `includeTools`, and `disabledTools` or `excludeTools`, choose
+          its tools.
+        - `oauth`, with `clientId`, `callbackPort` and `scopes`, gives defaults for `greenroom mcp login`.
+        - `headersHelper` and `envFile` are refused. Any other field is ignored.
+        - `${NAME}`, `${env:NAME}` and `${NAME:-default}` read the environment, and `${input:api-key}` reads `API_KEY`.
+        - `${workspaceFolder}` and `${CLAUDE_PLUGIN_ROOT}` are the project's folder, and `${userHome}` is your home.
 
         Args:
             servers: The names of those to load. The default is all that the file has not disabled.

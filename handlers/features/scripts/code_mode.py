@@ -44,6 +44,13 @@ _KEPT = (
 class CodeMode(ToolSet):
     """A tool set with one tool, `run_js(code)`. The code calls `await tools.name({...})`.
 
+    A tool named `files-read` is both `tools.files_read` and `tools["files-read"]`. A failed call throws a `ToolError`.
+    Code manages its variables with `variables.list()`, `variables.forget(...names)` and `variables.reset()`.
+
+    The smallest new variables are kept first, and a frozen object comes back unfrozen. These are dropped: closures,
+    promises, symbols, getters, cycles, nesting past 100, instances of other than the built-in classes, functions inside
+    other values, classes with static fields, and functions whose properties or prototype were changed.
+
     Args:
         tools: What the code can call, given like an agent's `tools`. The model cannot call these directly.
         variables_kb: The room for variables that last between calls. With 0, every call starts afresh.

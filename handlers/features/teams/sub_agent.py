@@ -40,15 +40,19 @@ _MAX_TASKS = 10_000
 class SubAgent(Tool):
     """A tool that gives a task to another agent, and returns its answer.
 
-    Each call starts a fresh child, which sees only its task.
+    Each call starts a fresh child, which sees only its task. It is named `<parent>/~<name>.<id>`, and no other
+    agent's name may hold `/~`. It takes the parent's middleware that has `inherited = True`. One that began while
+    nobody listened sends no `child` events. Its `RecoveryError` or `StoreError` fails the parent's turn too.
 
     Args:
         agent: An agent, whose options the children take, or a dict of the options of `spawn`.
         name: The tool's name. The default is the agent's.
         description: What the model is told of it. A dict of options may hold this too.
         shared: Send every call to the agent itself, so that all its callers share its one conversation.
-        parallel: Take a list of tasks in one call, and run this many at a time.
-        timeout: Seconds that one task may work before it is cancelled.
+        parallel: Take a list of up to 10,000 `tasks` in one call, and run this many at a time. The result lists
+            `{"answer": ...}` or `{"error": ...}` for each, in order. One that waits for a person keeps its place.
+        timeout: Seconds that one task may work before it is cancelled, counted afresh after a pause or a restart.
+            The default is no limit: `Limits.tool_seconds` does not apply.
         approval, expires, on_expiry, ends_turn, background: As for `greenroom.tool`.
     """
 

@@ -36,6 +36,12 @@ _AUTHOR = "member"
 class Swarm:
     """The option `team`: one member at a time has the conversation, and keeps it until it hands it on.
 
+    A reply's other calls finish first, approvals included. Then its first transfer wins, and sends a `handoff` event. A
+    transfer is a tool call, so middleware sees it. Middleware that wraps whole turns goes on the agent. `Limits.rounds`
+    counts all members' model calls.
+
+    The first member takes over after `clear_history`, or if the active one has left the swarm.
+
     Args:
         members: Each member's `llm`, `system`, `tools`, `middleware` and `limits`, by name. The first one starts.
             `description` tells the others what a member is for, and `handoffs` lists those that it may transfer to,

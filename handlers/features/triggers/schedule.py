@@ -41,17 +41,24 @@ _CRON_NAMES = {
 class Schedule:
     """Give one of `every`, `cron` and `at`, and one of `prompt`, `tool` and `graph`.
 
+    `cron` is read as Debian's cron reads it. When the clocks go forward, a line for a skipped time runs at the change.
+    When they go back it runs once, unless its minute or hour starts with `*`: those lines follow elapsed time.
+
+    A run never withdraws a question, and no chat withdraws a run's. A schedule that another process registered can
+    start half a second late.
+
     Args:
         name: Unique within its agent.
         every: Seconds, or a `timedelta`. The first run is one interval after it is first registered.
         cron: Five fields: minute, hour, day, month and day of the week. Or `@hourly`, `@daily` and their like.
-        at: Once: a `datetime`, ISO 8601 text, or seconds since 1970.
+        at: Once: a `datetime`, ISO 8601 text, or seconds since 1970. A time in the past runs at once.
         timezone: An IANA name. An `at` that has no offset needs it. For `cron`, the default is UTC.
         prompt: A message to the agent.
         tool: The name of one of the agent's tools.
         graph: `True` runs the agent's graph.
         input: The tool's arguments, the graph's first state, or JSON data to add to the prompt.
-        timeout: Seconds after which a run that has neither ended nor paused is cancelled.
+        timeout: Seconds after which a run that has neither ended nor paused is cancelled. Its wait behind other turns
+            counts, and a restart starts the count afresh.
         context: The `context` of each run.
     """
 

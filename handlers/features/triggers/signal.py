@@ -29,6 +29,9 @@ SIGNAL_TURN = "signal.handler"
 class Signal:
     """A kind of message that an agent accepts, for the option `signals`.
 
+    A signal never withdraws a paused turn's question, and no new message withdraws a signal's. A Python handler has
+    `Limits.tool_seconds` to finish. The schema of a script's function cannot name `bytes` or a secret type.
+
     Args:
         name: What senders call it.
         handler: A function of the data, or the name of a top-level function of the agent's script. A Python
