@@ -161,6 +161,10 @@ def _to_tool(given: object) -> Tool:
 
 
 def _to_item(given: Any, name: str | None) -> _Item:
+    if isinstance(given, list | tuple):
+        raise UsageError("tools has a list inside it; unpack that list, as in tools=[first, *others]")
+    if isinstance(given, type) and issubclass(given, ToolSet):
+        raise UsageError(f"tools has the class {given.__name__}; give an instance, {given.__name__}(...)")
     if hasattr(type(given), "as_tool"):
         given = given.as_tool(**({"name": name} if name else {}))
     return given if isinstance(given, _Item) else FunctionTool(given, name)

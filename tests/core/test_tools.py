@@ -139,6 +139,8 @@ def test_what_a_partial_fixes_is_out_of_the_models_reach(rt):
         ([lambda: 1], "name"),
         ([7], "a tool is a function"),
         (print, "tools is a list"),
+        ([[results]], "unpack that list"),
+        ([greenroom.CodeMode], r"give an instance, CodeMode\(\.\.\.\)"),
         ([results, results], "two tools are named"),
         ({"f": lambda a, /: 1}, "positional-only"),
     ],
