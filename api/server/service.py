@@ -292,7 +292,8 @@ class Caller:
                 self._require("edit")
 
     async def _give_all(self, agent: Agent, answers: Sequence[Answer]) -> Reply:
-        return [await (await self._give(agent, answer)) for answer in answers][-1]
+        """Without a wait between them, or the turn would pause and resume once for each."""
+        return await [await self._give(agent, answer) for answer in answers][-1]
 
     async def _give(self, agent: Agent, answer: Answer) -> Turn:
         by = self.access.user

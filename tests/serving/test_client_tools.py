@@ -223,3 +223,12 @@ def test_a_pause_outlasts_a_restart_and_still_expires(tmp_path):
         assert len(rt.pending()) == 1
         clock.advance(3601)
         wait_until(lambda: [agent.name for agent in rt.agents()] == ["alice"] and not rt.pending())
+
+
+@pytest.mark.parametrize("count", [2, 5, 40])
+def test_many_results_in_one_request_give_the_turns_last_reply(tmp_path, count):
+    with greenroom.Runtime(tmp_path / "store.db") as rt, serving(rt) as client:
+        define_shop(rt)
+        calls = said(complete(client, [user(plan(["locate"] * count))]))["tool_calls"]
+        given = [result(call, str(number)) for number, call in enumerate(calls)]
+        assert said(complete(client, given))["content"] == " | ".join(map(str, range(count))) + "."
