@@ -14,6 +14,8 @@ from greenroom.protocol.errors import Error, ToolError, UsageError, describe
 
 Proceed = Callable[[Any], Awaitable[Any]]
 Hook = Callable[[Any, Proceed], Awaitable[Any]]
+StartHook = Callable[[str], Callable[[], None]]
+"""Gets the name of an agent whose actor has started, and returns what to call when that has stopped."""
 
 
 class MiddlewareError(Error):
@@ -55,6 +57,9 @@ class Hooks:
         """Whether a message stays out of the history unless it has got past the turn hooks."""
         self.holds_replies = any(getattr(item, "holds_replies", False) for item in self.items)
         """Whether nobody sees any of a reply until the model hooks have returned it."""
+        self.on_start: tuple[StartHook, ...] = tuple(
+            item.agent_started for item in self.items if hasattr(item, "agent_started")
+        )
         self.turn: tuple[Hook, ...] = tuple(found["turn"])
         self.model: tuple[Hook, ...] = tuple(found["model"])
         self.tool: tuple[Hook, ...] = (_refusable, *found["tool"]) if found["tool"] else ()

@@ -14,6 +14,7 @@ from greenroom.actors.agent import messages, phases, recall
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.admission import Admission
 from greenroom.actors.agent.delivery import deliver
+from greenroom.actors.agent.lifetime import report_start
 from greenroom.actors.agent.messages import Flush, PhaseDone, Submit, TurnMessage
 from greenroom.actors.agent.replies import paused_reply
 from greenroom.actors.agent.supervision import Supervision
@@ -40,11 +41,15 @@ class AgentActor(AgentAddress):
     _dead_owner: bytes | None = None
     """The runtime that the journal names as its owner, if the last reading found that one dead."""
 
+    _report_stop: Callable[[], None] | None = None
+
     def __init__(self, name: str, options: Options, ports: Ports, can_run: bool = True) -> None:
         super().__init__(name, options, ports, can_run)
         self._phase: phases.Phase = phases.ASLEEP
         self._waiters = Waiters()
         self.is_busy = False
+        if options.middleware.on_start:
+            self._report_stop = report_start(self)
 
     # What the runtime may look at, on the loop
 
@@ -511,6 +516,8 @@ class AgentActor(AgentAddress):
         self.ports.activity.forget(self)
         if self.can_run:
             release_attachments(self.ports, self.name, None)
+        if self._report_stop:
+            self._report_stop()
         self._leave()
 
 

@@ -62,6 +62,7 @@ async def answer(actor: AgentAddress, question_id: str, decision: Decision, wait
         raise actor.stopped_error()
     news = Answered(question_id, questions.due_key(0, actor.name, question_id) if store.durable else None)
     if turn_id is None:  # A background task asked, and it goes on with no turn to wait for.
+        waiter.turn_id = question.turn
         if actor.can_run:
             actor.send(news)
         return Reply(question.turn, "", "done", decision.timestamp, Usage())

@@ -22,7 +22,9 @@ class Seen:
         return greenroom.Telemetry(tracer_provider=self.traces, meter_provider=self.meters, **settings)
 
     def spans(self, start=""):
-        return [span for span in self.exporter.get_finished_spans() if span.name.startswith(start)]
+        """Those of an agent's start and stop come only when they are asked for by name."""
+        found = [span for span in self.exporter.get_finished_spans() if span.name.startswith(start)]
+        return found if start else [span for span in found if not span.name.startswith(("create_agent", "stop_agent"))]
 
     def paths(self):
         """Each span's name after those of its ancestors, sorted."""

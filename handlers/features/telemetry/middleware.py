@@ -1,11 +1,11 @@
-"""What each turn, model call and tool call reports."""
+"""What each agent, turn, model call and tool call reports."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from opentelemetry import metrics, trace
+from opentelemetry import context, metrics, trace
 
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.features.telemetry import content, spending
@@ -20,7 +20,7 @@ from greenroom.protocol.names import definition_of
 
 
 class Telemetry:
-    """Middleware that makes a span and metrics for each turn, model call and tool call.
+    """Middleware that makes a span and metrics for each agent, turn, model call and tool call.
 
     Args:
         content: Also record prompts, replies, tools' arguments and results, and errors' messages.
@@ -43,6 +43,25 @@ class Telemetry:
             expect("meter_provider", meter_provider, metrics.MeterProvider | None, "a MeterProvider"),
             expect("content", content, bool, "True or False"),
         )
+
+    def agent_started(self, agent: str) -> Callable[[], None]:
+        """Report that an agent has started, and return the function that reports that it has stopped."""
+        tracer, count, name = self._instruments.tracer, self._instruments.agents, definition_of(agent)
+        details = {"gen_ai.agent.name": name, "gen_ai.conversation.id": agent}
+        span = tracer.start_span(
+            f"create_agent {name}", attributes={"gen_ai.operation.name": "create_agent", **details}
+        )
+        span.end()
+        count.add(1)
+        start = trace.Link(span.get_span_context())
+
+        def stopped() -> None:
+            # Whatever span is current on the loop has nothing to do with it.
+            attributes = {"gen_ai.operation.name": "stop_agent", **details}
+            tracer.start_span(f"stop_agent {name}", context.Context(), attributes=attributes, links=[start]).end()
+            count.add(-1)
+
+        return stopped
 
     async def turn(self, turn: TurnView, proceed: Proceed) -> Any:
         if turn.joins:

@@ -49,6 +49,7 @@ class Instruments:
             "Number of input and output tokens used.",
             explicit_bucket_boundaries_advisory=_TOKENS,
         )
+        self.agents = meter.create_up_down_counter("greenroom.agents", "{agent}", "Agents that have an actor.")
         self.cost = meter.create_counter("greenroom.cost", "{USD}", "What model calls cost, in US dollars.")
 
 
