@@ -91,7 +91,7 @@ class TurnView(Protocol):
     clock: Clock
     post: Callable[[Any], None]
     """The way to the agent's actor, which also stands for that agent."""
-    is_durable: bool
+    durable: bool
     """Whether its store outlives the process, so that a crash can cut it off and another process go on with it."""
     playback: Playback | None
     deps: Any
@@ -141,10 +141,6 @@ class TurnView(Protocol):
     @property
     def window(self) -> int | None:
         """How many earlier messages the turn may see, or `None` for all."""
-
-    @property
-    def durable(self) -> bool:
-        """Whether the conversation outlives the process."""
 
     @property
     def listening(self) -> bool:

@@ -65,7 +65,7 @@ async def invoke(
                 job = await take_thread(turn.threads, timeout)
             effect.ended = False
             effect.note(RUNNING, True)
-            if turn.is_durable:
+            if turn.durable:
                 await turn.commit()
             if not effect.active:  # The turn has stopped, so the intent may not be recorded. The cancel is on its way.
                 raise asyncio.CancelledError

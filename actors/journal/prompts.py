@@ -31,15 +31,17 @@ _STAMP_BYTES = 8
 _USUAL_FIELDS = ("system", "messages", "tools")
 
 
-def record(journal: Journal, log: TurnLog, key: str, model: str, prompt: Any, tools_json: bytes | None) -> None:
-    """Record that a prompt is being sent. `tools_json` spares encoding its tools again."""
+def record(
+    journal: Journal, log: TurnLog, key: str, model: str, prompt: Any, tools_json: bytes | None, salt: bytes
+) -> None:
+    """Record that a prompt is being sent. `tools_json` spares encoding its tools again. `salt` is the store's."""
     conversation = journal.conversation
     try:
         others = len(prompt) > len(_USUAL_FIELDS) and {
             name: prompt[name] for name in prompt if name not in _USUAL_FIELDS
         }
         frame, shared = _frame(
-            model, prompt["system"], tools_json or _json(prompt["tools"]), _json(others) if others else b"{}"
+            model, prompt["system"], tools_json or _json(prompt["tools"]), _json(others) if others else b"{}", salt
         )
         located = conversation.history.locate(prompt["messages"])
         if frame == log.frame and located == [range(log.start_length + 1)] and key not in log.attempts:
@@ -60,9 +62,9 @@ def record(journal: Journal, log: TurnLog, key: str, model: str, prompt: Any, to
 
 
 @lru_cache(64)
-def _frame(model: str, system: str, tools: bytes, others: bytes) -> tuple[list[Text], dict[bytes, bytes]]:
+def _frame(model: str, system: str, tools: bytes, others: bytes, salt: bytes) -> tuple[list[Text], dict[bytes, bytes]]:
     texts = _json(system), tools, others
-    frame = [model, *map(_refer_to, texts)]
+    frame = [model, *(_refer_to(text, salt) for text in texts)]
     return frame, {digest: text for digest, text in zip(frame[1:], texts, strict=True) if type(digest) is bytes}
 
 
@@ -77,8 +79,8 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
-def _refer_to(text: bytes) -> Text:
-    return text.decode() if len(text) <= _SHORT else _digest(text)
+def _refer_to(text: bytes, salt: bytes = b"") -> Text:
+    return text.decode() if len(text) <= _SHORT else _digest(salt + text)
 
 
 def _piece(journal: Journal, located: object) -> Json:

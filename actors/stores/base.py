@@ -65,6 +65,11 @@ class Store(ABC):
     durable = True
     """Whether it outlives the runtime, and so may be shared with other processes."""
 
+    @property
+    def salt(self) -> bytes:
+        """For digests in the keys of rows, which are not encrypted. It is known once the store has been read."""
+        return b""
+
     @abstractmethod
     async def commit(self, change: Change) -> None:
         """Return once the change is safe, or raise `Conflict`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hmac
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
@@ -32,8 +33,13 @@ class EncryptedStore(Store):
         self._unlocking = asyncio.Lock()
         self._refusal: tuple[bytes | None, str] | None = None
         self._row: bytes | None = None
+        self._salt = b""
         if isinstance(inner, ThreadedStore):
             inner.has_key = True
+
+    @property
+    def salt(self) -> bytes:
+        return self._salt
 
     async def commit(self, change: Change) -> None:
         await self._unlock()
@@ -155,6 +161,7 @@ class EncryptedStore(Store):
                 await self._inner.commit(Change(rows={KEYRING: wanted}, expect={KEYRING: row}))
         except Conflict:  # Another process wrote its own first, and the caller reads that.
             return
+        self._salt = hmac.digest(keyring.data_keys[0], b"salt", "sha256")
         self._row, self._ciphers = wanted, [AESGCM(key) for key in keyring.data_keys]
 
 

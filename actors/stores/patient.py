@@ -39,6 +39,10 @@ class PatientStore(Store):
         self._hurrying: asyncio.Task[None] | None = None
         self._is_given_up = False
 
+    @property
+    def salt(self) -> bytes:
+        return self._inner.salt
+
     async def commit(self, change: Change) -> None:
         attempts = 0
 

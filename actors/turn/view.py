@@ -60,7 +60,7 @@ class OpenTurn:
         self.log = log
         self.id = log.request.id
         self.agent = journal.name
-        self.is_durable = journal.durable
+        self.durable = journal.durable
         self.history = conversation.history
         self.state = conversation.state
         self.parent = parent
@@ -142,10 +142,6 @@ class OpenTurn:
         return self.log.window
 
     @property
-    def durable(self) -> bool:
-        return self.journal.durable
-
-    @property
     def listening(self) -> bool:
         return bool(self._sinks)
 
@@ -213,7 +209,7 @@ class OpenTurn:
             self.journal.add((PROMPT, effect.key, None))
         elif effect.active:
             model = llm if type(llm) is str else str(getattr(llm, "name", ""))
-            prompts.record(self.journal, self.log, effect.key, model, prompt, tools)
+            prompts.record(self.journal, self.log, effect.key, model, prompt, tools, self.ports.store.salt)
 
     def record_reply(self, effect: Effect, outcome: JsonObject | Error) -> None:
         if effect.active and isinstance(outcome, Error):

@@ -1,3 +1,6 @@
+import hashlib
+import json
+
 import pytest
 
 import greenroom
@@ -21,6 +24,16 @@ def test_neither_text_nor_the_key_reaches_the_disk(path):
         stored = raw_bytes(path)
     assert b"alice" in stored
     assert [word for word in (b"private", b"amount", b"u-secret", KEY.encode()) if word in stored] == []
+
+
+def test_a_guessed_system_prompt_cannot_be_confirmed_from_the_file(path):
+    system = "Never offer more than five per cent. " * 10
+    with greenroom.Runtime(path, key=KEY) as rt:
+        rt.spawn("alice", llm=ScriptedModel("No."), system=system).chat("A discount?")
+        assert hashlib.sha256(json.dumps(system).encode()).digest()[:16] not in raw_bytes(path)
+    with greenroom.Runtime(path, key=[NEW, KEY]) as rt:
+        alice = rt.get("alice")
+        assert alice.prompt(alice.timeline()[0].spans[0].id)["system"] == system
 
 
 def test_after_a_rotation_the_new_key_alone_reads_everything_and_the_old_one_nothing(durable_store):

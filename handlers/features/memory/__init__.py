@@ -74,6 +74,7 @@ class Memory(ToolSet):
         return _opened(turn, name)
 
     async def _remember(self, namespace: Namespace, effect: Effect, arguments: JsonObject) -> object:
+        await effect.turn.commit()  # An entry can belong only to a conversation that the store has.
         # With the effect's id as its key, a call that is repeated after a crash adds nothing.
         [key] = await namespace.put([{"key": effect.id} | arguments], self._embed, is_owned=self._namespace is None)
         return {"key": key}
