@@ -325,8 +325,12 @@ class RunningTurn(OpenTurn):
 
     def _on_effect_waits(self, message: EffectWaits) -> None:
         effect = message.effect
-        if effect.active and self.parking().park(message, partial(self.post, EffectResumes(self, effect))):
+        if effect.active and self.parking().park(message, partial(self._hear_answer, effect)):
             self._on_effect_resumes(message)
+
+    def _hear_answer(self, effect: Effect) -> None:
+        if not self.is_warm:  # Otherwise it is announced again, once the turn has been claimed.
+            self.post(EffectResumes(self, effect))
 
     def _on_effect_resumes(self, message: EffectWaits | EffectResumes) -> None:
         parking = self.parking()
