@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +20,11 @@ def feature(options: Options) -> Feature:
         raise UsageError(
             f"the option deps is a function of the turn's context; got {type(make).__name__}. "
             "Write deps=lambda context: your_object, or give the object to one turn with chat(..., deps=your_object)"
+        )
+    if inspect.isgeneratorfunction(body := inspect.unwrap(make)) or inspect.isasyncgenfunction(body):
+        raise UsageError(
+            "the deps function must return its object, not yield it, because nothing closes a turn's dependencies. "
+            "Open a pool once, and return that"
         )
     return Feature(preparations=(partial(_make, make),))
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import datetime
 import gc
 import weakref
@@ -207,3 +208,15 @@ def test_a_background_task_has_them_and_its_result_is_no_users_message(rt):
     agent = rt.spawn("a", llm=model, tools=[look_up], middleware=[greenroom.Guard(input=only_hi)])
     agent.chat("hi", deps=Deps(7))
     wait_until(lambda: "customer 7" in str(said(agent)))
+
+
+def test_a_deps_function_that_yields_is_refused(rt):
+    def plain(context):
+        yield Deps(7)
+
+    async def awaited(context):
+        yield Deps(7)
+
+    for make in plain, awaited, contextlib.contextmanager(plain), contextlib.asynccontextmanager(awaited):
+        with pytest.raises(greenroom.UsageError, match="not yield"):
+            rt.spawn("a", deps=make)
