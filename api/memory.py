@@ -49,7 +49,7 @@ class AsyncMemorySpace:
         return await self._do(lambda namespace: namespace.delete(key))
 
     async def clear(self) -> None:
-        """Erase every entry of the namespace."""
+        """Erase every entry of the namespace, oldest first and 250 to a commit. If it is cut off, call it again."""
         await self._do(StoredNamespace.clear)
 
     async def recent(

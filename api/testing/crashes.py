@@ -39,6 +39,7 @@ def crash_everywhere(
 
     Each trial starts with no conversations. The scenario gets a runtime whose store dies, and then a new runtime with
     what was stored. It should spawn its agents, and give its messages keys, as a program that may be restarted does.
+    Results that arrive together share a write, so with parallel tools the writes can differ from trial to trial.
 
     Args:
         scenario: A function of a `Runtime`.

@@ -26,6 +26,8 @@ Rule = bool | Callable[[JsonObject], Any]
 class ToolApproval:
     """Have a person approve tool calls, as `@tool(approval=...)` does. It never lifts a tool's own approval.
 
+    A name that is no tool's raises `UsageError`. If two of these have a predicate for one tool, all its calls ask.
+
     Args:
         tools: The names of the tools to ask about, or a dict of name to a predicate on the arguments. By default, all.
         allow: The names of tools not to ask about, when `tools` is not given.

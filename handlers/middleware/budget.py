@@ -23,15 +23,24 @@ _one_at_a_time: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDi
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CallBudget:
-    """Refuse calls that a budget cannot cover. A model call then fails the turn, and a tool call gets an error."""
+    """Refuse calls that a budget cannot cover. A model call then fails the turn, and a tool call gets an error.
+
+    Each conversation has its own count, which belongs to its branch: `clear_history` resets it, and going back restores
+    it. A call that runs again after a pause or a crash counts once. Children share the budget, and peers do not.
+
+    A call's input is estimated and reserved before it starts, so parallel calls cannot spend the same tokens. The
+    model's own count then replaces the estimate, which stays if there is none or the call is cut off.
+    """
 
     reads_history = False
     model_calls: int | None = None
+    """Replies asked for. Retries, fallbacks and summaries are part of the call that needed them."""
     tool_calls: int | None = None
+    """Denied calls count. So do the calls inside `run_js`, but not `run_js` itself."""
     tokens: int | None = None
-    """Input and output together."""
+    """Input and output together, of failed attempts and summaries too."""
     cost: float | None = None
-    """In US dollars."""
+    """In US dollars. Without `price`, calls to a function or an unknown model run one at a time."""
     price: tuple[float, float] | None = None
     """Dollars for a million input tokens and a million output tokens, for models whose price is not known."""
     per: Literal["turn", "conversation"] = "turn"

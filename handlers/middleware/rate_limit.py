@@ -20,6 +20,9 @@ from greenroom.protocol.errors import UsageError
 class RateLimit:
     """Make calls wait their turn, in order. Agents that are given the same object share the limit, on any runtime.
 
+    A tool holds a slot while its function runs, which includes any `chat` that the function calls. It holds none while
+    it waits for a person, a child agent or the calls inside `run_js`.
+
     Args:
         calls: How many may start in any span of `seconds`.
         concurrent: How many may be under way at once.

@@ -38,7 +38,8 @@ class Retry:
     Args:
         attempts: How many there are in all, the first included.
         delay: The seconds before the second.
-        on: The exceptions to retry. By default, every `ModelError` that sending the same request again might cure.
+        on: The exceptions to retry. By default, every `ModelError` but `InvalidRequest`, `AuthenticationError` and
+            `UnknownModel`. They are matched against the error and its cause.
         tools: True, or some names, to also repeat tools that fail. Only `idempotent` tools are ever repeated.
     """
 
@@ -84,7 +85,8 @@ class Fallback:
     """When a model call fails, make it on each of these models in turn. Every call starts with the agent's own.
 
     Args:
-        on: The exceptions to fall back on. By default, every `ModelError` but `ContextOverflow`, which compacts.
+        on: The exceptions to fall back on. By default, every `ModelError` but `ContextOverflow` and a refusal of
+            stale reasoning, which are repaired.
     """
 
     reads_history = False

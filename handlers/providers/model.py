@@ -34,9 +34,31 @@ def model(
 ) -> Model:
     """A model on a server, such as `openai:gpt-6.1-sol`, to give an agent as its `llm` or to call by itself.
 
-    `api_key` may be a function, plain or async, which is called for each request.
-    The settings are `stream`, `max_retries`, `timeout`, `temperature`, `max_tokens`, `thinking`, `tool_choice`,
-    `parallel_tool_calls`, `cache`, `safety_settings`, `context_window` and `extra_body`.
+    Environment variables are read when the model is made.
+
+    Args:
+        base_url: Another server. Keys from the environment are not sent to it.
+        api_key: The key, or a plain or async function that gives it for each request.
+        auth: An `httpx.Auth`, in place of a key.
+        headers: More headers for every request.
+        client: Your own client, to be used from one event loop only. Otherwise all models share one transport, which
+            honours `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+        thinking: `"off"`, `"minimal"`, `"low"`, `"medium"`, `"high"`, `"xhigh"` or `"max"`. `True` is medium. For a
+            model that always thinks, `"off"` is its lowest level. Claude before 4.6 does not think beside a forced
+            call, or while it finishes a run of calls that another model began.
+        temperature: The provider's by default. It is left out for a model that refuses it.
+        max_tokens: The provider's by default. Anthropic gets 16,384, or 32,000 with `thinking`.
+        tool_choice: `"auto"`, `"none"`, `"required"` or a tool's name. A call is not forced again after its result.
+            Ollama cannot force one.
+        parallel_tool_calls: `False` asks OpenAI and Anthropic for one call at a time.
+        stream: By default it streams when someone is listening, or when Anthropic's `max_tokens` is above 21,333.
+        timeout: Seconds to wait for a plain reply, or a stream's next event: 600. Keep-alives do not count.
+        max_retries: Further attempts after a failure that may pass: 2.
+        cache: Anthropic's prompt caching, which is on by default. The others cache by themselves.
+        safety_settings: For Gemini, as in `{"HARM_CATEGORY_HARASSMENT": "BLOCK_NONE"}`.
+        context_window: The window in tokens, by default from the price table. For Ollama it also sets `num_ctx`.
+        extra_body: Any other fields of the request. Objects are merged, and `None` removes a field. Its `tools` are
+            added to the agent's.
     """
     if not isinstance(name, str):
         raise UsageError(f"a model string is text, such as 'openai:gpt-6.1-sol'; got {type(name).__name__}")
@@ -68,11 +90,19 @@ class Model(Backend):
         return AsyncModel(self)
 
     def complete(self, prompt: Prompt) -> JsonObject:
-        """The whole reply: `content`, `thinking`, `tool_calls`, `stop` and `usage`."""
+        """The whole reply: `content`, `thinking`, `tool_calls`, `stop` and `usage`.
+
+        `stop` is `end`, `tool_calls`, `length` or `refusal`. `native`, `citations` and `refusal` are added if there are
+        any. A call whose arguments are not a JSON object has `None` for them, and the text under `raw_arguments`.
+        """
         return direct.wait_for(self.aio.complete(prompt))
 
     def stream(self, prompt: Prompt) -> ModelStream:
-        """The reply's pieces, for `for` or `async for`: text as `str`, and all else as dicts."""
+        """The reply's pieces, for `for` or `async for`: text as `str`, and all else as dicts.
+
+        The dicts are `{"thinking"}`, `{"tool_delta"}`, `{"retry"}` and, last, one with the rest of the reply.
+        Leaving the loop closes the request.
+        """
         return ModelStream(self._ask, prompt)
 
     def __call__(self, prompt: Prompt) -> ModelStream:

@@ -14,7 +14,10 @@ from greenroom.protocol.errors import ModelError
 
 
 class Reader(ABC):
-    """Puts one reply in a draft."""
+    """Puts one reply in a draft.
+
+    A draft has `add_text(text)`, `add_thinking(text)`, `cite(url, title)`, `calls`, `usage`, `stop` and `native`.
+    """
 
     def __init__(self, provider: Provider, draft: Draft) -> None:
         self.provider = provider

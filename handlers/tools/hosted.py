@@ -26,10 +26,12 @@ class HostedTool:
 class WebSearch(HostedTool):
     """The provider's own web search. A provider that lacks one of the given options refuses it.
 
+    Anthropic and OpenRouter take every option, Responses all but `blocked_domains`, and Gemini and Groq none.
+
     Args:
         allowed_domains: Search only these.
         blocked_domains: Never search these.
-        max_uses: The most searches in one request.
+        max_uses: The most searches in one request. Responses counts the calls of all hosted tools.
         location: Where the user is: any of `city`, `region`, `country` and `timezone`.
     """
 

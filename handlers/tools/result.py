@@ -11,7 +11,13 @@ from greenroom.protocol.data import decode, to_json
 
 @dataclass(slots=True)
 class ToolResult:
-    """Return this from a tool to say more than its value."""
+    """Return this from a tool to say more than its value.
+
+    Any result that is not text or media becomes JSON. Dates are ISO 8601, `Decimal` and `UUID` are strings, bytes are
+    URL-safe base64, and NaN is `"NaN"`. An iterator becomes a list; it is read within the tool's `timeout`, and an
+    error part-way fails the call. A `DataFrame` is a list of rows, a `Series` with labels is an object, and missing
+    cells are `null`.
+    """
 
     value: Any
     """Text, an `Image`, a `Document`, a list of these, or anything that Pydantic can serialise."""

@@ -12,7 +12,13 @@ from greenroom.protocol.errors import UsageError
 
 
 class Compaction(CompactionSettings):
-    """When and how older messages are summarised for later prompts. The history itself stays whole."""
+    """When and how older messages are summarised for later prompts. The history itself stays whole.
+
+    Old tool results are cleared instead if that brings the messages down to 60% of the size that starts a compaction.
+    A call and its results are summarised together or kept together, and each pass is given the summary before it.
+    A part that is too large for one call is read in several. A summary that is cut off is asked for once more, shorter.
+    The summary is stored with its branch, so `clear_history` ends it.
+    """
 
     def fit_prompt(self, effect: Effect, span: PromptSpan, _is_required: bool) -> Fitter:
         return Compactor(effect, span, self, automatic=True)

@@ -27,7 +27,7 @@ class CompactionSettings:
     max_tokens: int | None = None
     """Summarise once the messages pass this size, however large the window is."""
     keep: float = 0.3
-    """The share of the size that starts a compaction which stays word for word, as the newest messages."""
+    """Keep the newest messages word for word, up to this fraction of the size that starts a compaction: 0 to 0.5."""
     context_window: int | None = None
     """The window of the agent's model in tokens, in place of what the model says."""
     instructions: str = _INSTRUCTIONS
