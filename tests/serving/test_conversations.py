@@ -1,6 +1,7 @@
 """Looking into a conversation and managing it, with the grants that each needs."""
 
 import asyncio
+import gc
 import time
 
 import pytest
@@ -9,7 +10,7 @@ from starlette.testclient import TestClient
 import greenroom
 from greenroom.server import Access, create_app
 from support import wait_until
-from support.serving import Stream, ask_name, get, pay, post, text_of, whose
+from support.serving import Stream, ask_name, get, pay, populate, post, serving, text_of, whose
 
 NAME = "support/acme:1"
 GRANTS = {"answer", "approve", "edit", "inspect", "invoke", "manage"}
@@ -167,3 +168,32 @@ def test_a_regenerated_turn_streams_and_does_not_borrow_the_context_of_the_first
         assert text_of(Stream(response)) == agent.history()[-1]["content"]
     assert seen == [{"user": "admin"}, {"user": "admin"}, {}]
     assert len(agent.branches()) == 3
+
+
+def test_a_scripts_model_call_has_a_reply_though_it_added_no_message(rt, tenant, model):
+    script = 'async function aside() { await host.llm({messages: [{role: "user", content: "psst"}]}); }'
+    agent = rt.define("desk", llm=model, script=script)("acme:1")
+    agent.call("aside")
+    assert agent.history() == []
+    found = get(tenant, "prompt", agent=agent.name, span=agent.timeline()[0].spans[0].id).json()
+    assert found["reply"]["content"] == "[psst]"
+
+
+def test_regenerating_the_applications_own_call_needs_invoke(rt, tenant, model, can):
+    script = 'async function audit() { host.append({role: "user", content: "go"}); return "private"; }'
+    agent = rt.define("desk", llm=model, script=script)("acme:1")
+    agent.call("audit")
+    can.discard("invoke")
+    assert post(tenant, "regenerate", agent.name).status_code == 403
+
+
+def test_a_stored_conversation_is_recent_until_it_is_deleted(tmp_path):
+    with greenroom.Runtime(tmp_path / "store.db") as rt, serving(rt) as client:
+        populate(rt)
+        for name in ("support/a", "support/b"):
+            post(client, "chat", name, message="hi")
+        gc.collect()
+        assert [each["name"] for each in get(client, "recent").json()["agents"]] == ["support/b", "support/a"]
+        post(client, "delete", "support/b")
+        get(client, "history", agent="support/b")
+        assert [each["name"] for each in get(client, "recent").json()["agents"]] == ["support/a"]

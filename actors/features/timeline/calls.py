@@ -144,7 +144,7 @@ def calls_of(turn: PastTurn, settled: Settled, texts: Mapping[bytes, Any] | None
         if not calls and key in questions:
             calls = [Call(key, "question", "interrupt", questions[key][0].payload)]
         for attempt in attempts.get(key, ()):
-            calls.append(call := _model(key, attempt, result))
+            calls.append(call := model_call(key, attempt, result))
             call.prompt = None if texts is None else prompts.rebuild(attempt, turn.history, texts)
         for call in calls:
             call.order, call.notes = order.get(key), {name: noted[name] for name in _KEPT_NOTES if name in noted}
@@ -224,7 +224,7 @@ def _node_result(result: object, noted: JsonObject) -> JsonObject | None:
     return {"patches": result.value[2], "goto": noted.get(notes.GOTO, []), "sends": sends}
 
 
-def _model(key: str, attempt: Attempt, result: object) -> Call:
+def model_call(key: str, attempt: Attempt, result: object) -> Call:
     call = Call(key, "model", str(attempt.frame[0]) if attempt.frame else "", result=attempt.reply, error=attempt.error)
     if attempt.reply is None and attempt.error is None:
         if isinstance(result, Failure):

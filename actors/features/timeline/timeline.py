@@ -10,7 +10,7 @@ from typing import Any
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.address import AgentAddress
-from greenroom.actors.features.timeline.calls import Settled, attempts_of, family, questions_of
+from greenroom.actors.features.timeline.calls import Settled, attempts_of, family, model_call, questions_of
 from greenroom.actors.features.timeline.spans import TimedTurn, timed
 from greenroom.actors.journal import prompts, questions
 from greenroom.actors.journal.reading import PastTurn, stored_records, turns_in
@@ -46,6 +46,14 @@ async def prompt(address: AgentAddress, span_id: str) -> JsonObject:
     missing = [name for name, value in found.items() if value is None]
     whole: JsonObject = copy(found | {"missing": missing} if missing else found)
     return whole
+
+
+async def reply(address: AgentAddress, span_id: str) -> JsonObject | None:
+    """What a model call answered, whether or not that became a message. It is `None` if it failed or has not ended."""
+    drafts, key = _drafts(address), span_id.partition(".")[2]
+    turn, attempt, _ = await call(partial(_find, await records_so_far(address), span_id, drafts), address.ports.threads)
+    given: JsonObject | None = copy(model_call(key, attempt, turn.log.results.get(key)).result)
+    return given
 
 
 async def records_so_far(address: AgentAddress) -> Iterable[Record]:

@@ -13,11 +13,10 @@ from greenroom.actors.features.branches.tree import Branch
 from greenroom.agent import Agent
 from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.protocol.data import JsonObject, Record
-from greenroom.protocol.errors import UsageError
 from greenroom.protocol.names import check_own_name
 from greenroom.protocol.replies import Reply
 from greenroom.protocol.tasks import Task
-from greenroom.server.history import Transcript, read_transcript
+from greenroom.server.history import Transcript, read_reply, read_transcript
 from greenroom.server.protocols.agents import Accepted, Cancelled, accepted
 from greenroom.server.protocols.content import Name
 from greenroom.server.protocols.events import turn_frames
@@ -49,7 +48,7 @@ class Matches(Record, frozen=True):
 class Exchange(Record, frozen=True):
     prompt: JsonObject
     reply: JsonObject | None
-    """The message that the call added to the conversation, on any branch."""
+    """It is `None` if the call failed, or has not ended."""
 
 
 class Branches(Record, frozen=True):
@@ -88,12 +87,7 @@ async def search(
 async def prompt(caller: Caller, agent: Name, span: Name) -> Exchange:
     """What a model call of the timeline was sent, and what it answered. It needs the grant `inspect`."""
     found = await caller.granted(agent, "inspect")
-    sent = await found.aio.prompt(span)
-    try:
-        (reply,) = await found.aio.history(span, limit=1)
-    except UsageError:  # The call failed, or its reply went to a script.
-        return Exchange(sent, None)
-    return Exchange(sent, reply)
+    return Exchange(await found.aio.prompt(span), await read_reply(found, span))
 
 
 async def record(caller: Caller, agent: Name) -> Recording:

@@ -20,8 +20,8 @@ export async function showExchange(agent, span) {
   if (prompt.system) sent.append(part("system", prompt.system, true));
   if (prompt.tools?.length) sent.append(part(`tools (${prompt.tools.length})`, json(prompt.tools), false));
   messages.forEach((each, at) => sent.append(part(each.role, textOf(each), at >= messages.length - OPEN_MESSAGES)));
-  const none = html("p", { class: span.error ? "error" : "hint" }, span.error ?? "It added no message to the conversation.");
-  const answer = reply ? part(reply.role, textOf(reply), true) : none;
+  const none = html("p", { class: span.error ? "error" : "hint" }, span.error ?? "No reply yet.");
+  const answer = reply ? part("assistant", textOf(reply), true) : none;
   showSheet(span.name, sent, html("section", { "aria-label": "Answered" }, html("h2", {}, "Answered"), answer));
 }
 
