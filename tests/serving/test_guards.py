@@ -149,7 +149,7 @@ def test_no_operation_reaches_another_tenants_agent(rt, tenants):
     bodies = {
         "Chat": {"message": "hi"},
         "Send": {"message": "hi"},
-        "Steer": {"message": "hi"},
+        "Regenerate": {},
         "Invoke": {"state": {}},
         "Approve": {"id": question["id"]},
         "Deny": {"id": question["id"]},
