@@ -38,6 +38,7 @@ def test_the_token_is_asked_for_leaves_the_address_and_lasts_a_reload(rt, page, 
     expect(page.locator("#connection")).to_have_text("live")
 
 
+@pytest.mark.slow
 def test_a_turn_streams_its_thinking_calls_and_text_and_gets_a_timeline(rt, page, visit, gate):
     def look(city: str):
         return f"rain in {city}"
@@ -83,6 +84,7 @@ def test_markup_from_models_tools_and_names_stays_text(rt, page, visit):
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.slow
 def test_calls_are_approved_edited_and_denied_by_keyboard_alone(rt, page, visit):
     paid, account = [], 2**63 + 1
 
