@@ -1,15 +1,10 @@
-"""What model-written code costs, here and in langchain-quickjs and bare pydantic-monty.
+"""What a tool call from model-written code costs, here and in langchain-quickjs.
 
-    uv venv /tmp/peer && uv pip install -p /tmp/peer langchain-quickjs pydantic-monty
-    python benchmarks/code_mode.py /tmp/peer/bin/python [call | snippet]
+    uv venv /tmp/peer && uv pip install -p /tmp/peer langchain-quickjs
+    python benchmarks/code_mode.py /tmp/peer/bin/python
 
-Each side has a process of its own. Processor time includes its workers.
-
-`call`: whole turns whose code makes few calls or many, one after another. The figure is the difference, for each call.
-
-`snippet`: code that makes one tool call in a fresh context, after a model has thought for a moment. Elapsed time runs
-from the model's reply until the result is ready for the model. Greenroom's figures include the tool round, with its
-validation and journal, and its processor time the rest of the turn. Monty's are of the sandbox alone.
+Each side has a process of its own, and runs whole turns whose code makes few calls or many, one after another. The
+figure is the difference, for each call. Processor time includes its workers.
 """
 
 from __future__ import annotations
@@ -28,7 +23,6 @@ from timing import NO_TELEMETRY, use_test_support
 
 FEW, MANY, LAPS = 10, 510, 5
 CODE = "{{ let n = 0; for (let i = 0; i < {}; i++) n = Number(await tools.add({{a: n, b: 1}})); globalThis.n = n; }} n"
-SNIPPETS, THINKING_SECONDS, FIRST_THINKING_SECONDS = 300, 0.005, 1
 
 Turn = Callable[[str], Awaitable[str]]
 """Runs a turn in which the model writes this code, and gives the tool's result."""
@@ -106,68 +100,12 @@ async def measure(side: str) -> dict[str, float]:
     }
 
 
-async def greenroom_snippets(think: Callable[[], Awaitable[None]], ready: Callable[[str], None]) -> None:
-    import greenroom
-
-    async def llm(prompt: dict) -> object:
-        if (last := prompt["messages"][-1])["role"] == "tool":
-            ready(last["content"])
-            return "Done."
-        await think()
-        return {"tool_calls": [{"name": "run_js", "arguments": {"code": "await tools.add({a: 1, b: 2})"}}]}
-
-    coder = greenroom.Runtime(loop=asyncio.get_running_loop()).define("c", llm=llm, tools=[greenroom.CodeMode([add])])
-    for key in range(SNIPPETS + 1):
-        await coder(str(key)).aio.chat("Add.")
-
-
-async def monty_snippets(think: Callable[[], Awaitable[None]], ready: Callable[[str], None]) -> None:
-    from pydantic_monty import AsyncMonty
-
-    async with AsyncMonty() as pool:
-        for _ in range(SNIPPETS + 1):
-            await think()
-            async with pool.checkout() as session:
-                ready(str(await session.feed_run("await add(a=1, b=2)", external_lookup={"add": add})))
-
-
 def family_time() -> float:
     """The processor time of this process and its living children. It needs Linux."""
     threads = Path("/proc/self/task").iterdir()
     children = [child for thread in threads for child in (thread / "children").read_text().split()]
     files = [file for child in children for file in Path(f"/proc/{child}/task").glob("*/schedstat")]
     return time.process_time() + sum(int(file.read_text().split()[0]) for file in files) / 1e9
-
-
-async def measure_snippets(side: str) -> dict[str, float]:
-    """Microseconds for each snippet."""
-    elapsed, processor, began = [], [], 0.0
-
-    async def think() -> None:
-        nonlocal began
-        await asyncio.sleep(THINKING_SECONDS if elapsed else FIRST_THINKING_SECONDS)
-        if len(elapsed) in (1, SNIPPETS):
-            processor.append(family_time())
-        began = time.perf_counter()
-
-    def ready(result: str) -> None:
-        elapsed.append((time.perf_counter() - began) * 1e6)
-        assert result == "3", result
-
-    await {"greenroom": greenroom_snippets, "pydantic-monty": monty_snippets}[side](think, ready)
-    each = (processor[1] - processor[0]) / (SNIPPETS - 1) * 1e6
-    return {"first": elapsed[0], "elapsed": statistics.median(elapsed[1:]), "processor": each}
-
-
-def compare_snippets(peer_python: str) -> None:
-    figures = {}
-    for side, python in (("greenroom", sys.executable), ("pydantic-monty", peer_python)):
-        got = figures[side] = json.loads(
-            subprocess.check_output([python, __file__, "--snippets", side], env=NO_TELEMETRY)
-        )
-        print(f"{side:18}", *(f"{got[name]:7.0f} µs {name}" for name in ("processor", "elapsed", "first")))
-    ratio = figures["pydantic-monty"]["elapsed"] / figures["greenroom"]["elapsed"]
-    print(f"Monty's elapsed time over ours: {ratio:.2f}")
 
 
 def compare_calls(peer_python: str) -> None:
@@ -182,10 +120,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["--side", side]:
             print(json.dumps(asyncio.run(measure(side))))
-        case ["--snippets", side]:
-            print(json.dumps(asyncio.run(measure_snippets(side))))
-        case [peer_python, *rows] if {*rows} <= {"call", "snippet"}:
-            for row in rows or ("call", "snippet"):
-                {"call": compare_calls, "snippet": compare_snippets}[row](peer_python)
+        case [peer_python]:
+            compare_calls(peer_python)
         case _:
             sys.exit(__doc__)

@@ -17,20 +17,29 @@ import measure
 
 # title, workload, figure, the peers' cases to take the best of, the ratio to reach
 ROWS = [
-    ("Cold start to first reply", "cold", "wall_s", ["agno cold"], 2.5),
-    ("A new agent's first turn", "spawn", "exchange_cpu_us", ["agno spawn"], 2),
-    ("Turn at 10 messages", "chat", "turn10_cpu_us", ["autogen chat actor", "agno chat"], 2),
-    ("Turn at 1,000 messages", "chat", "turn1000_cpu_us", ["autogen chat actor"], 3),
-    ("Tool round", "loop", "round_cpu_us", ["agno loop"], 2),
-    ("Streamed chunk", "loop", "chunk_cpu_us", ["autogen loop", "agno loop"], 2),
-    ("HTTP turn at 10 messages", "http", "turn10_cpu_us", ["autogen http aiohttp", "agno http aiohttp"], 2),
-    ("HTTP turn at 200 messages", "http", "turn200_cpu_us", ["autogen http aiohttp", "agno http aiohttp"], 6),
-    ("HTTP tool round", "http", "round_cpu_us", ["agno http aiohttp"], 2.5),
-    ("HTTP chunk", "http", "chunk_cpu_us", ["agno http aiohttp"], 3),
-    ("500 streams at once", "fanout", "cpu_s", ["agno fanout aiohttp"], 2),
-    ("SQLite turn at 10 messages", "durable", "turn10_wall_us", ["agno durable", "langgraph durable"], 2),
-    ("SQLite turn at 400 messages", "durable", "turn400_wall_us", ["agno durable", "langgraph durable"], 4),
-    ("SQLite file for 80 KB of text", "durable", "db_kb", ["openai_agents durable"], 1),
+    ("Cold start to first reply", "cold", "wall_s", ["agno cold"], 4),
+    ("A new agent's first turn", "spawn", "exchange_cpu_us", ["agno spawn"], 3),
+    ("Turn at 10 messages", "chat", "turn10_cpu_us", ["autogen chat actor", "agno chat"], 3),
+    ("Turn at 1,000 messages", "chat", "turn1000_cpu_us", ["autogen chat actor"], 3.5),
+    ("Tool round", "loop", "round_cpu_us", ["agno loop"], 2.5),
+    ("Streamed chunk", "loop", "chunk_cpu_us", ["autogen loop", "agno loop"], 6),
+    (
+        "A run with a tool and typed output",
+        "runs",
+        "run_cpu_us",
+        ["agno runs", "openai_agents runs", "pydantic_ai runs"],
+        2,
+    ),
+    ("A snippet with one tool call", "snippet", "snippet_wall_us", ["monty snippet"], 1),
+    ("Memory for each agent", "spawn", "agent_kb", ["openai_agents spawn"], 1.2),
+    ("HTTP turn at 10 messages", "http", "turn10_cpu_us", ["autogen http aiohttp", "agno http aiohttp"], 3.5),
+    ("HTTP turn at 200 messages", "http", "turn200_cpu_us", ["autogen http aiohttp", "agno http aiohttp"], 16),
+    ("HTTP tool round", "http", "round_cpu_us", ["agno http aiohttp"], 4.5),
+    ("HTTP chunk", "http", "chunk_cpu_us", ["agno http aiohttp"], 15),
+    ("500 streams at once", "fanout", "cpu_s", ["agno fanout aiohttp"], 3),
+    ("SQLite turn at 10 messages", "durable", "turn10_wall_us", ["agno durable", "langgraph durable"], 4),
+    ("SQLite turn at 400 messages", "durable", "turn400_wall_us", ["agno durable", "langgraph durable"], 8),
+    ("SQLite file for 80 KB of text", "durable", "db_kb", ["openai_agents durable"], 1.2),
     *(
         (
             f"Postgres {ms} ms away, {state} conversations",
@@ -49,7 +58,9 @@ PEERS = {
     "autogen": "AutoGen",
     "dbos": "DBOS",
     "langgraph": "LangGraph",
+    "monty": "Monty",
     "openai_agents": "OpenAI Agents",
+    "pydantic_ai": "Pydantic AI",
 }
 UNITS = {"s": "s", "us": "µs", "kb": "KB"}
 

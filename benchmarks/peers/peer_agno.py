@@ -12,7 +12,7 @@ from agno.models.base import Model
 from agno.models.message import Message
 from agno.models.response import ModelResponse
 from agno.tools import tool
-from script import CHUNK, TOOL_ARGS_JSON, parse, reply, wants_tool
+from script import CHUNK, TOOL_ARGS_JSON, answer, parse, wants_tool
 
 TOOLS = [tool(add), tool(lookup)]
 
@@ -23,12 +23,12 @@ class Fake(Model):
 
     async def ainvoke(self, messages, **kwargs):
         await asyncio.sleep(0)
-        seen = len(messages)
+        seen = len(messages) - (messages[0].role == "system")  # Agno asks for a typed answer in one.
         if wants_tool(parse(self.id), seen):
             function = {"name": "add", "arguments": TOOL_ARGS_JSON}
             call = {"id": f"call_{seen}", "type": "function", "function": function}
             return ModelResponse(role="assistant", tool_calls=[call])
-        return ModelResponse(role="assistant", content=reply(seen))
+        return ModelResponse(role="assistant", content=answer(parse(self.id), seen))
 
     async def ainvoke_stream(self, messages, **kwargs):
         await asyncio.sleep(0)
@@ -104,4 +104,12 @@ class Service:
         await self.engine.dispose()
 
 
-main(model, Chat, Service)
+class Runner:
+    def __init__(self, model, Answer):
+        self.agent = Agent(model=model, tools=TOOLS, output_schema=Answer, telemetry=False)
+
+    async def run(self, text):
+        return (await self.agent.arun(text)).content
+
+
+main(model, Chat, Service, Runner)

@@ -7,7 +7,7 @@ from workloads import BASE_URL, add, lookup, main
 import asyncio
 from functools import cache
 
-from script import CHUNK, TOOL_ARGS_JSON, reply, wants_tool
+from script import CHUNK, TOOL_ARGS_JSON, answer, wants_tool
 
 import greenroom
 
@@ -31,7 +31,7 @@ def model(script, http):
         seen = len(prompt["messages"])
         if wants_tool(script, seen):
             return {"tool_calls": [{"id": f"call_{seen}", "name": "add", "arguments": TOOL_ARGS_JSON}]}
-        return reply(seen)
+        return answer(script, seen)
 
     return stream if script.chunks else complete
 
@@ -71,4 +71,28 @@ class Service:
         await self.runtime.aio.close()
 
 
-main(model, Chat, Service)
+class Runner:
+    def __init__(self, model, Answer):
+        self.kind = shared_runtime().define("runs", llm=model, tools=[add, lookup], output=Answer)
+
+    async def run(self, text):
+        return (await self.kind.aio.run(text)).output
+
+
+async def snippets(think, ready, count):
+    """Each includes the whole tool round, with its validation and its journal."""
+
+    async def llm(prompt):
+        if (last := prompt["messages"][-1])["role"] == "tool":
+            ready(last["content"])
+            return "Done."
+        await think()
+        return {"tool_calls": [{"name": "run_js", "arguments": {"code": "await tools.add({a: 1, b: 2})"}}]}
+
+    coder = shared_runtime().define("coder", llm=llm, tools=[greenroom.CodeMode([add])])
+    for key in range(count):
+        await coder(str(key)).aio.chat("Add.")
+    await shared_runtime().aio.close()
+
+
+main(model, Chat, Service, Runner, snippets)

@@ -1,6 +1,6 @@
 """The workloads. Import this before any peer: it switches their telemetry off.
 
-An adapter module ends with ``main(model, Chat, Service)`` and is run as ``peer_x.py WORKLOAD [OPTION ...]``:
+An adapter module ends with ``main(model, Chat, ...)`` and is run as ``peer_x.py WORKLOAD [OPTION ...]``:
 
     model(script, http)              a model, shared between agents
     Chat(model, name, tools, db)     one agent and its conversation, with
@@ -11,12 +11,17 @@ An adapter module ends with ``main(model, Chat, Service)`` and is run as ``peer_
         await open(model, url)
         await say(name, text) -> str
         await close()
+    Runner(model, Answer)            only for ``runs``: an agent with the two tools and a typed answer, with
+        await run(text) -> Answer
+    await snippets(think, ready, n)  only for ``snippet``: n times, await think(), run code that calls ``add``,
+                                     and give its result to ready(text)
 """
 
 import asyncio
 import gc
 import json
 import os
+import statistics
 import sys
 import time
 
@@ -163,7 +168,7 @@ async def spawn(model, Chat):
         for chat in chats:
             await turns(chat, 0, 1)
     gc.collect()
-    grown = {"rss_kb_per_agent": (memory_kb("VmRSS") - before) / 1000}
+    grown = {"agent_kb": (memory_kb("VmRSS") - before) / 1000}
     return create.per("create", 1000) | exchange.per("exchange", 1000) | grown
 
 
@@ -245,16 +250,49 @@ async def postgres(model, Service):
     return figures
 
 
-WORKLOADS = {f.__name__: f for f in (cold, spawn, chat, loop, http, fanout, durable, postgres)}
+async def runs(model, Runner):
+    """A run with one tool call and a typed answer, which leaves no conversation."""
+    import pydantic
+
+    class Answer(pydantic.BaseModel):
+        total: int
+
+    runner, warm, timer = Runner(model(Script(rounds=1, typed=1), False), Answer), Timer(), Timer()
+    for i in range(320):
+        with warm if i < 20 else timer:
+            check(await runner.run(PROMPT), Answer(total=3))
+    check(tool_calls, 320)
+    return timer.per("run", 300)
 
 
-def main(model, Chat, Service=None):
+async def snippet(_model, snippets):
+    """From a model's code, after it has thought for 5 ms, to the result of its one tool call in a fresh context."""
+    elapsed, began = [], 0.0
+
+    async def think():
+        nonlocal began
+        await asyncio.sleep(0.005 if elapsed else 1)
+        began = time.perf_counter()
+
+    def ready(result):
+        elapsed.append((time.perf_counter() - began) * 1e6)
+        check(result, "3")
+
+    await snippets(think, ready, 301)
+    return {"first_wall_us": elapsed[0], "snippet_wall_us": statistics.median(elapsed[1:])}
+
+
+WORKLOADS = {f.__name__: f for f in (cold, spawn, chat, loop, http, fanout, durable, postgres, runs, snippet)}
+
+
+def main(model=None, Chat=None, Service=None, Runner=None, snippets=None):
     """Run one workload, print one JSON line, and leave without timing the interpreter's teardown."""
 
     async def run():
         try:
             workload = WORKLOADS[sys.argv[1]]
-            print(json.dumps(await workload(model, Service if workload is postgres else Chat)), flush=True)
+            subject = {postgres: Service, runs: Runner, snippet: snippets}.get(workload, Chat)
+            print(json.dumps(await workload(model, subject)), flush=True)
         except Exception:
             sys.excepthook(*sys.exc_info())
             os._exit(1)

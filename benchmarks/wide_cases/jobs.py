@@ -58,7 +58,7 @@ def provider():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = f"http://127.0.0.1:{server.stdout.readline().strip()}/v1"
-            yield greenroom.model("openai:r0-c0-d0", base_url=url, api_key="none")
+            yield greenroom.model("openai:r0-c0-d0-t0", base_url=url, api_key="none")
         finally:
             server.terminate()
 
