@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from greenroom.actors.journal import forks, questions, snapshots
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import AGENTS, DECISIONS, INBOX, OPEN, PENDING, SEPARATOR, unpack
+from greenroom.actors.journal.records import AGENTS, DECISIONS, INBOX, OPEN, PENDING, SEPARATOR, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.names import children_prefix
 from greenroom.protocol.replies import Question
@@ -20,8 +20,7 @@ async def erase_family(store: Store, name: str, hooks: Sequence[EraseHook], scru
     """The agent's own row goes late, so that a deletion which is cut off can be repeated."""
     for hook in hooks:
         await hook(store, name, scrub)
-    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
-        await erase(store, key.decode())
+    await _erase_descendants(store, name)
     await erase(store, name, scrub=scrub)
     for hook in hooks:  # Another process could add more until the agent's row was gone.
         await hook(store, name, scrub)
@@ -44,6 +43,19 @@ async def erase(store: Store, name: str, *, scrub: bool = False) -> None:
             await store.commit(Change(rows=late, expect={(AGENTS, key): None}, scrub=scrub))
         except Conflict:
             await _erase_strays(store, name, scrub)
+
+
+async def erase_orphans(store: Store, parent: Journal, children: Sequence[str]) -> None:
+    """If another process has deleted an agent, erase the children that it began too late for that process to see."""
+    if children and await store.get(AGENTS, parent.name.encode()) != pack([parent.stream]):
+        for name in children:
+            await _erase_descendants(store, name)
+            await erase(store, name)
+
+
+async def _erase_descendants(store: Store, name: str) -> None:
+    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
+        await erase(store, key.decode())
 
 
 async def family_rows(store: Store, table: str, name: str) -> list[tuple[bytes, bytes]]:

@@ -24,6 +24,8 @@ RowChanges = dict[Row, bytes | None]
 
 LEAST_GROWTH = 32 * 1024
 """The bytes that a stream gains between snapshots, at the least. Applying this many takes a few milliseconds."""
+_FIRST = 4
+"""The first waits for this many times as much, so that a conversation of a few hundred messages takes no more room."""
 GROWTH_FACTOR = 4
 """It also gains this many times the snapshot's size, so that snapshots add little to what is written."""
 _DIGEST_WEIGHT = 1 / 16
@@ -62,7 +64,7 @@ class Snapshots:
         self.growth = 0
         """The bytes of the entries that no snapshot stands for."""
         self._position = 0
-        self._due = LEAST_GROWTH
+        self._due = _FIRST * LEAST_GROWTH
         self._digests: tuple[_Digests, _Digests, _Digests] | None = None
 
     @property
@@ -72,11 +74,11 @@ class Snapshots:
     @property
     def is_long(self) -> bool:
         """Whether the stream is long enough to have a snapshot."""
-        return bool(self._position) or self.growth >= LEAST_GROWTH
+        return bool(self._position) or self.growth >= _FIRST * LEAST_GROWTH
 
     def found(self, position: int) -> None:
         """The stream's snapshot stands for the entries before this position."""
-        self._position, self.growth = position, 0
+        self._position, self._due, self.growth = position, LEAST_GROWTH, 0
 
     def take(self, conversation: Conversation, first: int, stream: int, position: int) -> RowChanges | None:
         """The rows of a snapshot with the messages from `first` on, unless it would save too little."""
@@ -100,7 +102,7 @@ class Snapshots:
         if not self.is_due:
             return None
         replaced: RowChanges = {(SNAPSHOTS, snapshot_key(stream, self._position)): None} if self._position else {}
-        self.found(position)
+        self._position, self.growth = position, 0
         return replaced | rows_of(stream, position, value)
 
 

@@ -209,14 +209,14 @@ def test_a_list_without_its_start_gives_the_right_items_or_raises(first, start, 
 
 
 def test_waking_reads_a_bounded_part_of_a_long_stream():
-    store = talked(Disk(), 600)
+    store = talked(Disk(), 900)
     assert len(store.snapshot_rows()) == 2
     with greenroom.Runtime(store) as rt:
         agent = rt.spawn("a", llm=count, window=4)
         assert agent.chat("again").content == "saw 5"
-        assert (agent.status().message_count, agent.state()) == (1202, {})
+        assert (agent.status().message_count, agent.state()) == (1802, {})
         assert store.entries_read < 600
-        assert len(agent.history()) == 1202
+        assert len(agent.history()) == 1802
 
 
 @pytest.mark.parametrize("options", [{}, {"middleware": [greenroom.Retry(), greenroom.Telemetry()]}])
