@@ -17,7 +17,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from timing import NO_TELEMETRY, use_test_support
 
@@ -98,14 +97,6 @@ async def measure(side: str) -> dict[str, float]:
         clock: statistics.median(many[index] - few[index] for few, many in laps) / (MANY - FEW) * 1e6
         for index, clock in enumerate(("processor", "elapsed"))
     }
-
-
-def family_time() -> float:
-    """The processor time of this process and its living children. It needs Linux."""
-    threads = Path("/proc/self/task").iterdir()
-    children = [child for thread in threads for child in (thread / "children").read_text().split()]
-    files = [file for child in children for file in Path(f"/proc/{child}/task").glob("*/schedstat")]
-    return time.process_time() + sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
 
 def compare_calls(peer_python: str) -> None:

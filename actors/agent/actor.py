@@ -105,7 +105,7 @@ class AgentActor(AgentAddress):
         is_busy = not phase.is_rest or (type(phase) is phases.Following and phase.timer is not None)
         if isinstance(phase, phases.Loaded) and (phase.journal.is_wanted or phase.journal.durable):
             self.ports.write(phase.journal, self.post)
-            is_busy = is_busy or not phase.journal.is_stored
+            is_busy = is_busy or (phase.journal.durable and not phase.journal.is_stored)
         if is_busy != self.is_busy and type(phase) is not phases.Stopped:
             self.is_busy = is_busy
             self.ports.activity.update(self, is_busy)
@@ -494,7 +494,7 @@ class AgentActor(AgentAddress):
                 self._admission(journal).drop(request_id, stop.reason)
         elif conversation.owner == self.ports.leases.owner and self.ports.directory.running(self.name) in (self, None):
             journal.add([RELEASE, self.publisher.seq])
-        self._await_write(phases.Releasing(journal, journal.mark()))
+        self._await_write(phases.Releasing(journal, journal.fence() if stop.erase else journal.mark()))
 
     def _released(self, phase: phases.Releasing) -> None:
         self._waiters.serve_readers(phase.journal)

@@ -14,8 +14,11 @@ from greenroom.actors.journal.records import (
     AGENTS,
     FORK,
     OPEN,
+    PROMPT_USERS,
+    PROMPTS,
     SNAPSHOT,
     SNAPSHOTS,
+    USED_PROMPTS,
     Record,
     new_stream,
     pack,
@@ -30,6 +33,8 @@ Callback = Callable[[Exception | None], object]
 """Takes `None` once the write is stored, or else the reason why it never will be."""
 
 _HELD_RECORDS = 64
+_READ_BY_RECORD = (PROMPTS, PROMPT_USERS, USED_PROMPTS)
+"""The tables whose rows nobody needs before the records that they are written with."""
 _INHERITED_BYTES = 100
 """What each record that a fork inherits counts as, towards its first snapshot."""
 
@@ -135,7 +140,9 @@ class Journal:
 
     def offer(self) -> int:
         """The same, between turns. A store in memory is only a second copy, so there turns share a write."""
-        return self.mark() if self.durable or self._rows or len(self._records) > _HELD_RECORDS else 0
+        if self.durable or len(self._records) > _HELD_RECORDS:
+            return self.mark()
+        return self.mark() if self._rows and any(table not in _READ_BY_RECORD for table, _ in self._rows) else 0
 
     def has_stored(self, mark: int) -> bool:
         return self._confirmed >= mark

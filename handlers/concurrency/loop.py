@@ -82,7 +82,7 @@ class Loop:
         outcome: Outcome[T] = Outcome(self.asyncio)
         try:
             refuse_to_block(self.asyncio)
-            self.soon(self._start, coroutine, outcome)
+            self.call(self._start, coroutine, outcome)
         except BaseException:
             coroutine.close()
             raise
@@ -95,7 +95,7 @@ class Loop:
             _ending.add(self.thread)
 
     def _start(self, coroutine: Coroutine[Any, Any, T], outcome: Outcome[T]) -> None:
-        task = self.asyncio.create_task(_settle(coroutine, outcome))
+        task = self.asyncio.create_task(_settle(coroutine, outcome), context=self._context.copy())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

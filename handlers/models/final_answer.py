@@ -25,7 +25,8 @@ async def validate(options: Options, text: str, threads: Threads) -> Any:
     assert options.output is not None
     seconds = options.limits.tool_seconds
     try:
-        return await call(partial(options.output.read, text), threads, seconds)
+        read = partial(options.output.read, text)
+        return await call(read, threads, seconds) if options.output.may_block(text) else read()
     except Invalid:
         raise
     except Overdue:

@@ -7,6 +7,8 @@ from weakref import WeakSet
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.journal.erasure import erase_family
+from greenroom.actors.journal.records import AGENTS
+from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.protocol.errors import AgentStopped
@@ -20,8 +22,7 @@ async def delete(handled: AgentAddress) -> None:
     if handled in _deleted:
         return
     ports, name = handled.ports, handled.name
-    scrub = not is_run(name)  # To scrub the store after each run would be slow.
-    erase = partial(erase_family, ports.store, name, ports.hooks.on_erase, scrub)
+    erase = partial(_erase, ports, name)
     erased: Outcome[None] = Outcome()
 
     async def erase_and_tell() -> None:
@@ -36,3 +37,10 @@ async def delete(handled: AgentAddress) -> None:
         await actor.stop_because(AgentStopped(f"the agent {name!r} was deleted"), erase_and_tell)
     await (erased if erased.done else erase())
     _deleted.add(handled)
+
+
+async def _erase(ports: Ports, name: str) -> None:
+    if not is_run(name):
+        await erase_family(ports.store, name, ports.hooks.on_erase, scrub=True)
+    elif await ports.store.get(AGENTS, name.encode()) is not None:  # A run stores nothing before that row.
+        await erase_family(ports.store, name, ports.hooks.on_erase, scrub=False)  # Scrubbing each would be slow.

@@ -12,6 +12,7 @@ from greenroom.handlers.schema.shapes import Shapes, walk
 from greenroom.protocol.data import Json, JsonObject, encode, parse
 
 _INSTRUCTION = "Give your final answer as JSON alone, with no other text, matching this JSON Schema:\n"
+_SHORT = 10_000
 
 
 class Output:
@@ -43,6 +44,10 @@ class Output:
         data = self._opened(self._parse(text))
         schema, data = self._union.choose(data) if self._union else (self._schema, data)
         return schema.validate(data)
+
+    def may_block(self, text: str) -> bool:
+        """Whether `read` belongs on a thread."""
+        return self._schema.may_block or len(text) > _SHORT
 
     def named(self, value: object) -> object:
         """A value of the application's own, in the form of an answer."""
