@@ -124,6 +124,18 @@ def test_code_and_sub_agents_cannot_pay_twice(rt, pay, paid):
     assert paid == [5]
 
 
+@pytest.mark.parametrize("arguments", [{"task": "Pay"}, {"tasks": ["Pay", "Pay again"]}])
+def test_a_regenerated_turn_that_reused_a_sub_agents_answer_replays_the_same(rt, pay, paid, arguments):
+    inner = {"llm": ScriptedModel(FIVE, "Paid", by_prompt=True), "tools": [pay]}
+    clerk = greenroom.SubAgent(inner, name="clerk", **({"parallel": 2} if "tasks" in arguments else {}))
+    agent = rt.spawn("a", llm=ScriptedModel(call("clerk", **arguments), "OK", by_prompt=True), tools=[clerk])
+    agent.chat("Go")
+    before = list(paid)
+    agent.regenerate()
+    assert (result := greenroom.replay(agent)), result
+    assert paid == before != []
+
+
 def test_a_forks_inherited_turn_is_not_paid_twice(rt, pay, paid):
     agent = rt.spawn("a", llm=ScriptedModel(FIVE, "a", FIVE, "b", SIX), tools=[pay])
     agent.chat("Pay")

@@ -200,8 +200,9 @@ class Player:
     def _is_opaque(self, call: Call) -> bool:
         """Whether the recording lacks what happened inside it, as older turns do."""
         inside = (each for each in self._recorded.calls if f"{each.key}.".startswith(f"{call.key}."))
-        is_old = self._recorded.is_old
-        return PLAYED in call.notes or (is_old and any(each.kind == "agent" for each in inside))
+        if any(each.kind == "agent" for each in inside):  # If anything was played, it was that agent's answer.
+            return self._recorded.is_old
+        return PLAYED in call.notes
 
     async def _play(self, effect: Effect, call: Call | None) -> Any:
         effect.note(RUNNING, True)
