@@ -27,12 +27,14 @@ Source = Handle | str | bytes | os.PathLike[str]
 def replay(source: Source, *, compare: Compare | None = None, **options: Any) -> Replay:
     """Play a conversation's turns against these options, and say what differs.
 
-    No tool, node or handler runs, and nothing is stored. With no `llm`, the recorded replies answer.
+    No tool, node or handler runs, and nothing is stored. With no `llm`, the recorded replies answer. With one,
+    changed prompts are not reported, and sub-agents and nodes that have their own models call those.
 
     Args:
         source: What `agent.record()` gave, the path of a file that holds it, or an agent. With an agent, the options
             are changes to its own.
         compare: Takes a recorded text and a new one that is not equal to it, and says whether they count as the same.
+            Arguments are always compared exactly.
         **options: Those of `spawn`.
     """
     return run_blocking(replay_async(source, compare=compare, **options))

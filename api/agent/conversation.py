@@ -85,7 +85,16 @@ class AsyncConversation(Handle):
         return lines.write(records)
 
     async def import_history(self, source: str | bytes | Path) -> None:
-        """Go on from JSON Lines instead, once earlier turns have ended. `source` is the text, or a `Path` to read."""
+        """Go on from JSON Lines instead, once earlier turns have ended. `source` is the text, or a `Path` to read.
+
+        A file is UTF-8, UTF-16 or UTF-32, and blank lines are skipped. A line is a message as `history` gives it, or a
+        change to `state`, which with `"private": true` is the runtime's own. A message's `timestamp`, `marks` and `id`
+        are optional, and it keeps its `id` unless another message has it.
+
+        Raises:
+            UsageError: A line is wrong. The error gives its number.
+            LimitExceeded: A message or the state is over its limit, or the whole is over 512 MB.
+        """
         from greenroom.actors.features.branches import changes, lines
 
         actor = self._actor
@@ -93,7 +102,10 @@ class AsyncConversation(Handle):
         await self._actor.edit(partial(changes.import_history, items))
 
     async def delete(self) -> None:
-        """Stop the agent, and erase its branches, state, questions, decisions and children. Its forks stay whole."""
+        """Stop the agent, and erase its branches, state, questions, decisions and children. Its forks stay whole.
+
+        Waiting callers get `AgentStopped`, in any process.
+        """
         from greenroom.actors.features.branches import deletion
 
         actor = self._actor

@@ -33,9 +33,11 @@ class AsyncReplaying(Handle, Generic[OutputT]):
 
         Args:
             at: The id of a user's message, of a tool's result to go on after, or of a reply to replace. The default
-                is the last user's message.
+                is the last user's message. A script or a graph cannot start after a tool's result.
             timeout: As for `chat`.
-            **options: Those of `chat` and of `spawn`, such as `llm` and `system`, for this turn alone.
+            **options: Those of `chat` and of `spawn`, such as `llm` and `system`, for this turn alone. A model string
+                and a system prompt's text are stored with the turn. Any other option of `spawn` is not, so if the turn
+                goes on in another process, it fails with `RecoveryError`.
         """
         check_seconds("timeout", timeout)
         return await await_reply(self._actor, await regenerate_request(self._actor, at, **options), timeout)
