@@ -49,12 +49,14 @@ def create_app(
 
     Args:
         authorize: Takes each Starlette `Request`, and returns the caller's `Access`, or `None` to refuse it.
+            If it raises anything but Starlette's `HTTPException`, the answer is a 500.
         origins: The other web origins, such as `https://app.example.com`, whose pages may call it.
-        max_body_mb: The size of a request's body.
+        max_body_mb: The size of a request's body. A larger one gets a 413.
         max_body_parts: How many items and fields its JSON may have, at all depths. A plain message is three.
-        max_requests: How many requests, streams included, one tenant may have open.
-        max_turns: How many agents may be working before new messages are refused. No tenant or kind gets them all.
-        replay_mb: The memory for recent events, from which clients reattach.
+        max_requests: How many requests, streams included, one tenant may have open. More get a 429.
+        max_turns: How many agents may be working before new messages get a 429. One tenant gets at most 3/4 of
+            them, and one kind 7/8.
+        replay_mb: The memory for recent events, from which clients reattach. One that is further behind gets a `gap`.
         pause_seconds: How long a turn waits for the result of a client's tool, and a one-off for any answer.
     """
     expect("runtime", runtime, Runtime, "a greenroom.Runtime")
