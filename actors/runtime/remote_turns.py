@@ -24,7 +24,7 @@ class Scope(NamedTuple):
     prefixes: Sequence[str] = ()
 
 
-class Watch(Watcher):
+class RemoteTurnLog(Watcher):
     """The events themselves go to the log. With `on_change`, the agents' journals are watched too."""
 
     def __init__(self, scope: Scope, on_loss: Callable[[], None], on_change: Callable[[], None] | None) -> None:
@@ -56,17 +56,17 @@ class RemoteTurns:
         if self._is_shared:
             self._ports.watches.recorder, self._ports.audience.events_so_far = log, log.events_so_far
 
-    async def start(self, watch: Watch) -> None:
+    async def start(self, watch: RemoteTurnLog) -> None:
         """Returns once the other processes have been told. Call it from anywhere."""
         if self._is_shared:
             await self._ports.loop.start(self._start(watch))
 
-    def stop(self, watch: Watch) -> None:
+    def stop(self, watch: RemoteTurnLog) -> None:
         """Call it from anywhere, a finaliser included."""
         if self._is_shared:
             with suppress(Error):
                 self._ports.loop.soon(self._ports.watches.unwatch, watch.topics, watch)
 
-    async def _start(self, watch: Watch) -> None:
+    async def _start(self, watch: RemoteTurnLog) -> None:
         self._ports.watches.watch(watch.topics, watch)
         await self._ports.channel.settle()

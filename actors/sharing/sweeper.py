@@ -23,7 +23,7 @@ _WATCHED_PER_SWEEP = 25
 _RECENT_SECONDS = 2
 _SWEEPS_PER_TIDYING = 4
 
-Visit = Callable[[bytes, bytes], Awaitable[bool]]
+OnRow = Callable[[bytes, bytes], Awaitable[bool]]
 """Acts on a row, and says whether it was for this runtime."""
 
 
@@ -111,7 +111,7 @@ class _Sweeper:
     async def watch(self) -> None:
         self._ports.activity.poke_watched(_WATCHED_PER_SWEEP)
 
-    async def _walk(self, table: str, visit: Visit, stop: bytes | None = None) -> None:
+    async def _walk(self, table: str, visit: OnRow, stop: bytes | None = None) -> None:
         """A whole page of others' rows ends this sweep's walk, and the next one goes on from there."""
         while True:
             rows = await self._store.scan(table, self._cursors.get(table, b""), stop, _PAGE)
@@ -119,7 +119,7 @@ class _Sweeper:
             if not (await self._visit_all(table, rows, visit) and self._cursors[table]):
                 return
 
-    async def _visit_all(self, table: str, rows: list[tuple[bytes, bytes]], visit: Visit) -> bool:
+    async def _visit_all(self, table: str, rows: list[tuple[bytes, bytes]], visit: OnRow) -> bool:
         found = False
         for key, value in rows:
             try:

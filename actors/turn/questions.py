@@ -17,10 +17,12 @@ from greenroom.protocol.limits import MB, over
 from greenroom.protocol.names import TASK
 from greenroom.protocol.replies import Decision, Question, QuestionKind
 
-Kind = QuestionKind
+QuestionKind = QuestionKind
 
 
-async def put(turn: OpenTurn, effect: Effect, name: str, kind: Kind, payload: Json, seconds: float | None) -> None:
+async def put(
+    turn: OpenTurn, effect: Effect, name: str, kind: QuestionKind, payload: Json, seconds: float | None
+) -> None:
     """Store a new question, and note its id under `name`."""
     if over(len(encode(payload)), turn.limits.message_mb, MB):
         raise LimitExceeded(f"the question is over Limits.message_mb={turn.limits.message_mb}")

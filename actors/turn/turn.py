@@ -340,7 +340,7 @@ class RunningTurn(OpenTurn):
     # What runs in tasks. None of it changes the turn, except by a message.
 
     async def ask(
-        self, effect: Effect, name: str, kind: questions.Kind, payload: Json, seconds: float | None = None
+        self, effect: Effect, name: str, kind: questions.QuestionKind, payload: Json, seconds: float | None = None
     ) -> tuple[Question, Decision]:
         if not effect.active:
             raise asyncio.CancelledError

@@ -23,7 +23,7 @@ _Job = tuple[Any, "asyncio.Future[Any]"]
 """A change or a query, and where its answer goes."""
 
 
-class Backend(Protocol):
+class LaneStore(Protocol):
     """What a lane needs of its store. It calls these on its own thread."""
 
     is_remote: bool
@@ -38,7 +38,7 @@ class Backend(Protocol):
 class Lane(ABC):
     """A daemon thread, whose end the loop can wait for."""
 
-    def __init__(self, backend: Backend, name: str) -> None:
+    def __init__(self, backend: LaneStore, name: str) -> None:
         self._backend = backend
         self._loop = asyncio.get_running_loop()
         self._stopping = threading.Event()
@@ -87,7 +87,7 @@ class Lane(ABC):
 class BatchLane(Lane):
     """Work that arrives while it is busy shares its next round trip."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: LaneStore) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self.unanswered: dict[asyncio.Future[Any], None] = {}
         super().__init__(backend, "store")
@@ -146,7 +146,7 @@ class BatchLane(Lane):
 class HeartbeatLane(Lane):
     """It needs nothing of the loop, and connects only once there is something to write."""
 
-    def __init__(self, backend: Backend, heartbeat: Callable[[], Change | None], seconds: float) -> None:
+    def __init__(self, backend: LaneStore, heartbeat: Callable[[], Change | None], seconds: float) -> None:
         self._heartbeat = heartbeat
         self._seconds = seconds
         super().__init__(backend, "heartbeat")
@@ -161,7 +161,7 @@ class HeartbeatLane(Lane):
 
 
 class ListeningLane(Lane):
-    def __init__(self, backend: Backend, subscription: Subscription, address: bytes) -> None:
+    def __init__(self, backend: LaneStore, subscription: Subscription, address: bytes) -> None:
         self._subscription = subscription
         self._address = address
         self.heard: asyncio.Queue[list[bytes] | StoreError | None] = asyncio.Queue()

@@ -23,7 +23,7 @@ def silence_for(is_heartbeat: bool) -> float:
     return _HEARTBEAT_SILENCE_SECONDS if is_heartbeat else SILENCE_SECONDS
 
 
-class Step(NamedTuple):
+class Statement(NamedTuple):
     """A part of a change, for the server to run. One that conflicts skips the steps up to the next `begin`."""
 
     action: str
@@ -34,19 +34,19 @@ class Step(NamedTuple):
     value: bytes = b""
 
 
-def to_steps(changes: list[Change]) -> Iterator[Step]:
+def to_steps(changes: list[Change]) -> Iterator[Statement]:
     """In each change, every step that can conflict comes before anything is written."""
     for change in changes:
-        yield Step("begin")
+        yield Statement("begin")
         for (table, key), value in (change.expect or {}).items():
-            yield Step("absent" if value is None else "equal", 0, 0, table, key, value or b"")
+            yield Statement("absent" if value is None else "equal", 0, 0, table, key, value or b"")
         if change.append:
             stream, position, entry = change.append
-            yield Step("append", stream, position, value=entry)
+            yield Statement("append", stream, position, value=entry)
         for (table, key), value in (change.rows or {}).items():
-            yield Step("delete" if value is None else "put", 0, 0, table, key, value or b"")
+            yield Statement("delete" if value is None else "put", 0, 0, table, key, value or b"")
         if change.drop is not None:
-            yield Step("drop", change.drop)
+            yield Statement("drop", change.drop)
 
 
 class RemoteStore(ThreadedStore):

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 
 from starlette.responses import Response
 
-from greenroom.actors.runtime.remote_turns import Watch
+from greenroom.actors.runtime.remote_turns import RemoteTurnLog
 from greenroom.protocol.events import Done, Event, Failed
 from greenroom.server.elsewhere import Lookout, look, scope_of
 from greenroom.server.feed import Batch, Reader
@@ -23,7 +23,7 @@ async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
     reader = caller.service.feed.reader(caller.check(agent) if agent else None, last_id, only_tenant)
     engine, state = caller.service.engine, None
     lookout = Lookout(caller, agent, reader) if agent and engine.is_durable else None
-    watch = Watch(scope_of(caller, agent), reader.miss, lookout.changed if lookout else None)
+    watch = RemoteTurnLog(scope_of(caller, agent), reader.miss, lookout.changed if lookout else None)
 
     async def frames() -> AsyncIterator[bytes]:
         # A client that drops before it has heard of a gap must hear of it next time, so its id stays as it was.

@@ -14,7 +14,7 @@ from greenroom.handlers.features.graphs.nodes.agent import AgentNode, ScriptNode
 from greenroom.handlers.features.graphs.nodes.base import Keys, Node
 from greenroom.handlers.features.graphs.nodes.function import FunctionNode
 from greenroom.handlers.features.graphs.nodes.model import ModelNode
-from greenroom.handlers.features.graphs.nodes.policy import Policy
+from greenroom.handlers.features.graphs.nodes.policy import NodePolicy
 from greenroom.handlers.features.graphs.nodes.subgraph import SubgraphNode
 from greenroom.handlers.features.graphs.plan import ConditionalEdge, Edge, Plan
 from greenroom.handlers.features.graphs.state import Reducer
@@ -24,7 +24,7 @@ from greenroom.handlers.tools.tool import policy_of
 from greenroom.protocol.data import JsonObject, clean_text, to_plain
 from greenroom.protocol.errors import UsageError
 
-_POLICY = tuple(Policy.__dataclass_fields__)
+_POLICY = tuple(NodePolicy.__dataclass_fields__)
 _KEYS = tuple(Keys.__dataclass_fields__)
 _MAX_NAME_CHARS = 200
 _MAX_NESTING = 32
@@ -174,7 +174,7 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
     if isinstance(action, str | Backend) or (action is None and settings.keys() & {"llm", "system"}):
         llm = settings.pop("llm", None) if action is None else action
         system = _text("system", settings.pop("system")) if "system" in settings else None
-        policy = Policy(**{"idempotent": True} | take(_POLICY))  # Asking a model twice harms nothing.
+        policy = NodePolicy(**{"idempotent": True} | take(_POLICY))  # Asking a model twice harms nothing.
         return partial(ModelNode, None if llm is None else to_backend(llm), system, keys(), policy)
     if callable(action):
         marked = policy_of(action)
@@ -185,7 +185,7 @@ def _recipe(name: str, action: Any, settings: dict[str, Any]) -> Graph | Callabl
             "idempotent": marked.idempotent,
             "timeout": marked.timeout if marked.has_timeout else ...,
         }
-        return partial(FunctionNode, action, Policy(**defaults | take(_POLICY)), goto)
+        return partial(FunctionNode, action, NodePolicy(**defaults | take(_POLICY)), goto)
     raise UsageError(f"a node is a function, a Graph, a model, an agent or a dict of agent options; got {action!r:.80}")
 
 

@@ -11,7 +11,7 @@ from greenroom.handlers.concurrency.calling import is_async
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.graphs.messages import message_id
 from greenroom.handlers.features.graphs.nodes.base import Node, NodeResult, Visit
-from greenroom.handlers.features.graphs.nodes.policy import Policy, Runner
+from greenroom.handlers.features.graphs.nodes.policy import NodePolicy, Runner
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.playback import GOTO
 from greenroom.protocol.data import Json, clean_text, copy
@@ -59,7 +59,7 @@ class NodeContext(Generic[DepsT]):
 class FunctionNode(Node):
     passes = ()  # From a user's function, our errors are its own affair.
 
-    def __init__(self, function: Callable[..., Any], policy: Policy, goto: tuple[str, ...] | None) -> None:
+    def __init__(self, function: Callable[..., Any], policy: NodePolicy, goto: tuple[str, ...] | None) -> None:
         self.goto = goto
         self._function = function
         self._is_idempotent = policy.idempotent

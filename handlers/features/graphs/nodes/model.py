@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from greenroom.handlers.features.graphs.messages import MESSAGES, message_id
 from greenroom.handlers.features.graphs.nodes.base import Keys, Node, NodeResult, Visit, check_whole
-from greenroom.handlers.features.graphs.nodes.policy import Policy, Runner
+from greenroom.handlers.features.graphs.nodes.policy import NodePolicy, Runner
 from greenroom.handlers.models.backend import Backend
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.models.request import ModelRequest, generate
@@ -35,7 +35,7 @@ def _for_model(message: JsonObject) -> JsonObject:
 class ModelNode(Node):
     """It streams, is counted and passes through middleware like any other model call. It offers no tools."""
 
-    def __init__(self, llm: Backend | None, system: str | None, keys: Keys, policy: Policy) -> None:
+    def __init__(self, llm: Backend | None, system: str | None, keys: Keys, policy: NodePolicy) -> None:
         """With no `llm` or `system` of its own, it uses the agent's."""
         self.writes_messages = keys.writes == MESSAGES
         self._llm = llm

@@ -28,7 +28,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class NodePolicy:
     timeout: float | EllipsisType | None = None
     """With `...`, a plain function has `Limits.tool_seconds`, since one that hangs would hold a thread."""
     retries: int = 0
@@ -48,7 +48,7 @@ class Policy:
 class Runner:
     """Calls one node's function under its policy. Each spawn or definition has its own, and so its own cache."""
 
-    def __init__(self, policy: Policy, *, on_loop: bool) -> None:
+    def __init__(self, policy: NodePolicy, *, on_loop: bool) -> None:
         self._policy = policy
         self._on_loop = on_loop
         self._cache: OrderedDict[bytes, tuple[float, NodeResult]] = OrderedDict()
