@@ -13,14 +13,29 @@ from greenroom.actors.turn.view import OpenTurn
 from greenroom.actors.turn.warmth import WarmTurn
 from support.simulation.world import simulate
 
-
-def faults_in(seeds):
-    return {seed: faults[0] for seed in seeds if (faults := simulate(seed).faults)}
+STRIKES = {
+    "outage of one",
+    "outage of all, and nothing else",
+    "outage before a write",
+    "outage after a write",
+    "store stalled",
+    "machine stalled",
+    "no notifications",
+    "notification heard",
+    "notification lost",
+    "notification late",
+    "listener cut off",
+    "result of bg_work",
+    "result of bg_helper",
+    "result behind a question",
+}
 
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 600, 100))])
 def test_the_invariants_hold(first):
-    assert faults_in(range(first, first + 100)) == {}
+    ledgers = {seed: simulate(seed) for seed in range(first, first + 100)}
+    assert {seed: ledger.faults[0] for seed, ledger in ledgers.items() if ledger.faults} == {}
+    assert {event for ledger in ledgers.values() for event in +ledger.struck} >= STRIKES
 
 
 def test_a_seed_replays_exactly_and_starts_no_thread():

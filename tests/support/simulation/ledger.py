@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+from greenroom.actors.features.tasks.rows import ENTRY, Entry
 from greenroom.actors.journal import records, snapshots
 from greenroom.actors.journal.conversation import FOLD, Conversation
 from greenroom.actors.stores.base import position_in
 from greenroom.protocol.conversation.history import History
+from greenroom.protocol.replies import Decision, Question
 
 
 def _kept(conversation, first):
@@ -20,6 +22,15 @@ class Ledger:
         self.trace = []
         self.runs = Counter()
         self.approved = set()
+        self.struck = Counter()
+        """How often each kind of fault or rare event has happened."""
+        self.lost_calls = 0
+        self._tasks = {}
+        """By the id of its result: each task's latest entry, and the conversation that started it."""
+        self.edits = Counter()
+        """How many users are changing each agent's history, which withdraws questions as a message does."""
+        self._overtaken = set()
+        """The turns behind which a user's message has stood."""
         self._labels = set()
         self._streams = {}
         self._accepted = {}
@@ -48,14 +59,56 @@ class Ledger:
                 whole, first = self._streams[int.from_bytes(key[:8])], woken.history.first
                 self.check(_kept(woken, first) == _kept(whole, first), "a snapshot differs from its stream")
                 self.check(all(woken.has_left_out(each, None) for each in whole.ended), "a snapshot lacks a request")
+            elif table == records.TASKS and value is not None and records.SEPARATOR + ENTRY in key:
+                self._task_changed(Entry(*records.unpack(value)), change)
+            elif table == records.DECISIONS and value is not None:
+                question, decision = records.unpack(value)
+                self._decided(Question(*question), Decision(*decision))
+
+    def _task_changed(self, entry, change):
+        if entry.status == "running":
+            calls = [(each.turn, each.call_id) for each, _ in self._tasks.values()]
+            self.check((entry.turn, entry.call_id) not in calls, f"the call {entry.call_id} started two tasks")
+            self._tasks[entry.message_id] = entry, self._streams[change.append[0]]
+        elif entry.status == "cancelling":
+            self.struck["task cancelled"] += 1
+            self._tasks[entry.message_id] = entry, self._tasks[entry.message_id][1]
+
+    def _decided(self, question, decision):
+        conversation = self.conversations.get(question.agent)
+        if conversation and decision.verdict == "withdrawn" and "message" in decision.reason:
+            has_cause = conversation.current in self._overtaken or self.edits[question.agent]
+            self.check(has_cause, "a question was withdrawn, though no user had sent a message")
+            is_of_task = any(question.asker.startswith(entry.name) for entry, _ in self._tasks.values())
+            self.check(not is_of_task, "a message withdrew a task's question")
+
+    def _result_came(self, conversation, entry, home):
+        self.struck[f"result of {entry.tool}"] += 1
+        self.struck["result behind a question"] += bool(conversation.turn and conversation.turn.questions)
+        self.check(conversation is home, "a task's result reached a namesake of its deleted agent")
+        self.check(entry.status == "running", "a cancelled task gave a result")
+
+    def check_results(self):
+        """A result that was accepted is in the conversation, unless a user cancelled the turn that it began."""
+        for result, (entry, home) in self._tasks.items():
+            if entry.status == "running" and self.conversations.get(entry.agent) is home:
+                is_cancelled = result in home.ended and home.ended[result].status == "cancelled"
+                self.check(result in home.nodes or is_cancelled, f"the result of {entry.name} never arrived")
 
     def _fold(self, conversation, record):
         self.trace.append(record[0])
         ended, keys = dict(conversation.ended), set(conversation.keys)
         if record[0] == records.ACCEPT:
             self.check(not conversation.knows(record[1]), f"the request {record[2:4]} was accepted twice")
+            if record[1] in self._tasks:
+                self._result_came(conversation, *self._tasks[record[1]])
+        if record[0] == records.APPEND and record[1] in self._tasks:
+            self.check(record[1] not in conversation.nodes, "a task's result arrived twice")
+        self.lost_calls += "was cut off. Its outcome" in str(record)
         FOLD[record[0]](conversation, record)
         self.check(all(conversation.ended[each] is ended[each] for each in ended), "a request ended twice")
+        if conversation.turn and conversation.queue.keys() - self._tasks.keys():
+            self._overtaken.add(conversation.current)
         if record[0] == records.BEGIN:
             self._before[conversation.turn.request.id] = (
                 History(conversation.history.messages),

@@ -20,8 +20,8 @@ from support.simulation.time import VirtualClock, VirtualLoop
 
 NAMES = ["desk/a", "desk/b"]
 PLANS = ["", "", "work", "work work", "pay", "pay work", "ask", "helper", "helper:pay", "work helper:ask", "pay pay"]
+BACKGROUND_PLANS = ["bg_work", "bg_work pay", "bg_work ask", "bg_pay", "bg_ask", "bg_helper:work", "bg_helper:pay"]
 EXPECTED = (
-    greenroom.StoreError,
     greenroom.AgentStopped,
     greenroom.AlreadyDecided,
     greenroom.QuestionNotFound,
@@ -58,7 +58,14 @@ class Process:
         self.world, self.connection, self.callers = world, Connection(world), []
         self.runtime = greenroom.Runtime(self.connection, loop=world.loop, clock=world.clock)
         tools = [self.work, greenroom.tool(self.pay, approval=True, expires=world.expires), self.ask]
-        helper = greenroom.SubAgent({"tools": tools}, name="helper")
+        helper = greenroom.SubAgent({"tools": [*tools]}, name="helper")
+        if world.has_tasks:
+            tools += [
+                greenroom.tool(self.work, name="bg_work", background=True),
+                greenroom.tool(self.pay, name="bg_pay", background=True, approval=True, expires=world.expires),
+                greenroom.tool(self.ask, name="bg_ask", background=True),
+                greenroom.SubAgent({"tools": [*tools]}, name="bg_helper", background=True),
+            ]
         options = {
             "tools": [*tools, helper],
             "subscribers": [self.hear],
@@ -74,13 +81,14 @@ class Process:
         """A message is a number and a plan: the tools to call at once, each perhaps with a plan of its own."""
         await self.world.pause()
         last = prompt["messages"][-1]
-        number, *plan = last["content"].split() if last["role"] == "user" else [""]
+        has_plan = last["role"] == "user" and not last["content"].startswith("[Background task")
+        number, *plan = last["content"].split() if has_plan else [""]
         calls = []
         for place, step in enumerate(plan):
             tool, _, inner = step.partition(":")
             label = f"{number}.{place}"
             calls.append(
-                {"name": tool, "arguments": {"task": f"{label} {inner}"} if tool == "helper" else {"label": label}}
+                {"name": tool, "arguments": {"task": f"{label} {inner}"} if "helper" in tool else {"label": label}}
             )
         return {"tool_calls": calls} if calls else f"reply to {len(prompt['messages'])}"
 
@@ -111,6 +119,13 @@ class World:
         self.failures, self.slowness = random.choice([0, 0, 0.01]), random.choice([0, 0, 0.005])
         self.is_calm = not (self.failures or self.slowness)
         """Whether nothing has happened that may cost a call its result."""
+        self.may_fail = bool(self.failures)
+        """Whether something has happened that may give a caller a `StoreError`."""
+        self.notifies, self.listeners = random.random() < 0.6, {}
+        self.losses, self.lateness = random.choice([0, 0, 0.3]), random.choice([0, 0, 0.2])
+        self.stalled_until = self.troubled_until = 0
+        self.has_tasks = random.random() < 0.3
+        self.plans = PLANS + BACKGROUND_PLANS * 3 * self.has_tasks
         self.expires, self.window = random.choice([None, None, 0.3]), random.choice([None, 1, 4])
         self.middleware = random.choice([[], [], [Watchful()]])
         self.processes = [Process(self) for _ in range(random.choice([2, 3]))]
@@ -131,9 +146,18 @@ class World:
             self.read: 1,
             self.clear: 0.5,
             self.delete: 0.5,
+            self.cancel_task: self.has_tasks,
             self.crash: 1,
             self.restart: 0.5,
+            self.hang_up: 0.3,
+            self.cut_off_one: 0.3,
+            self.cut_off_all: 0.6,
+            self.stall_store: 0.3,
+            self.stall_machine: 0.3,
         }
+        for process in self.processes:  # A store that has never answered is not waited for.
+            self.start(process, process.runtime.aio.pending())
+        await asyncio.gather(*self.waiting())
         await self.build_a_past()
         for action in self.random.choices(list(actions), list(actions.values()), k=self.random.randint(4, 16)):
             process = self.random.choice(self.processes)
@@ -141,6 +165,8 @@ class World:
             self.start(process, action(process, agent))
             await self.pause()
         self.failures = self.slowness = 0
+        await asyncio.sleep(0)
+        await asyncio.sleep(self.troubled_until - self.loop.time())
         await self.come_to_rest()
         await self.check_rest()
         await asyncio.gather(*self.leaving, *(process.runtime.aio.close() for process in self.processes))
@@ -161,6 +187,8 @@ class World:
                 await action
             except EXPECTED:
                 pass
+            except greenroom.StoreError as error:
+                self.ledger.check(self.may_fail, f"a caller got {error!r}")
             except Exception as error:
                 self.ledger.check(process.connection.is_dead, f"a caller got {error!r}")
 
@@ -169,12 +197,12 @@ class World:
     # What users do
 
     async def send(self, process, agent):
-        message = f"{next(self.numbers)} {self.random.choice(PLANS)}"
+        message = f"{next(self.numbers)} {self.random.choice(self.plans)}"
         key = message if self.random.random() < 0.5 else None
         await self.follow(agent, self.random.choice([agent.send, agent.chat_stream])(message, key=key), message, key)
 
     async def join(self, process, agent):
-        message = f"{next(self.numbers)} {self.random.choice(PLANS)}"
+        message = f"{next(self.numbers)} {self.random.choice(self.plans)}"
         await self.follow(agent, await self.random.choice([agent.aio.steer, agent.aio.follow_up])(message), message)
 
     async def repeat(self, process, agent):
@@ -183,7 +211,8 @@ class World:
 
     async def regenerate(self, process, agent):
         if history := await agent.aio.history():
-            with suppress(greenroom.UsageError):  # The message may be gone, or beside a call that has no result.
+            # The message may be gone, or beside a call that has no result.
+            with suppress(greenroom.UsageError), self.editing(agent):
                 await agent.aio.regenerate(self.random.choice([None, self.random.choice(history)["id"]]))
 
     async def follow(self, agent, turn, message, key=None):
@@ -197,6 +226,10 @@ class World:
         if self.sent and self.random.random() < 0.5:
             return self.random.choice(self.sent[-3:])[2].cancel()
         await agent.aio.cancel()
+
+    async def cancel_task(self, process, agent):
+        if tasks := await agent.aio.tasks():
+            await agent.aio.cancel_task(self.random.choice(tasks).id)
 
     async def answer(self, process, agent):
         if asked := await agent.aio.pending():
@@ -216,7 +249,16 @@ class World:
         await self.random.choice([agent.aio.history, agent.aio.status, agent.aio.state])()
 
     async def clear(self, process, agent):
-        await agent.aio.clear_history()
+        with self.editing(agent):
+            await agent.aio.clear_history()
+
+    @contextmanager
+    def editing(self, agent):
+        self.ledger.edits[agent.name] += 1
+        try:
+            yield
+        finally:
+            self.ledger.edits[agent.name] -= 1
 
     async def delete(self, process, agent):
         await agent.aio.delete()
@@ -228,13 +270,44 @@ class World:
 
     async def crash(self, process, agent):
         process.connection.is_dead = True
+        process.connection.hang_up()
         await self.restart(process, agent)
 
     async def restart(self, process, agent):
         if process in self.processes:
-            self.is_calm = False
+            self.is_calm, self.may_fail = False, True
             self.processes[self.processes.index(process)] = Process(self)
             self.leaving.append(self.loop.create_task(process.runtime.aio.close()))
+
+    # What happens to the store
+
+    async def hang_up(self, process, agent):
+        process.connection.hang_up()
+
+    async def cut_off_one(self, process, agent):
+        """The others may take it for dead, but its callers only wait."""
+        self.is_calm = False
+        self.ledger.struck["outage of one"] += 1
+        process.connection.go_away(self.trouble(10))
+
+    async def cut_off_all(self, process, agent):
+        self.ledger.struck["outage of all, and nothing else"] += self.is_calm
+        seconds = self.trouble(10)
+        for each in self.processes:
+            each.connection.go_away(seconds)
+
+    async def stall_store(self, process, agent):
+        self.stalled_until = max(self.stalled_until, self.loop.time() + self.trouble(20))
+
+    async def stall_machine(self, process, agent):
+        """Time passes and nothing runs, as when a machine is suspended."""
+        self.ledger.struck["machine stalled"] += 1
+        self.loop.jumps.now += self.trouble(20)
+
+    def trouble(self, longest):
+        seconds = self.random.uniform(1, longest)
+        self.troubled_until = max(self.troubled_until, self.loop.time() + seconds)
+        return seconds
 
     # The end
 
@@ -264,15 +337,14 @@ class World:
         kept = Counter(int.from_bytes(key[:8]) for key, _ in await self.store.scan(records.SNAPSHOTS))
         check(kept.keys() <= streams and set(kept.values()) <= {2}, "a snapshot outlived its stream or its successor")
         check(not self.ledger.resurrected(), "a deleted request came back")
+        check(not (self.is_calm and self.ledger.lost_calls), "a living process lost a call")
+        self.ledger.check_results()
         for process in self.processes:
             check(not (await process.runtime.aio.stats()).restarts, "an actor crashed")
             for name in NAMES:
                 stored = conversations[name].history.messages if name in conversations else []
                 seen = await process.desk(name.removeprefix("desk/")).aio.history()
                 check(seen == [message.to_dict() for message in stored], f"{name} differs from the store")
-                if self.is_calm:
-                    cut_off = [each for each in stored if "was cut off. Its outcome" in str(each.body["content"])]
-                    check(not cut_off, "a living process lost a call")
 
 
 @contextmanager
