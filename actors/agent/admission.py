@@ -117,8 +117,8 @@ class Admission(Struct):
         if waiter.outcome.done:
             return
         if conversation.is_new(request):
-            if waiter.is_stored:
-                return waiter.settle(AgentStopped(f"the agent {self.journal.name!r} was deleted by another process"))
+            if waiter.is_stored or self._is_for_another(message):
+                return waiter.settle(self._deleted())
             if self.waiters.unreported is not None:
                 return waiter.settle(self.waiters.report(None))
             if self.options.llm.is_echo and (refusal := self._echo_refusal(request)):
@@ -143,12 +143,20 @@ class Admission(Struct):
         return echo_refusal(journal.name, journal.conversation.history, options.program)
 
     def _is_refused(self, message: Submit) -> bool:
-        if self.journal.conversation.misuses_key(message.target):
+        if self._is_for_another(message):
+            message.waiter.settle(self._deleted())
+        elif self.journal.conversation.misuses_key(message.target):
             key = str(message.target.key).rpartition("\0")[2]
             message.waiter.settle(
                 UsageError(f"the key {key!r:.80} was used for a different message; give each its own")
             )
         return message.waiter.outcome.done
+
+    def _is_for_another(self, message: Submit) -> bool:
+        return message.only_in not in (0, self.journal.stream)
+
+    def _deleted(self) -> AgentStopped:
+        return AgentStopped(f"the agent {self.journal.name!r} was deleted by another process")
 
     def _accept(self, request: Request, sender: bytes | None, waiter: Waiter | None = None) -> None:
         settings = request.settings()

@@ -85,6 +85,8 @@ class Submit(Struct, frozen=True):
 
     target: Request
     waiter: Waiter
+    only_in: int = 0
+    """If set, the stream of the conversation that it is for. It is refused if that has been deleted."""
 
 
 class Answered(Struct, frozen=True):

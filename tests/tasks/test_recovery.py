@@ -4,6 +4,7 @@ import pytest
 
 import greenroom
 from greenroom import SubAgent
+from greenroom.actors.features.tasks.monitor import Monitor
 from greenroom.testing import crash_everywhere
 from support import PATIENCE, wait_until
 from support.tasks import model, settled
@@ -132,3 +133,35 @@ def test_another_runtime_lists_and_cancels_a_task_and_never_runs_it_too(tmp_path
         assert second.get("k/1").cancel_task(task.id)
         assert calls[0].cancelled.wait(5)
         assert (settled(agent), len(calls)) == ([], 1)
+
+
+@pytest.mark.parametrize("has_namesake", [False, True])
+def test_a_result_is_dropped_if_another_runtime_deletes_its_agent_at_the_last_moment(
+    tmp_path, monkeypatch, gate, has_namesake
+):
+    deliver, stages = Monitor._deliver, []
+
+    async def deliver_late(*arguments):
+        stages.append("ended")
+        await gate.passed()
+        try:
+            await deliver(*arguments)
+        finally:
+            stages.append("tried")
+
+    @greenroom.tool(background=True)
+    async def export() -> str:
+        return "private"
+
+    monkeypatch.setattr(Monitor, "_deliver", deliver_late)
+    with greenroom.Runtime(tmp_path / "s.db") as first:
+        agent = first.define("k", llm=model, tools=[export])("1")
+        agent.chat("call export")
+        wait_until(lambda: stages)
+        with greenroom.Runtime(tmp_path / "s.db") as second:
+            second.get("k/1").delete()
+            if has_namesake:
+                second.define("k", llm=model)("1").chat("hello")
+        gate.set()
+        wait_until(lambda: "tried" in stages)
+        assert [each["content"] for each in agent.history()] == (["hello", "heard hello"] if has_namesake else [])

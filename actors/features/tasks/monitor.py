@@ -84,7 +84,7 @@ class Monitor:
         entry, data = await self._look(), await self._store.get(*self._entry.row(DATA))
         if entry is not None and entry != await self._look():  # The data means something else now.
             return False
-        if entry is not None and data is not None:
+        if entry is not None and data is not None and not await rows.is_orphan(self._store, entry):
             if entry.status != "ended":
                 await self._see_to_its_end(entry, Call(*unpack(data)))
                 return False
@@ -166,7 +166,9 @@ class Monitor:
         now = int(self._ports.clock.now() * 1000)
         marks = {**(marks or {}), "from_runtime": True}
         request = Request(self._entry.message_id, now, content, mode="steer", context=context, marks=marks)
-        agent.send(Submit(request, Waiter(Outcome(), request.id, self._origin and self._origin.variables, accepted)))
+        waiter = Waiter(Outcome(), request.id, self._origin and self._origin.variables, accepted)
+        await agent.read(bool, whole=False)  # This runtime may still hold an earlier conversation of that name.
+        agent.send(Submit(request, waiter, only_in=self._entry.stream))
         await accepted
 
     async def _let_go(self) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from greenroom.actors.journal.questions import due_key
-from greenroom.actors.journal.records import DUE, SEPARATOR, TASKS, pack, unpack
+from greenroom.actors.journal.records import AGENTS, DUE, SEPARATOR, TASKS, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.data import Json
 from greenroom.protocol.names import task_name
@@ -31,6 +31,8 @@ class Entry(msgspec.Struct, frozen=True):
     turn: str
     call_id: str
     status: Literal["running", "cancelling", "ended"] = "running"
+    stream: int = 0
+    """That of its agent's conversation. A store in memory may have none yet, and no other process to delete it."""
 
     @property
     def name(self) -> str:
@@ -44,6 +46,11 @@ class Entry(msgspec.Struct, frozen=True):
     @property
     def reminder(self) -> Row:
         return DUE, due_key(0, self.agent, SUBJECT + self.id)
+
+    @property
+    def agent_rows(self) -> dict[Row, bytes | None]:
+        """What the store holds until its agent is deleted. A namesake has another stream."""
+        return {(AGENTS, self.agent.encode()): pack([self.stream])} if self.stream else {}
 
     def row(self, part: bytes) -> Row:
         return TASKS, prefix(self.agent, part) + self.id.encode()
@@ -61,6 +68,11 @@ async def find(store: Store, agent: str, task_id: str) -> Entry | None:
     return None if row is None else Entry(*unpack(row))
 
 
+async def is_orphan(store: Store, entry: Entry) -> bool:
+    """Whether its agent has been deleted. The process that does that removes the task's rows only afterwards."""
+    return any([await store.get(*row) != value for row, value in entry.agent_rows.items()])
+
+
 async def entries(store: Store, agent: str) -> list[Entry]:
     found = [Entry(*unpack(row)) for _, row in await store.scan_prefix(TASKS, prefix(agent, ENTRY))]
     return sorted(found, key=lambda entry: entry.started)
@@ -75,7 +87,7 @@ async def advance(
     if store.durable:  # In place of the process that started it, this tells whichever has it to look again.
         rows[entry.reminder] = b""
     try:
-        await store.commit(Change(rows=rows, expect={entry.row(ENTRY): entry.packed()}))
+        await store.commit(Change(rows=rows, expect=entry.agent_rows | {entry.row(ENTRY): entry.packed()}))
     except Conflict:
         return False
     return True

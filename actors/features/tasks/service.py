@@ -59,7 +59,8 @@ class TaskService:
         return str(effect.notes[_TASK])
 
     def _record(self, turn: RunningTurn, effect: Effect, tool: Tool, arguments: JsonObject) -> None:
-        entry = Entry(new_id(), turn.agent, tool.name, tool.fingerprint, turn.clock.now(), turn.id, effect.id)
+        now, stream = turn.clock.now(), turn.journal.stream
+        entry = Entry(new_id(), turn.agent, tool.name, tool.fingerprint, now, turn.id, effect.id, stream=stream)
         effect.note(_TASK, entry.id)
         effect.note(RUNNING, True)
         turn.journal.put(*entry.row(ENTRY), entry.packed())
