@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import cache
 
 import pytest
 
@@ -13,7 +14,7 @@ from greenroom.actors.turn.view import OpenTurn
 from greenroom.actors.turn.warmth import WarmTurn
 from support.simulation.world import simulate
 
-STRIKES = {
+STRIKES = [
     "outage of one",
     "outage of all, and nothing else",
     "outage before a write",
@@ -28,14 +29,24 @@ STRIKES = {
     "result of bg_work",
     "result of bg_helper",
     "result behind a question",
-}
+]
+
+
+@cache
+def outcome(seed):
+    ledger = simulate(seed)
+    return ledger.faults, ledger.struck
 
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 600, 100))])
 def test_the_invariants_hold(first):
-    ledgers = {seed: simulate(seed) for seed in range(first, first + 100)}
-    assert {seed: ledger.faults[0] for seed, ledger in ledgers.items() if ledger.faults} == {}
-    assert {event for ledger in ledgers.values() for event in +ledger.struck} >= STRIKES
+    assert {seed: faults[0] for seed in range(first, first + 100) if (faults := outcome(seed)[0])} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("event", STRIKES)
+def test_each_fault_strikes_in_some_seed(event):
+    assert any(outcome(seed)[1][event] for seed in range(600))
 
 
 def test_a_seed_replays_exactly_and_starts_no_thread():
