@@ -17,8 +17,6 @@ from greenroom.protocol.limits import MB, over
 from greenroom.protocol.names import TASK
 from greenroom.protocol.replies import Decision, Question, QuestionKind
 
-QuestionKind = QuestionKind
-
 
 async def put(
     turn: OpenTurn, effect: Effect, name: str, kind: QuestionKind, payload: Json, seconds: float | None

@@ -32,7 +32,7 @@ from greenroom.handlers.services import Playbacks
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import AgentStopped, Error, LimitExceeded
 from greenroom.protocol.events import StatusEvent
-from greenroom.protocol.replies import Decision, Question
+from greenroom.protocol.replies import Decision, Question, QuestionKind
 
 _SCRIPT = "script"
 """The note that holds the digest of the script that an effect runs, so that it finishes on that one."""
@@ -340,7 +340,7 @@ class RunningTurn(OpenTurn):
     # What runs in tasks. None of it changes the turn, except by a message.
 
     async def ask(
-        self, effect: Effect, name: str, kind: questions.QuestionKind, payload: Json, seconds: float | None = None
+        self, effect: Effect, name: str, kind: QuestionKind, payload: Json, seconds: float | None = None
     ) -> tuple[Question, Decision]:
         if not effect.active:
             raise asyncio.CancelledError
