@@ -68,7 +68,10 @@ class Workspace(WorkspaceTools):
     Args:
         root: The folder. File tools stay inside it.
         approval: Which tools a person must approve: a list of names, `True` for `write_file`, `edit_file` and `shell`,
-            or `False` for none.
+            or `False` for none. If any tool needs approval, so does reading a file that usually holds secrets, and
+            searches skip such files. They are `.env`, `.env.*`, `.envrc`, `*.env`, `*.pem`, `*.key`, `*.p12`, `*.pfx`,
+            `*.ppk`, `id_rsa` and its kin, `.netrc`, `.npmrc`, `.pypirc`, `.pgpass`, `.git-credentials` and
+            `.aws/credentials`, but not samples such as `.env.example`.
         env: Variables for the shell. Of the host's own, it gets only the likes of `PATH` and `HOME`.
         timeout: Seconds for one command, or `None` for no limit.
     """

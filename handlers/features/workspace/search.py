@@ -20,6 +20,7 @@ from wcmatch import glob as globs
 
 from greenroom.handlers.features.subprocesses import environment
 from greenroom.handlers.features.workspace.files import File
+from greenroom.handlers.features.workspace.secret_files import is_secret
 from greenroom.handlers.features.workspace.text import Text
 from greenroom.protocol.errors import ToolError
 
@@ -46,7 +47,10 @@ def find_ripgrep() -> str:
 class Search:
     """One run of ripgrep, over the files at `path` that match `glob`."""
 
-    def __init__(self, root: Path, path: str, glob: str, cancelled: threading.Event) -> None:
+    def __init__(
+        self, root: Path, path: str, glob: str, cancelled: threading.Event, skips_secrets: bool = False
+    ) -> None:
+        self._skips_secrets = skips_secrets
         self._root = root
         self._start = File.inside(root, path)
         if not (os.path.isdir(self._start.path) or os.path.isfile(self._start.path)):
@@ -82,7 +86,8 @@ class Search:
     def _hits(self, options: list[str]) -> Generator[tuple[str, str], None, None]:
         """Each file's name, with a line's number and text."""
         for name, _, line in (each.removesuffix("\r").partition("\0") for each in self._run(b"\n", options)):
-            if not self._is_wanted(name):
+            # Even a note that a secret file had a match would let its text be guessed piece by piece.
+            if not self._is_wanted(name) or (self._skips_secrets and is_secret(name)):
                 continue
             lines = [line]
             if line.startswith("1:") and "\r" in line:  # To ripgrep, a file whose lines end in CR is one line.

@@ -18,6 +18,7 @@ from greenroom.handlers.features.subprocesses import environment, existing_folde
 from greenroom.handlers.features.workspace import shell
 from greenroom.handlers.features.workspace.changes import UNDO, FileChange
 from greenroom.handlers.features.workspace.files import File, digest
+from greenroom.handlers.features.workspace.secret_files import leads_to_secret
 from greenroom.handlers.features.workspace.text import Text
 from greenroom.handlers.invocation import check_seconds
 from greenroom.handlers.schema import Invalid
@@ -67,10 +68,18 @@ class WorkspaceTools(ToolSet):
         gated = (_CHANGING if approval else ()) if isinstance(approval, bool) else approval
         if not isinstance(gated, list | tuple | set | frozenset) or any(name not in list(functions) for name in gated):
             raise UsageError(f"approval is True, False or a list from {', '.join(functions)}; got {approval!r:.80}")
-        self._tools = [FunctionTool(tool(each, name=name, approval=name in gated)) for name, each in functions.items()]
+        self._guards_secrets = bool(gated)
+        rules: dict[str, Any] = {name: name in gated for name in functions}
+        if self._guards_secrets and "read_file" not in gated:
+            rules["read_file"] = self._reads_secret
+        self._tools = [FunctionTool(tool(each, name=name, approval=rules[name])) for name, each in functions.items()]
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
         return self._tools
+
+    async def _reads_secret(self, arguments: JsonObject) -> bool:
+        """It is async because a trip to a thread would let a later call on the same file go first."""
+        return leads_to_secret(self.root, arguments["path"])
 
     async def _read(self, path: str, offset: _Count = 1, limit: _Count = 2000) -> str:
         """Read a text file. Each line comes after its number and a tab, which are not part of the file.
@@ -144,7 +153,10 @@ class WorkspaceTools(ToolSet):
             ignore_case: Match both upper and lower case.
             literal: The pattern is plain text.
         """
-        return Search(self.root, path, glob, context.cancelled).lines(clean_text(pattern), ignore_case, literal)
+        if self._guards_secrets and leads_to_secret(self.root, path):
+            raise ToolError(f"{path!r:.200} may hold secrets, so it is not searched. Ask for it with read_file.")
+        search = Search(self.root, path, glob, context.cancelled, skips_secrets=self._guards_secrets)
+        return search.lines(clean_text(pattern), ignore_case, literal)
 
     def _shell(
         self, context: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] | None = None
