@@ -166,3 +166,17 @@ def test_code_that_ignores_an_interrupt_is_killed(rt, tmp_path):
     turn.cancel()
     assert run(agent, PID) != pid
     wait_until(lambda: not is_running(pid))
+
+
+def test_the_model_is_told_of_an_edited_module_until_it_is_reloaded(rt, tmp_path):
+    (tmp_path / "prices.py").write_text("TAX = 19\n")
+    (tmp_path / "other.py").write_text("X = 1\n")
+    agent = coder(rt, tmp_path, startup="import importlib, prices")
+    assert run(agent, "prices.TAX") == "19"
+    (tmp_path / "prices.py").write_text("TAX = 20\n")
+    for code in "prices.TAX", "import prices; assert prices.TAX == 20":
+        assert run(agent, code).startswith("[Stale modules: prices. ")
+    assert run(agent, "importlib.reload(prices).TAX") == "20"
+    edit = "import other, pathlib; pathlib.Path('other.py').write_text('X = 2')"
+    assert run(agent, edit).startswith("[Stale modules: other. ")
+    assert run(agent, "importlib.reload(other).X") == "2"

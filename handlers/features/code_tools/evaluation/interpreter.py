@@ -34,7 +34,7 @@ def find_cloudpickle() -> Path:
 class Interpreter(Evaluator):
     def __init__(self, python: str, root: Path, env: Mapping[str, str], startup: str, budget: int) -> None:
         super().__init__()
-        files = Path(__file__).with_name("repl.py"), Path(__file__).with_name("pickling.py"), find_cloudpickle()
+        files = *map(Path(__file__).with_name, ("repl.py", "staleness.py", "pickling.py")), find_cloudpickle()
         self._command = [python, "-u", "-c", _BOOT, *map(str, files)]
         self._root = root
         self._env = {"PYTHONIOENCODING": "utf-8:backslashreplace", **env}

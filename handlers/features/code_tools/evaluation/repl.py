@@ -183,6 +183,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, _ignore)
     _load("_greenroom_cloudpickle", sys.argv.pop())
     pickling = _load("_greenroom_pickling", sys.argv.pop())
+    sources = _load("_greenroom_staleness", sys.argv.pop()).Sources(os.getcwd())
     sys.path.insert(0, os.getcwd())
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
 
@@ -211,10 +212,13 @@ def main() -> None:
             if "restore" in request:
                 session.bind(variables.initial)
                 reply = {"lost": variables.restore(request["restore"])}
-            elif session.run(request["code"]):
+                continue
+            sources.changed()  # The cell may reload them.
+            if session.run(request["code"]):
                 reply = {"failed": True}
             else:
                 reply = {"failed": False, **variables.save(request["budget"])}
+            reply["stale"] = sources.stale_modules()
 
 
 if __name__ == "__main__":

@@ -30,6 +30,10 @@ _MAX_RESTORES = 2
 _MAX_NAMES = 30
 _START = {"function": "python_eval", "args": [], "length": 0, "window": None}
 _BEGUN = "cell"
+_STALE = (
+    "[Stale modules: {}. Their files have changed since they were imported, so they still run the old code. Call "
+    "importlib.reload on each and on the modules that import from it, then repeat your `from` imports.]\n"
+)
 _ABOUT = (
     "Run Python. Gives what it prints and its last expression. Variables last between calls, and a call that raises "
     "changes none of their bindings. Call your other tools as tools.name(argument=value), without await; one that "
@@ -154,6 +158,8 @@ class _Steps:
             evaluator.mark_calling(cell)
             return {"call": reply["call"]}
         output = cell.notice + (reply["output"] or "[No output]")
+        if stale := reply.get("stale"):
+            output = _STALE.format(_listed(stale)) + output
         if not reply["failed"]:
             stored = StoredVariables(self._effect.turn, self._target)
             stored.save(cell.id, reply)
