@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, AsyncIterator
 from itertools import count
 from time import monotonic
 
@@ -17,6 +17,7 @@ from greenroom.handlers.providers.connections import NETWORK_ERRORS
 from greenroom.handlers.providers.endpoint import Endpoint
 from greenroom.handlers.providers.failures import Transient, http_failure
 from greenroom.handlers.providers.fitting import fit, renamed
+from greenroom.handlers.providers.framing import ServerSentEvents
 from greenroom.handlers.providers.provider import Reader, follows_results
 from greenroom.handlers.providers.settings import with_extra
 from greenroom.protocol.data import JsonObject, clean_text, encode
@@ -113,8 +114,13 @@ async def _read(response: httpx.Response, reader: Reader, stream: bool, watch: _
         pieces = _pieces(response, headers.get("content-encoding", "").lower() or "identity")
         if response.status_code != 200:
             raise http_failure(response.status_code, headers, await _start_of(pieces))
-        if headers.get("content-type", "").startswith("text/html"):
+        media_type = headers.get("content-type", "")
+        if media_type.startswith("text/html"):
             raise ModelError(f"{reader.provider.host} answered with a web page, not a model's reply; check base_url")
+        if stream and media_type.startswith("application/json") and reader.provider.framing is ServerSentEvents:
+            # Some servers ignore `stream`, and others only mislabel their events.
+            first, pieces = await _peek(pieces)
+            stream = first != b"{"
         if stream:
             await _read_events(pieces, reader, watch)
         else:
@@ -135,6 +141,21 @@ def _pieces(response: httpx.Response, encoding: str) -> AsyncIterable[bytes]:
     ):
         return response.stream  # With nothing to decode, each piece is spared two generators.
     return response.aiter_bytes()
+
+
+async def _peek(pieces: AsyncIterable[bytes]) -> tuple[bytes, AsyncIterable[bytes]]:
+    """The first byte that is not white space, and the body from there on."""
+    rest, start = aiter(pieces), b""
+    async for received in rest:
+        if start := received.lstrip():
+            break
+
+    async def body() -> AsyncIterator[bytes]:
+        yield start
+        async for received in rest:
+            yield received
+
+    return start[:1], body()
 
 
 def _malformed(reader: Reader, error: Exception) -> Transient:

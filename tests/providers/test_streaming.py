@@ -5,11 +5,12 @@ import contextvars
 import json
 import threading
 
+import httpx
 import pytest
 
 import greenroom
 from support import PATIENCE
-from support.wire import frame, reply, serving
+from support.wire import FORMATS, Mock, frame, one_by_one, reply, serving
 
 WORDS = [f"{number} " for number in range(200)]
 
@@ -110,3 +111,14 @@ def test_a_reader_that_falls_behind_loses_nothing():
     go, sent = threading.Event(), threading.Event()
     with serving(answer) as url:
         assert asyncio.run(main(url))[:-1] == WORDS * 3
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "mislabelled events"])
+def test_a_streamed_request_may_be_answered_as_json(rt, form, streams):
+    body = one_by_one([b"\n", *reply(form, streams, ["Hel", "lo"], calls=[("add", {"a": 1})])])
+    response = httpx.Response(200, headers={"content-type": "application/json; charset=utf-8"}, content=body)
+    agent = rt.spawn("a", llm=Mock(form, response).model)
+    events = list(agent.chat_stream("hi"))
+    assert "".join(event.delta for event in events if event.type == "chunk") == "Hellook"
+    assert [(each.name, each.arguments) for each in events if each.type == "tool_start"] == [("add", {"a": 1})]
