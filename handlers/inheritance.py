@@ -13,8 +13,16 @@ def with_defaults_from(parent: Options, child: Options) -> Options:
 
 
 def with_inherited_middleware(parent: Options, child: Options) -> Options:
-    """Every child runs within the runtime's middleware, and within its parent's that has `inherited`."""
-    inherited = [item for item in parent.middleware.items if getattr(item, "inherited", False)]
+    """Every child runs within the runtime's middleware, and within its parent's that has `inherited`.
+
+    An item may pass on only a part of itself, as `for_children`, unless the child has the whole of it anyway.
+    """
+    whole = {id(item) for item in (*parent.runtime_middleware.items, *child.middleware.items)}
+    inherited = [
+        item if id(item) in whole else getattr(item, "for_children", item)
+        for item in parent.middleware.items
+        if getattr(item, "inherited", False)
+    ]
     if not (inherited := [*parent.runtime_middleware.items, *inherited]):
         return child
     hooks = Hooks([*inherited, *child.middleware.items])

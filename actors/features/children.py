@@ -163,7 +163,7 @@ class Delegation:
             timer = turn.clock.call_at(turn.clock.now() + timeout, partial(outcome.fail, overdue))
         try:
             with actor.guard():
-                self._send(actor, message)
+                self._send(actor, message, effect.options)
                 reply: Reply | None = await outcome
         finally:
             if timer is not None:
@@ -207,7 +207,7 @@ class Delegation:
     async def _cancel_turn(self, actor: AgentAddress) -> None:
         message = Cancel(self._request_id, Waiter(Outcome()))
         # A turn that is running already sends its events to the request's own stream.
-        self._send(actor, message, relay=cast(AgentActor, actor).turn is None)
+        self._send(actor, message, self._turn.options, relay=cast(AgentActor, actor).turn is None)
         try:
             await message.waiter.outcome.wait(None if self.is_child else _PEER_CANCEL_SECONDS)
         except (StoreError, Timeout):
@@ -226,8 +226,11 @@ class Delegation:
         _held.setdefault(self._turn, {})[self.key] = self
         return self._actor
 
-    def _send(self, actor: AgentAddress, message: Submit | Watch | Cancel, *, relay: bool = True) -> None:
-        if relay and self._turn.listening:
+    def _send(
+        self, actor: AgentAddress, message: Submit | Watch | Cancel, asker: Options, *, relay: bool = True
+    ) -> None:
+        # A peer inherits no middleware, so its events would go round any that holds the asker's replies back.
+        if relay and self._turn.listening and (self.is_child or not asker.middleware.holds_replies):
             message.waiter.stream = _Relay(self._turn, f"{self._turn.id}.{self.key}")
         actor.send(message)
 

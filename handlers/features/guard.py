@@ -33,7 +33,7 @@ class Guard:
 
     Args:
         input: Sees each of the user's messages before the model and the history do.
-        output: Sees each of the model's replies before subscribers and the history do.
+        output: Sees each of the model's replies, and of its sub-agents', before subscribers and the history do.
     """
 
     def __init__(self, *, input: Check | None = None, output: Check | None = None) -> None:
@@ -41,7 +41,9 @@ class Guard:
             raise UsageError("Guard takes input=, output= or both, each a function of (text, turn)")
         self._input, self._output = input, output
         self.holds_input = input is not None
-        self.holds_replies = output is not None
+        self.holds_replies = self.inherited = output is not None
+        # A child's replies reach the parent's stream, but its task is not a user's message.
+        self.for_children: Guard = Guard(output=output) if self.holds_input and self.holds_replies else self
 
     @property
     def turn(self) -> Hook | None:
@@ -82,6 +84,12 @@ class Guard:
             case "/", [str(name), str(arguments)]:
                 text = await self._check(self._input, "input", f"/{name} {arguments}".rstrip(), turn)
                 return [name, text.removeprefix(f"/{name}").lstrip()]
+            case "/prompt", [str(prefix), str(name), str(arguments), list(attached)]:
+                command = f"/{prefix}:{name}"
+                text = await self._check(self._input, "input", f"{command} {arguments}".rstrip(), turn)
+                has_text = any(part["type"] == "text" for part in attached)
+                rest = await self._checked_content(attached, turn) if has_text else attached
+                return [prefix, name, text.removeprefix(command).lstrip(), rest]
             case "invoke", [{"messages": given} as state]:
                 if isinstance(given, list):
                     return [state | {"messages": [await self._checked_message(each, turn) for each in given]}]

@@ -188,3 +188,38 @@ def test_a_model_that_a_guard_calls_directly_is_counted(rt):
         guard = greenroom.Guard(input=lambda text, turn: judge.complete(text)["content"])
         reply = rt.run("hi", llm=heard, middleware=[guard])
     assert (reply.content, reply.usage.input_tokens) == ("clean", 100)
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("word", ["secret", "forbidden"])
+def test_children_at_any_depth_inherit_an_output_guard_but_no_input_guard(rt, word, background):
+    inputs, events = [], []
+    inner = greenroom.SubAgent({"llm": ScriptedModel(["the ", word])}, name="inner")
+    middle = {"llm": ScriptedModel(call("inner", task="task"), "also secret"), "tools": [inner]}
+    agent = rt.spawn(
+        "a",
+        llm=ScriptedModel(call("outer", task="task"), then="Done."),
+        tools=[greenroom.SubAgent(middle, name="outer", background=background)],
+        middleware=[greenroom.Guard(input=lambda text, turn: inputs.append(text), output=redact)],
+        subscribers=[events.append],
+    )
+    assert agent.chat("hi").content == "Done."
+    wait_until(lambda: "also ***" in str(agent.history()) and "also ***" in str(events))
+    assert word not in str(events) and inputs == ["hi"]
+
+
+def test_a_runtimes_guard_checks_a_childs_reply_once():
+    guard = greenroom.Guard(input=redact, output=lambda text, turn: f"{text}!")
+    with greenroom.Runtime(middleware=[guard]) as rt:
+        child = greenroom.SubAgent({"llm": ScriptedModel("Hi")}, name="child")
+        agent = rt.spawn("a", llm=ScriptedModel(call("child", task="go"), "Done"), tools=[child])
+        agent.chat("hi")
+        assert agent.history()[-2]["content"] == "Hi!"
+
+
+def test_a_peers_events_stay_out_of_a_guarded_stream(rt):
+    peer = greenroom.SubAgent(rt.spawn("peer", llm=ScriptedModel("Hi")), shared=True)
+    model = ScriptedModel(call("peer", task="go"), "Done.")
+    agent = rt.spawn("a", llm=model, tools=[peer], middleware=[greenroom.Guard(output=redact)])
+    assert "child" not in [event.type for event in agent.chat_stream("hi")]
+    assert agent.history()[-2]["content"] == "Hi"

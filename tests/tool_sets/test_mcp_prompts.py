@@ -66,3 +66,17 @@ def test_a_server_that_is_down_has_no_commands_and_says_so(rt, tmp_path):
     with pytest.raises(greenroom.Error, match="The MCP server s cannot be reached"):
         agent.chat("/s:review a.py")
     assert agent.chat("hello").content == "hello"
+
+
+def test_an_input_guard_sees_a_prompts_command(rt, tmp_path):
+    def redact(text, turn):
+        if "say_hello" in text:
+            raise greenroom.Refused("Not that.")
+        return text.replace("secret", "***")
+
+    agent = rt.spawn("a", llm=parrot, tools=[stdio(tmp_path, prefix="s")], middleware=[greenroom.Guard(input=redact)])
+    assert agent.chat("/s:review secret.py").content == "Review ***.py for bugs."
+    agent.chat(["/s:review a.png", greenroom.Image(b"\x89PNG"), "a secret"])
+    with pytest.raises(greenroom.Refused):
+        agent.chat("/s:say_hello")
+    assert "a ***" in str(agent.history()) and "secret" not in str(agent.history())
