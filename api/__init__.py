@@ -8,7 +8,6 @@ print(alice.chat("Hello").content)
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from greenroom import aio
@@ -58,6 +57,7 @@ from greenroom.protocol.errors import (
     UnknownModel,
     UsageError,
 )
+from greenroom.protocol.extras import import_on_use as _import_on_use
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.replies import Decision, Question, Reply, Status
 from greenroom.protocol.tasks import Task
@@ -224,10 +224,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in ("events", "testing"):
-            return import_module(f"greenroom.{name}")
+            return _import_on_use(f"greenroom.{name}")
         for module, names in _LAZY.items():
             if name in names:
-                return globals().setdefault(name, getattr(import_module(f"greenroom.{module}"), name))
+                return globals().setdefault(name, getattr(_import_on_use(f"greenroom.{module}"), name))
         raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,9 +1,13 @@
-"""Heavy dependencies are extras, imported on use."""
+"""Heavy dependencies are imported on use, and the heaviest are extras."""
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 
 from greenroom.protocol.errors import UsageError
 
@@ -17,3 +21,14 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise UsageError(
             f"this needs the package {error.name!r}; install the {extra!r} extra, as in: pip install '.[{extra}]'"
         ) from error
+
+
+def import_on_use(name: str) -> ModuleType:
+    """Import a large module. All that it makes will last, so the garbage collector waits until it is done."""
+    if name in sys.modules or not gc.isenabled():
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.enable()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -39,6 +40,7 @@ _BETWEEN = {
     ("user", "user"): _MODELS_TURN,
     ("tool", "user"): _MODELS_TURN,
 }
+_GAPS = ("system", *map("".join, _BETWEEN))
 
 
 class OpenAIChat(OpenAI):
@@ -149,8 +151,8 @@ class OpenAIChat(OpenAI):
 
 def _alternating(messages: list[JsonObject]) -> list[JsonObject]:
     """Fill in the missing turns. Joining messages would change ones that the server has cached."""
-    roles = "".join([message["role"] for message in messages])
-    if not (roles.startswith("assistant") or any(gap in roles for gap in ("system", *map("".join, _BETWEEN)))):
+    roles = "".join(map(itemgetter("role"), messages))
+    if not (roles.startswith("assistant") or any(map(roles.__contains__, _GAPS))):
         return messages
     sent: list[JsonObject] = []
     last = "system"
