@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from greenroom.handlers.concurrency.waiting import off_loop
 from greenroom.handlers.delivery.subscribers import to_outlet
@@ -43,8 +43,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 """The options that every agent has. Each is the field of `Options` with the same name."""
 
-_PLAIN_CHAT = {"llm", "system", "subscribers", "limits", "window", "history"}
-"""With only these, a turn converts none of the user's values to JSON."""
+_PLAIN_CHAT = {"llm", "system", "tools", "subscribers", "limits", "window", "history"}
+"""Equal values of these give equal options. With no tool, a turn converts none of the user's values to JSON."""
 
 _ELSEWHERE = {
     "model": "llm",
@@ -65,6 +65,8 @@ _order: list[object] = []
 """Features are folded as they were registered, whichever option calls for them."""
 _slow = {"tools", "output"}
 _base = Options(given={}, tools=to_toolbox(()), effects={"llm": call_model, "tool": call_tool, "compact": compact})
+_shared: WeakValueDictionary[tuple[object, ...], Options] = WeakValueDictionary()
+"""By the names and the identities of the values that were given, which the options keep alive."""
 
 
 def register_feature(feature: Callable[[Options], Feature | None], *names: str, slow: bool = False) -> None:
@@ -73,6 +75,7 @@ def register_feature(feature: Callable[[Options], Feature | None], *names: str, 
     if not names and (always := feature(_base)) is not None:
         _base = always.added_to(_base)
     _order.append(feature)
+    _shared.clear()
     for name in names:
         _features.setdefault(name, []).append(feature)
     _slow.update(names if slow else ())
@@ -109,7 +112,13 @@ def changed(options: Options | None, changes: Mapping[str, Any]) -> Options:
             given[name] = _READERS[name](value) if name in _READERS else value
     if not given.keys() <= _PLAIN_CHAT:
         load_serialiser()
-    return fold(given)
+        return fold(given)
+    key = (*given, *map(id, given.values()))
+    if (options := _shared.get(key)) is None:
+        options = _shared[key] = fold(given)
+        if options.tools.entries:
+            load_serialiser()
+    return options
 
 
 async def read_ahead(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,6 +130,8 @@ async def read_ahead(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _unknown(name: str) -> UsageError:
+    import difflib
+
     names = [*{**_READERS, **_features}]
     close = [_ELSEWHERE[name]] if name in _ELSEWHERE else difflib.get_close_matches(name, names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"

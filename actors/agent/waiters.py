@@ -117,7 +117,10 @@ class Waiters:
 
     def take(self, turn_id: str) -> Sequence[Interest]:
         """Those who wait for a turn, whom the caller is to answer."""
-        return self._by_turn.pop(turn_id, ())
+        taken = self._by_turn.pop(turn_id, ())
+        if not self._by_turn:
+            self._by_turn.clear()  # This frees its table.
+        return taken
 
     def add_edit(self, edit: Edit, behind: int) -> None:
         self.edits += ((edit, behind),)

@@ -12,6 +12,7 @@ from greenroom.actors.journal import records
 from greenroom.actors.journal.records import Record
 from greenroom.actors.journal.turn_log import Attempt, Checkpoint, Ended, Failure, Request, Text, TurnLog
 from greenroom.handlers.effect import Held
+from greenroom.protocol.conversation.empty import EMPTY, with_item
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.partial import has_digest
@@ -66,7 +67,7 @@ class Conversation:
         self.history = History()
         self.state = State()
         self.queue: OrderedDict[str, Request] = OrderedDict()
-        self.joining: dict[str, Request] = {}
+        self.joining: dict[str, Request] = EMPTY
         """The queued requests that may join a turn."""
         self.accepted = 0
         self.turn: TurnLog | None = None
@@ -75,7 +76,7 @@ class Conversation:
         self.ended: dict[str, Ended] = {}
         """By request id."""
         self.last: Ended | None = None
-        self.keys: dict[str, Request] = {}
+        self.keys: dict[str, Request] = EMPTY
         """The request that first used each key."""
         self.usage: list[ModelCall] = []
         self.owner: bytes | None = None
@@ -169,9 +170,9 @@ class Conversation:
         if not settings:
             return
         if request.key is not None:
-            self.keys[request.key] = request
+            self.keys = with_item(self.keys, request.key, request)
         if request.mode in ("steer", "follow_up"):
-            self.joining[request_id] = request
+            self.joining = with_item(self.joining, request_id, request)
         if request.sender is not None and len(self.queue) == 1:
             self._pass_on()
 
@@ -182,7 +183,10 @@ class Conversation:
 
     def _dequeue(self, request_id: str) -> Request:
         self.joining.pop(request_id, None)
-        return self.queue.pop(request_id)
+        request = self.queue.pop(request_id)
+        if not self.queue:
+            self.queue.clear()  # An emptied dict keeps its table, which every idle agent would hold.
+        return request
 
     def _begin(self, record: Record) -> None:
         _, owner, script, window = record

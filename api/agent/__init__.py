@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from greenroom.agent.commands import AsyncCommands, Commands
 from greenroom.agent.conversation import AsyncConversation, Conversation, check_message_id
 from greenroom.agent.functions import AsyncFunctions, Functions
@@ -60,7 +58,7 @@ class Agent(
 
     fork = blocking(AsyncAgent.fork)
 
-    @cached_property
+    @property
     def aio(self) -> AsyncAgent[OutputT]:
         """The same methods as coroutines."""
         return AsyncAgent(self._actor)

@@ -11,6 +11,7 @@ from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from greenroom.handlers.concurrency.calling import (
     NotStarted,
@@ -61,6 +62,10 @@ read_strings_with = _string_readers.append
 """Providers are back ends themselves, so they are not named here: their package gives the reader of model strings."""
 
 
+_shared: WeakValueDictionary[int, Backend] = WeakValueDictionary()
+"""By the identity of the function, so that agents with the same function can have the same options."""
+
+
 def to_backend(llm: object) -> Backend:
     if isinstance(llm, Backend):
         return llm
@@ -69,7 +74,9 @@ def to_backend(llm: object) -> Backend:
     if llm is None:
         return CallableBackend(echo)
     if callable(llm) and not isinstance(llm, type):
-        return CallableBackend(llm)
+        if (backend := _shared.get(id(llm))) is None:
+            backend = _shared[id(llm)] = CallableBackend(llm)
+        return backend
     raise UsageError(f"llm is a model string or a callable that takes a prompt; got {llm!r:.80}")
 
 

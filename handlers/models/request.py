@@ -46,7 +46,8 @@ async def send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -
         reply = await _through_middleware(ModelRequest(prompt, llm, effect), draft)
     else:
         reply = await _attempt(effect, llm, prompt, draft)
-    history.lent = copies
+    if copies and len(copies) > 1:  # Many agents are asked only once, and one message is quick to copy again.
+        history.lent = copies
     if reply["stop"] == "refusal":  # The model may be asked again.
         effect.turn.record_reply(effect, reply)
     return reply

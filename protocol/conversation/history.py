@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.empty import EMPTY, with_item
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.partial import LastIds, LastItems
 from greenroom.protocol.data import JsonObject, encode
@@ -70,11 +71,11 @@ class History:
         """The position of the first message that is loaded. Reaching for an earlier one raises `NotLoaded`."""
         self.system: list[str] = []
         """The texts of the system messages, which every prompt carries."""
-        self.calls: dict[str, None] = {}
+        self.calls: dict[str, None] = EMPTY
         """The id of every tool call."""
-        self.unanswered: dict[str, JsonObject] = {}
+        self.unanswered: dict[str, JsonObject] = EMPTY
         """The last message's tool calls that have no result yet."""
-        self.clipped: dict[str, Message] = {}
+        self.clipped: dict[str, Message] = EMPTY
         """Tool results that the model saw only the start of, by call id."""
         self.has_clipped = False
         """Whether there is any such result, loaded or not."""
@@ -129,19 +130,19 @@ class History:
         self._starts.append(len(self._bodies))
         if "tool_calls" in body:
             for call in body["tool_calls"]:
-                self.calls[call["id"]] = None
-                self.unanswered[call["id"]] = call
+                self.calls = with_item(self.calls, call["id"], None)
+                self.unanswered = with_item(self.unanswered, call["id"], call)
         elif "tool_call_id" in body:
             del self.unanswered[body["tool_call_id"]]
             if message.mark("rest"):
-                self.clipped[body["tool_call_id"]], self.has_clipped = message, True
+                self.clipped, self.has_clipped = with_item(self.clipped, body["tool_call_id"], message), True
         elif body["role"] == "system":
             self.system.append(text_of(body["content"]))
             return
         elif not body["content"] or (message.marks and "excluded" in message.marks):
             return  # Providers refuse an empty message.
         elif message.marks and "rest" in message.marks:
-            self.clipped[message.id], self.has_clipped = message, True
+            self.clipped, self.has_clipped = with_item(self.clipped, message.id, message), True
         self._bodies.append(body)
 
     def replace(self, position: int, message: Message) -> None:
