@@ -57,7 +57,8 @@ def with_features(registry: R) -> R:
     hooks.services |= {Overrides: _attachments, Playbacks: playbacks, Runs: partial(Runs, registry)}
     hooks.on_options.append(partial(_sweep_runs, registry))
     hooks.on_turn_stop["asked"] = _stop_children
-    hooks.on_erase += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules, prompts.release]
+    hooks.on_erase.before += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules, prompts.release]
+    hooks.on_erase.after += [_erase_orphaned_tasks, _erase_memory, _erase_schedules, prompts.release]
     hooks.on_options.append(partial(_declare_schedules, registry))
     hooks.on_due["schedule "] = lambda *due: ports.service(Schedules).remind(*due)
     hooks.on_due["task "] = lambda *due: ports.service(Tasks).remind(*due)
@@ -89,6 +90,12 @@ async def _erase_tasks(registry: Registry, store: Store, name: str, scrub: bool)
     if registry.ports.has_service(Tasks):
         await registry.ports.service(Tasks).stop(name)
     await erase_tasks(store, name, scrub)
+
+
+async def _erase_orphaned_tasks(store: Store, name: str, scrub: bool) -> None:
+    from greenroom.actors.features.tasks.rows import erase_tasks
+
+    await erase_tasks(store, name, scrub, spares_namesake=True)
 
 
 async def _erase_memory(store: Store, name: str, scrub: bool) -> None:

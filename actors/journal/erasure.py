@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from greenroom.actors.journal import forks, questions, snapshots
 from greenroom.actors.journal.journal import Journal
@@ -16,13 +17,24 @@ EraseHook = Callable[[Store, str, bool], Awaitable[None]]
 """Erases what a feature keeps for the agent of this name. It also gets `scrub`, as `Change` has it."""
 
 
-async def erase_family(store: Store, name: str, hooks: Sequence[EraseHook], scrub: bool) -> None:
+@dataclass
+class EraseHooks:
+    before: list[EraseHook] = field(default_factory=list)
+    after: list[EraseHook] = field(default_factory=list)
+    """For what another process added until the agent's row was gone. A new agent may have the name by then."""
+
+
+async def erase_family(store: Store, name: str, hooks: EraseHooks, scrub: bool) -> None:
     """The agent's own row goes late, so that a deletion which is cut off can be repeated."""
-    for hook in hooks:
+    for hook in hooks.before:
         await hook(store, name, scrub)
-    await _erase_descendants(store, name)
+    if children := await store.scan_prefix(AGENTS, children_prefix(name).encode()):
+        for hook in hooks.before:  # A row that another process has added since could start an erased child again.
+            await hook(store, name, scrub)
+    for key, _ in children:
+        await erase(store, key.decode())
     await erase(store, name, scrub=scrub)
-    for hook in hooks:  # Another process could add more until the agent's row was gone.
+    for hook in hooks.after:
         await hook(store, name, scrub)
 
 

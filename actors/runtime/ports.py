@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from greenroom.actors.agent.messages import Flush, JournalFailed, Poke, Post, Resubscribed, Stored, Waiter
-from greenroom.actors.journal.erasure import EraseHook
+from greenroom.actors.journal.erasure import EraseHooks
 from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.scripts import Scripts
 from greenroom.actors.runtime.activity import Activity
@@ -65,7 +65,7 @@ class RuntimeHooks:
     """Makes, on first use, what `effect.service(protocol)` gives."""
     on_turn_stop: dict[str, Callable[[Any, bool], Awaitable[None]]] = field(default_factory=dict)
     """By the name of a note. If a turn has one, this gets the turn, and whether it has stopped for good."""
-    on_erase: list[EraseHook] = field(default_factory=list)
+    on_erase: EraseHooks = field(default_factory=EraseHooks)
     on_options: list[Callable[[str, Options, Options | None], None]] = field(default_factory=list)
     """Gets an agent's name, its options, and those that it had before unless it has just started."""
     on_due: dict[str, Callable[[str, str, bytes], None]] = field(default_factory=dict)

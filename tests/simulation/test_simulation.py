@@ -9,7 +9,9 @@ import pytest
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.phases import Finishing
 from greenroom.actors.features.regeneration.earlier import Earlier
+from greenroom.actors.features.tasks import monitor
 from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.stores.patient import PatientStore
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.actors.turn.warmth import WarmTurn
 from support.simulation.world import simulate
@@ -85,6 +87,19 @@ def forget_what_a_regenerated_turn_ran(monkeypatch):
     monkeypatch.setattr(Earlier, "add", lambda *_: None)
 
 
+def wait_out_no_outage(monkeypatch):
+    monkeypatch.setattr(PatientStore, "_repeat", lambda _, attempt: attempt())
+
+
+def lose_a_result(monkeypatch):
+    monkeypatch.setattr(monitor.Monitor, "_deliver", lambda *_: asyncio.sleep(0))
+
+
+def send_a_result_as_a_user_would(monkeypatch):
+    request = monitor.Request
+    monkeypatch.setattr(monitor, "Request", lambda *given, mode=None, **named: request(*given, **named))
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
@@ -94,6 +109,9 @@ def forget_what_a_regenerated_turn_ran(monkeypatch):
         pytest.param(stay_warm_after_another_runtime_has_gone_on, "", marks=pytest.mark.slow),
         (forget_which_requests_have_been_accepted, "accepted twice"),
         (forget_what_a_regenerated_turn_ran, "again without approval"),
+        pytest.param(wait_out_no_outage, "a caller got", marks=pytest.mark.slow),
+        pytest.param(lose_a_result, "never arrived", marks=pytest.mark.slow),
+        pytest.param(send_a_result_as_a_user_would, "no user had sent", marks=pytest.mark.slow),
     ],
 )
 def test_a_planted_bug_is_found(monkeypatch, plant, symptom):

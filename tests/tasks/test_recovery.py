@@ -1,13 +1,16 @@
 """Tasks across crashes, restarts and processes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import greenroom
 from greenroom import SubAgent
 from greenroom.actors.features.tasks.monitor import Monitor
+from greenroom.actors.journal import erasure
 from greenroom.testing import crash_everywhere
 from support import PATIENCE, wait_until
-from support.tasks import model, settled
+from support.tasks import Gate, model, settled
 
 
 def approve_all(agent):
@@ -165,3 +168,32 @@ def test_a_result_is_dropped_if_another_runtime_deletes_its_agent_at_the_last_mo
         gate.set()
         wait_until(lambda: "tried" in stages)
         assert [each["content"] for each in agent.history()] == (["hello", "heard hello"] if has_namesake else [])
+
+
+def test_a_slow_deletion_spares_the_tasks_of_a_new_agent_of_that_name(tmp_path, monkeypatch, gate):
+    erase, erased, go_on = erasure.erase, [], Gate()
+
+    async def erase_slowly(store, name, **named):
+        await erase(store, name, **named)
+        erased.append(name)
+        await go_on.passed()
+
+    @greenroom.tool(background=True)
+    async def export() -> str:
+        await gate.passed()
+        return "exported"
+
+    monkeypatch.setattr(erasure, "erase", erase_slowly)
+    path = tmp_path / "s.db"
+    with greenroom.Runtime(path) as first, greenroom.Runtime(path) as second, ThreadPoolExecutor() as pool:
+        agent = first.define("k", llm=model, tools=[export])("1")
+        agent.chat("hello")
+        deletion = pool.submit(second.get("k/1").delete)
+        try:
+            wait_until(lambda: erased)
+            agent.chat("call export", timeout=PATIENCE)
+        finally:
+            go_on.set()
+        deletion.result()
+        gate.set()
+        assert settled(agent) == ["exported"]

@@ -13,7 +13,7 @@ from greenroom.actors.features.tasks import rows, work
 from greenroom.actors.features.tasks.accounts import Call, account_of
 from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, Entry
 from greenroom.actors.journal import questions
-from greenroom.actors.journal.erasure import erase_family
+from greenroom.actors.journal.erasure import EraseHooks, erase_family
 from greenroom.actors.journal.records import unpack
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.runtime.answer_board import AnswerBoard
@@ -91,7 +91,7 @@ class Monitor:
             if (message := unpack(data)) is not None:
                 await self._deliver(*message)
         await self._let_go()
-        await erase_family(self._store, self._entry.name, (), False)
+        await erase_family(self._store, self._entry.name, EraseHooks(), False)
         await rows.remove(self._store, self._entry)
         return True
 
@@ -133,7 +133,9 @@ class Monitor:
         account = await child.read(partial(account_of, entry, call))
         parts: dict[bytes, Json] = {DATA: self._message(call, child, result) if is_running else None}
         await self._let_go()
-        await rows.advance(self._store, entry, "ended", parts | ({ACCOUNT: account} if any(account) else {}))
+        await rows.advance(
+            self._store, entry, "ended", parts | ({ACCOUNT: [entry.stream, *account]} if any(account) else {})
+        )
 
     def _message(self, call: Call, child: AgentActor, result: Reply | Error | None) -> Json:
         if isinstance(result, Reply) and result.status == "done":

@@ -29,6 +29,9 @@ class Ledger:
         """By the id of its result: each task's latest entry, and the conversation that started it."""
         self.edits = Counter()
         """How many users are changing each agent's history, which withdraws questions as a message does."""
+        self.deletions = Counter()
+        """How many deletions of each agent have begun and not finished. One that is cut off may have ended tasks."""
+        self._erased = set()
         self._overtaken = set()
         """The turns behind which a user's message has stood."""
         self._labels = set()
@@ -61,6 +64,8 @@ class Ledger:
                 self.check(all(woken.has_left_out(each, None) for each in whole.ended), "a snapshot lacks a request")
             elif table == records.TASKS and value is not None and records.SEPARATOR + ENTRY in key:
                 self._task_changed(Entry(*records.unpack(value)), change)
+            elif table == records.TASKS and value is None and change.scrub:
+                self._erased.add(key)
             elif table == records.DECISIONS and value is not None:
                 question, decision = records.unpack(value)
                 self._decided(Question(*question), Decision(*decision))
@@ -91,7 +96,8 @@ class Ledger:
     def check_results(self):
         """A result that was accepted is in the conversation, unless a user cancelled the turn that it began."""
         for result, (entry, home) in self._tasks.items():
-            if entry.status == "running" and self.conversations.get(entry.agent) is home:
+            is_half_deleted = self.deletions[entry.agent] and entry.row(ENTRY)[1] in self._erased
+            if entry.status == "running" and self.conversations.get(entry.agent) is home and not is_half_deleted:
                 is_cancelled = result in home.ended and home.ended[result].status == "cancelled"
                 self.check(result in home.nodes or is_cancelled, f"the result of {entry.name} never arrived")
 

@@ -180,7 +180,9 @@ class World:
             self.ledger.edits[agent.name] -= 1
 
     async def delete(self, process, agent):
+        self.ledger.deletions[agent.name] += 1
         await agent.aio.delete()
+        self.ledger.deletions[agent.name] -= 1
 
     # What happens to processes
 
