@@ -170,9 +170,8 @@ def profile_of(model: str, server: str = "") -> Profile:
     """The name may have a gateway's prefix, as in `openai/gpt-6.1-sol` or `global.anthropic.claude-sonnet-5-6`."""
     name = f"{server}:{model.lower()}"
     starts = [0, *(found.end() for found in re.finditer(r"[:/.]", name))]
-    return next((profile for row, profile in _rows() if any(row.match(name, at) for at in starts)), _UNKNOWN)
-
-
-@lru_cache(maxsize=1)
-def _rows() -> list[tuple[re.Pattern[str], Profile]]:
-    return [(re.compile(pattern), profile) for pattern, profile in _PROFILES.items()]
+    for pattern, profile in _PROFILES.items():
+        row = re.compile(pattern)  # Compiling them all takes milliseconds, and most models match early.
+        if any(row.match(name, at) for at in starts):
+            return profile
+    return _UNKNOWN
