@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -16,6 +17,10 @@ class Proxy:
         self.is_down = False
         self.lose_answer_to = None
         """The next request that holds these bytes reaches the server, and then its connection is cut."""
+        self.latency = 0
+        """Seconds that are added to each round trip."""
+        self._flowing = threading.Event()
+        self._flowing.set()
         self._links = []
         self._threads = [threading.Thread(target=self._accept, daemon=True)]
         self._threads[0].start()
@@ -25,19 +30,24 @@ class Proxy:
 
     def __exit__(self, *exception):
         self.go_down()
+        self._flowing.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
             thread.join()
-        for each in self._listener, *(end for link in self._links for end in link.ends):
-            each.close()
+        self._listener.close()
 
     def go_down(self):
         self.is_down = True
         for link in self._links:
             link.cut()
 
+    def stall(self):
+        """Hold all bytes back, and cut nothing."""
+        self._flowing.clear()
+
     def come_back(self):
         self.is_down = False
+        self._flowing.set()
 
     def silence_open_connections(self):
         for link in self._links:
@@ -47,10 +57,16 @@ class Proxy:
         with suppress(OSError):
             while True:
                 near = self._listener.accept()[0]
-                self._links.append(link := _Link(near, socket.create_connection(self._target)))
-                for is_request in True, False:
-                    self._threads.append(threading.Thread(target=self._carry, args=(link, is_request), daemon=True))
-                    self._threads[-1].start()
+                self._threads.append(threading.Thread(target=self._serve, args=(near,), daemon=True))
+                self._threads[-1].start()
+
+    def _serve(self, near):
+        with suppress(OSError), near, socket.create_connection(self._target) as far:
+            self._links.append(link := _Link(near, far))
+            answers = threading.Thread(target=self._carry, args=(link, False), daemon=True)
+            answers.start()
+            self._carry(link, True)
+            answers.join()
 
     def _carry(self, link, is_request):
         source, sink = link.ends if is_request else link.ends[::-1]
@@ -61,6 +77,9 @@ class Proxy:
                     link.is_doomed, self.lose_answer_to = True, None
                 self.trips += is_request and not link.is_asking
                 link.is_asking = is_request
+                if self.latency:
+                    time.sleep(self.latency / 2)
+                self._flowing.wait()
                 if not link.is_silent:
                     sink.sendall(data)
         link.cut()
