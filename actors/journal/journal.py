@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator
 from itertools import chain
 
@@ -32,6 +33,7 @@ from greenroom.protocol.log import WARNING, log
 Callback = Callable[[Exception | None], object]
 """Takes `None` once the write is stored, or else the reason why it never will be."""
 
+STAMP_BYTES = 8
 _HELD_RECORDS = 64
 _READ_BY_RECORD = (PROMPTS, PROMPT_USERS, USED_PROMPTS)
 """The tables whose rows nobody needs before the records that they are written with."""
@@ -176,6 +178,8 @@ class Journal:
             self.position += 1
         elif self.position:  # Rows must not outlive the conversation that they belong to.
             expect = {(AGENTS, name): pack([self.stream])}
+        if self._rows:
+            _stamp_prompts(self._rows)
         change = Change(append, self._rows, expect)
         self._writing, self._records, self._rows = self._records, [], None
         self._taken += 1
@@ -300,3 +304,13 @@ class Journal:
         """The agent's row in the table of open work, by which other processes find it."""
         conversation = self.conversation
         return (conversation.owner or b"") if conversation.has_work else None
+
+
+def _stamp_prompts(rows: dict[Row, bytes | None]) -> None:
+    """The stamp makes each write of a text differ, so an erasure that has not seen its new user conflicts.
+
+    It is added last, because until then all the agents that wait to write a text share one copy of it.
+    """
+    for row, text in rows.items():
+        if row[0] == PROMPTS and text is not None:
+            rows[row] = os.urandom(STAMP_BYTES) + text

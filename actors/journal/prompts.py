@@ -8,13 +8,12 @@ JSON if that is short, and otherwise its digest. The long texts of frames are ro
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from greenroom.actors.journal.journal import Journal
+from greenroom.actors.journal.journal import STAMP_BYTES, Journal
 from greenroom.actors.journal.records import PROMPT, PROMPT_USERS, PROMPTS, SEPARATOR, TEXT, USED_PROMPTS, pack
 from greenroom.actors.journal.turn_log import Attempt, Text, TurnLog
 from greenroom.actors.stores.base import Change, Conflict, Row, Store, after_prefix
@@ -27,7 +26,6 @@ _SHORT = 128
 """Up to this many bytes, a text takes less room than the references to it would."""
 _FEW_PIECES = 4
 _DIGEST_BYTES = 16
-_STAMP_BYTES = 8
 _USUAL_FIELDS = ("system", "messages", "tools")
 
 
@@ -54,8 +52,7 @@ def record(
     owner = lasting_name(journal.name).encode()
     for digest, text in shared.items():
         if digest not in (conversation.frame or ()):
-            # The stamp makes each write differ, so an erasure that has not seen this user conflicts.
-            journal.put(PROMPTS, digest, os.urandom(_STAMP_BYTES) + text)
+            journal.put(PROMPTS, digest, text)
             journal.put(PROMPT_USERS, digest + owner, b"")
             journal.put(USED_PROMPTS, owner + SEPARATOR + digest, b"")
     journal.add((PROMPT, key, pieces, frame))
@@ -112,7 +109,7 @@ def shared_texts(frames: Iterable[list[Text] | None]) -> set[bytes]:
 
 async def load(store: Store, digest: bytes) -> bytes | None:
     row = await store.get(PROMPTS, digest)
-    return None if row is None else row[_STAMP_BYTES:]
+    return None if row is None else row[STAMP_BYTES:]
 
 
 def rebuild(attempt: Attempt, history: History, texts: Mapping[bytes, Any]) -> JsonObject | None:
