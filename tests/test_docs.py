@@ -44,6 +44,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
         run("page.py", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs(example, tmp_path):
     assert run(example, tmp_path).strip()

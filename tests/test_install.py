@@ -11,7 +11,7 @@ import pytest
 from support import ROOT
 
 SOURCES = ("api", "actors", "agent_scripts", "handlers", "jsruntime", "protocol")
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), pytest.mark.slow]
 
 
 def run(*command, **options):

@@ -10,7 +10,7 @@ import msgspec
 
 from greenroom.actors.journal import records
 from greenroom.actors.journal.records import Record
-from greenroom.actors.journal.turn_log import Attempt, Checkpoint, Ended, Failure, Request, Text, TurnLog
+from greenroom.actors.journal.turn_log import Attempt, Checkpoint, Ended, Failure, JsonOrDigest, Request, TurnLog
 from greenroom.handlers.effect import Held
 from greenroom.protocol.conversation.empty import EMPTY, with_item
 from greenroom.protocol.conversation.history import History
@@ -25,7 +25,7 @@ _SEQ_JUMP = 10**9
 _NO_TEXTS = frozenset[bytes]()
 
 
-class Node(msgspec.Struct, gc=False):
+class TreeEntry(msgspec.Struct, gc=False):
     """A message's place in the tree of branches."""
 
     message: Message
@@ -63,7 +63,7 @@ class Conversation:
     )
 
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, TreeEntry] = {}
         self.history = History()
         self.state = State()
         self.queue: OrderedDict[str, Request] = OrderedDict()
@@ -85,7 +85,7 @@ class Conversation:
         self.seq = 0
         self.earlier: Earlier | None = None
         """Set if it was woken from a snapshot. `snapshots.py` says what it then has."""
-        self.frame: list[Text] | None = None
+        self.frame: list[JsonOrDigest] | None = None
         """That of the last prompt. Forgetting this, or `texts`, only makes the next prompt store them again."""
         self.texts: set[bytes] | frozenset[bytes] = _NO_TEXTS
 
@@ -155,7 +155,7 @@ class Conversation:
             self.ended, self.keys, self.earlier = whole.ended | self.ended, whole.keys | self.keys, Earlier()
             self.history.complete(whole.history)
 
-    def path_to(self, message_id: str | None) -> list[Node]:
+    def path_to(self, message_id: str | None) -> list[TreeEntry]:
         path = []
         while message_id is not None:
             path.append(node := self.nodes[message_id])
@@ -266,7 +266,7 @@ class Conversation:
 
     def _add(self, message: Message) -> None:
         messages = self.history.messages
-        self.nodes[message.id] = Node(message, messages[-1].id if messages else None, self.state.version)
+        self.nodes[message.id] = TreeEntry(message, messages[-1].id if messages else None, self.state.version)
         self.history.append(message)
 
     def _revise(self, record: Record) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import msgspec
 
 from greenroom.actors.journal import records
-from greenroom.actors.journal.conversation import Conversation, Node
+from greenroom.actors.journal.conversation import Conversation, TreeEntry
 from greenroom.protocol.conversation.state import State, Version
 from greenroom.protocol.errors import UsageError
 
 
-def path_to(conversation: Conversation, message_id: str) -> list[Node]:
+def path_to(conversation: Conversation, message_id: str) -> list[TreeEntry]:
     if message_id not in conversation.nodes:
         raise UsageError(f"the conversation has no message {message_id!r:.80}")
     return conversation.path_to(message_id)

@@ -15,7 +15,7 @@ from typing import Any
 
 from greenroom.actors.journal.journal import STAMP_BYTES, Journal
 from greenroom.actors.journal.records import PROMPT, PROMPT_USERS, PROMPTS, SEPARATOR, TEXT, USED_PROMPTS, pack
-from greenroom.actors.journal.turn_log import Attempt, Text, TurnLog
+from greenroom.actors.journal.turn_log import Attempt, JsonOrDigest, TurnLog
 from greenroom.actors.stores.base import Change, Conflict, Row, Store, after_prefix
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.data import Json, JsonObject, decode, encode, to_json
@@ -59,7 +59,9 @@ def record(
 
 
 @lru_cache(64)
-def _frame(model: str, system: str, tools: bytes, others: bytes, salt: bytes) -> tuple[list[Text], dict[bytes, bytes]]:
+def _frame(
+    model: str, system: str, tools: bytes, others: bytes, salt: bytes
+) -> tuple[list[JsonOrDigest], dict[bytes, bytes]]:
     texts = _json(system), tools, others
     frame = [model, *(_refer_to(text, salt) for text in texts)]
     return frame, {digest: text for digest, text in zip(frame[1:], texts, strict=True) if type(digest) is bytes}
@@ -76,7 +78,7 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
-def _refer_to(text: bytes, salt: bytes = b"") -> Text:
+def _refer_to(text: bytes, salt: bytes = b"") -> JsonOrDigest:
     return text.decode() if len(text) <= _SHORT else _digest(salt + text)
 
 
@@ -103,7 +105,7 @@ def _fold_up(journal: Journal, pieces: list[Json]) -> list[Json]:
     return [{"pieces": digest}, pieces[-1]]
 
 
-def shared_texts(frames: Iterable[list[Text] | None]) -> set[bytes]:
+def shared_texts(frames: Iterable[list[JsonOrDigest] | None]) -> set[bytes]:
     return {text for frame in frames for text in frame or () if type(text) is bytes}
 
 
@@ -117,7 +119,7 @@ def rebuild(attempt: Attempt, history: History, texts: Mapping[bytes, Any]) -> J
     if attempt.pieces is None or attempt.frame is None:
         return None
 
-    def read(text: Text) -> Json:
+    def read(text: JsonOrDigest) -> Json:
         found = text if type(text) is str else texts.get(text)  # type: ignore[arg-type]
         return None if found is None else decode(found)
 

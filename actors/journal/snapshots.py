@@ -12,7 +12,7 @@ from itertools import islice
 from msgspec.structs import astuple
 
 from greenroom.actors.journal import records
-from greenroom.actors.journal.conversation import Conversation, Earlier, Node
+from greenroom.actors.journal.conversation import Conversation, Earlier, TreeEntry
 from greenroom.actors.journal.records import SNAPSHOTS, seal, unseal
 from greenroom.actors.journal.turn_log import Ended
 from greenroom.actors.stores.base import Row, Store, position_in, snapshot_key
@@ -129,7 +129,7 @@ def restore(value: bytes, position: int, name: str) -> Conversation:
     conversation.state.apply(True, private)
     for fields in messages:
         conversation.history.append(message := Message(*fields))
-        conversation.nodes[message.id] = Node(message, None, None)  # Only whole conversations are asked for paths.
+        conversation.nodes[message.id] = TreeEntry(message, None, None)  # Only whole conversations are asked for paths.
     return conversation
 
 

@@ -18,7 +18,7 @@ Mode = Literal["steer", "follow_up", "wait"]
 EndStatus = Literal["done", "failed", "cancelled"]
 Step = tuple[int, list[Any]]
 """When a script was fed, and what: effect numbers, and the ids of joining requests."""
-Text = str | bytes
+JsonOrDigest = str | bytes
 """Some JSON, or its digest."""
 
 CANCELLED = "cancelled"
@@ -107,7 +107,7 @@ class Checkpoint(msgspec.Struct):
 class Attempt(msgspec.Struct):
     """One prompt that an effect sent to a model."""
 
-    frame: list[Text] | None
+    frame: list[JsonOrDigest] | None
     pieces: list[Any] | None
     reply: JsonObject | None = None
     error: list[Any] | None = None
@@ -122,7 +122,7 @@ class TurnLog(msgspec.Struct):
     window: int | None
     start_length: int
     start_state: Version
-    frame: list[Text] | None = None
+    frame: list[JsonOrDigest] | None = None
     """That of the last prompt before it."""
     steps: dict[str, list[Sequence[Any]]] = {}
     """For each script of the turn, by scope: each step's time, its inputs, and the last effect that it asked for."""

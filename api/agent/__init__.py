@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from greenroom.agent.commands import AsyncCommands, Commands
-from greenroom.agent.conversation import AsyncConversation, Conversation, check_message_id
+from greenroom.agent.conversation import AsyncConversation, ConversationCalls, check_message_id
 from greenroom.agent.functions import AsyncFunctions, Functions
 from greenroom.agent.questions import AsyncQuestions, Questions
 from greenroom.agent.replay import AsyncReplaying, Replaying
 from greenroom.agent.settings import AsyncSettings, Settings
-from greenroom.agent.tasks import AsyncTasks, Tasks
+from greenroom.agent.tasks import AsyncTasks, TaskCalls
 from greenroom.agent.timeline import AsyncTimeline, Timeline
 from greenroom.agent.triggers import AsyncTriggers, Triggers
 from greenroom.agent.turns import AsyncTurns, Turns
@@ -45,13 +45,13 @@ class AsyncAgent(
 class Agent(
     Turns[OutputT],
     Settings,
-    Conversation,
+    ConversationCalls,
     Questions[OutputT],
     Functions,
     Triggers,
     Commands,
     Timeline,
-    Tasks,
+    TaskCalls,
     Replaying[OutputT],
 ):
     """A named agent. Its methods block, and work from any thread; `aio` has them as coroutines."""

@@ -113,7 +113,7 @@ class AsyncConversation(Handle):
         await actor.loop.start(deletion.delete(actor))
 
 
-class Conversation(Handle):
+class ConversationCalls(Handle):
     history = blocking(AsyncConversation.history)
     search = blocking(AsyncConversation.search)
     state = blocking(AsyncConversation.state)

@@ -22,6 +22,6 @@ class AsyncTasks(Handle):
         return await self._actor.perform(cancel_task, check_name(id, "a task's id"))
 
 
-class Tasks(Handle):
+class TaskCalls(Handle):
     tasks = blocking(AsyncTasks.tasks)
     cancel_task = blocking(AsyncTasks.cancel_task)

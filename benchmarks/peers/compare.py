@@ -1,6 +1,6 @@
 """Greenroom beside the best peer of each row, in one run. Linux only.
 
-Run it with the Python that has greenroom installed. The peers install themselves (needs uv).
+Each framework is installed into an environment of its own (needs uv).
 The ratio is the peer's figure over ours, so higher is better. Exits 1 if a row misses its goal.
 """
 

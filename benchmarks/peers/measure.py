@@ -21,15 +21,16 @@ SAMPLE_SECONDS = 120
 
 @cache
 def python_of(adapter, venvs):
-    """The interpreter that has this adapter's framework. A peer gets an environment of its own."""
-    if adapter == "greenroom":
-        return sys.executable
+    """The interpreter that has this adapter's framework. Each gets an environment with nothing else in it."""
     uv = shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
     if not uv:
-        sys.exit("The peers are installed with uv: pip install uv")
+        sys.exit("The frameworks are installed with uv: pip install uv")
     venv, pins = venvs / adapter, HERE / "requirements" / f"{adapter}.txt"
     subprocess.run([uv, "venv", "-q", "--allow-existing", "-p", sys.executable, venv], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "-p", venv, "-r", pins], check=True)
+    wanted = (
+        ["--reinstall-package", adapter, f"{HERE.parents[1]}[postgres]"] if adapter == "greenroom" else ["-r", pins]
+    )
+    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "-p", venv, *wanted], check=True)
     return venv / "bin/python"
 
 

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.models.draft import Audience, Draft
+from greenroom.handlers.models.draft import Draft, Recipient
 from greenroom.handlers.models.echo import ECHOED
 from greenroom.handlers.models.final_answer import review
 from greenroom.handlers.models.fitting import PromptSpan, fitter_for, required_fitter
@@ -35,7 +35,7 @@ async def call_model(effect: Effect, payload: Any) -> Message:
         prompt = fitter.prompt(history)
     else:  # For a model that changes prompts, `lend` copies the messages at once, so they can be borrowed.
         prompt = assemble(effect, tools, history, start, stop, options.llm.changes_prompts)
-    audience: Audience = Partials(turn, options.output) if options.output and turn.listening else turn
+    audience: Recipient = Partials(turn, options.output) if options.output and turn.listening else turn
     draft = turn.drafts[effect.id] = Draft(effect.id, audience, options.limits.message_mb)
     try:
         try:

@@ -27,7 +27,7 @@ _CALL_KEYS = {"id", "name", "arguments", "raw_arguments", "native", "type", "ind
 _MAPPINGS = (dict, Mapping)  # The first is the usual case, and much the quicker test.
 
 
-class Audience(Protocol):
+class Recipient(Protocol):
     """Whoever the reply is for."""
 
     @property
@@ -43,7 +43,7 @@ class Audience(Protocol):
 class Draft:
     """Collects the pieces of a reply, and passes each on to the audience as it comes."""
 
-    def __init__(self, message_id: str, audience: Audience, limit_mb: float | None) -> None:
+    def __init__(self, message_id: str, audience: Recipient, limit_mb: float | None) -> None:
         self.id = message_id
         self.audience = audience
         self.model: str | None = None

@@ -11,7 +11,7 @@ from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.models.backend import CallableBackend, to_backend
-from greenroom.handlers.models.draft import Audience, Draft
+from greenroom.handlers.models.draft import Draft, Recipient
 from greenroom.handlers.models.echo import echo_refusal
 from greenroom.handlers.models.prompt import lend
 from greenroom.handlers.models.repair.counts import check_count
@@ -166,7 +166,7 @@ class Unheard:
 class _Metered:
     """An audience that also keeps a list of what is spent through it."""
 
-    def __init__(self, audience: Audience, usage: list[ModelCall]) -> None:
+    def __init__(self, audience: Recipient, usage: list[ModelCall]) -> None:
         self._audience, self._usage = audience, usage
         self.listening, self.emit, self.pace = audience.listening, audience.emit, audience.pace
 

@@ -21,7 +21,7 @@ from support import PATIENCE, run_python, said, wait_until
 from support.clusters import name_on, process_id
 from support.servers import free_port
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
 
 
 def test_importing_greenroom_does_not_import_ray():
@@ -160,8 +160,8 @@ def test_a_reply_that_cannot_be_copied_fails_for_its_caller_and_its_subscribers_
     agent = rt.spawn("a", llm=lambda prompt: '{"value": 1}', output=Guarded, subscribers=[heard.append])
     with pytest.raises(greenroom.UsageError, match="cannot be copied from its shard") as caught:
         agent.chat("hi")
-    wait_until(lambda: [event.type for event in heard] == ["status", "chunk", "failed", "status"])
-    assert heard[2].message == str(caught.value)
+    wait_until(lambda: [event.type for event in heard] == ["status", "chunk", "partial", "failed", "status"])
+    assert heard[3].message == str(caught.value)
 
 
 def test_batches_that_ray_starts_out_of_order_take_effect_in_order(tmp_path):

@@ -12,7 +12,7 @@ from greenroom.testing import ScriptedModel, call
 from support import PATIENCE, said, wait_until
 from support.clusters import name_on, process_id
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
 
 
 def text_of(events):

@@ -11,7 +11,7 @@ import pytest
 
 from support import ROOT
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT)  # Shards import the same modules, by the same names.

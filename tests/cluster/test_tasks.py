@@ -1,7 +1,11 @@
 import time
 
+import pytest
+
 import greenroom
 from support import wait_until
+
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
 
 
 def test_background_tasks_are_listed_cancelled_and_delivered(rt):

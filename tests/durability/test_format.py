@@ -81,7 +81,7 @@ def test_the_documented_format_names_every_record_and_table():
     page = (ROOT / "docs/storage-format.md").read_text("utf-8")
     for name, value in vars(records).items():
         if name.isupper() and name[0] != "_" and name != "FORMAT" and isinstance(value, int | str):
-            row = f"| {value} | `{name}` |" if isinstance(value, int) else f"| `{value}` |"
+            row = f"| {value} `{name}` |" if isinstance(value, int) else f"| `{value}` |"
             assert row in page
 
 

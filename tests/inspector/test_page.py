@@ -13,7 +13,7 @@ from greenroom.testing import Fault, ScriptedModel, call
 from support import wait_until
 from support.inspector import TOKEN, priced, say, served, tab_to
 
-pytestmark = pytest.mark.xdist_group("browser")  # So that one Chromium serves them all.
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.slow]  # So that one Chromium serves them all.
 
 MARKUP = "<img src=x><b>bold</b>"
 

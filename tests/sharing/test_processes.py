@@ -12,6 +12,8 @@ from support import said, wait_until
 from support.durable import calling, payer, process, rows
 from support.sharing import frozen, tell
 
+pytestmark = pytest.mark.slow
+
 servers_are_slow = pytest.mark.parametrize(
     "durable_store",
     ["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in ("postgres", "redis"))],

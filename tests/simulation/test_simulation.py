@@ -40,9 +40,9 @@ def outcome(seed):
     return ledger.faults, ledger.struck
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 600, 100))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(50, 600, 50))])
 def test_the_invariants_hold(first):
-    assert {seed: faults[0] for seed in range(first, first + 100) if (faults := outcome(seed)[0])} == {}
+    assert {seed: faults[0] for seed in range(first, first + 50) if (faults := outcome(seed)[0])} == {}
 
 
 @pytest.mark.slow

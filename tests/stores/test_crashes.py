@@ -16,6 +16,8 @@ import greenroom
 from support import PATIENCE, said, wait_until
 from support.servers import Postgres, Redis, running
 
+pytestmark = pytest.mark.slow
+
 AGENTS = [f"agent-{n}" for n in range(6)]
 WORKER = """
 import asyncio, itertools, os, sys

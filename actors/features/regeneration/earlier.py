@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from greenroom.actors.features.replay.stand_ins import signature
 from greenroom.actors.features.timeline.calls import Call, Settled, calls_of, family, tool_result
 from greenroom.actors.features.timeline.timeline import decisions_in
-from greenroom.actors.journal.conversation import Conversation, Node
+from greenroom.actors.journal.conversation import Conversation, TreeEntry
 from greenroom.actors.journal.paths import patches_between
 from greenroom.actors.journal.reading import PastTurn, read_turns, stored_records
 from greenroom.actors.turn.view import OpenTurn
@@ -96,7 +96,7 @@ async def _read(
 
 def _shown_in_messages(conversation: Conversation, message_id: str) -> Iterator[tuple[str, Call]]:
     """The calls in the first answer to a message. Each is given all the changes of its round."""
-    following: dict[str | None, Node] = {node.parent: node for node in reversed(conversation.nodes.values())}
+    following: dict[str | None, TreeEntry] = {node.parent: node for node in reversed(conversation.nodes.values())}
     reply, place = None, 0
     while (node := following.get(message_id)) and (body := node.message.body)["role"] != "user":
         message_id, place = node.message.id, place + 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.features.timeline.timeline import records_so_far
-from greenroom.actors.journal.conversation import Conversation, Node
+from greenroom.actors.journal.conversation import Conversation, TreeEntry
 from greenroom.actors.journal.paths import path_to
 from greenroom.actors.journal.reading import read_turns
 from greenroom.actors.journal.turn_log import Request
@@ -53,12 +53,12 @@ async def plan(address: AgentAddress, at: str | None) -> Plan:
     return Plan(question.body["content"], settings | {"marks": question.marks}, len(path) - 1 - asked)
 
 
-def _is_users(path: list[Node], place: int) -> bool:
+def _is_users(path: list[TreeEntry], place: int) -> bool:
     """What tells a model that its answer is not valid has the user's role too."""
     return path[place].message.body["role"] == "user" and not (place and path[place - 1].message.mark("correction"))
 
 
-def _finish_round(path: list[Node], conversation: Conversation) -> None:
+def _finish_round(path: list[TreeEntry], conversation: Conversation) -> None:
     """A model must be given the results of all the calls that it made together."""
     following = {node.parent: node for node in conversation.nodes.values() if node.message.body["role"] == "tool"}
     for _ in History(node.message for node in path).unanswered:

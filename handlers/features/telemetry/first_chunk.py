@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from greenroom.handlers.models.draft import Audience
+from greenroom.handlers.models.draft import Recipient
 from greenroom.handlers.models.request import ModelRequest
 from greenroom.protocol.events import Chunk, Event, Thinking
 
@@ -31,7 +31,7 @@ def timing_first_chunk(request: ModelRequest, report: Callable[[float], None]) -
 class _Timed:
     """An audience that notes when it first hears of the reply."""
 
-    def __init__(self, audience: Audience) -> None:
+    def __init__(self, audience: Recipient) -> None:
         self.listening, self.pace, self.spend = audience.listening, audience.pace, audience.spend
         self.seconds: float | None = None
         self._audience = audience

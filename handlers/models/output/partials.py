@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from greenroom.handlers.models.draft import Audience
+from greenroom.handlers.models.draft import Recipient
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.models.output.finding import find_start
 from greenroom.protocol.data import load_serialiser
@@ -20,7 +20,7 @@ _MOST_CHARS = 500_000
 class Partials:
     """An audience that follows chunks with the value so far. Whatever holds chunks back thereby holds these too."""
 
-    def __init__(self, audience: Audience, output: Output) -> None:
+    def __init__(self, audience: Recipient, output: Output) -> None:
         self._audience, self._output = audience, output
         self.pace = audience.pace
         self._begin()
