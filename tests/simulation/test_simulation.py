@@ -14,6 +14,7 @@ from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.stores.patient import PatientStore
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.actors.turn.warmth import WarmTurn
+from support.simulation import world
 from support.simulation.world import simulate
 
 STRIKES = [
@@ -58,7 +59,14 @@ def test_a_seed_replays_exactly_and_starts_no_thread():
     assert set(threading.enumerate()) <= before
 
 
+def send_only(monkeypatch, plan):
+    """A rare bug takes fewer seeds to find if every message can meet it."""
+    monkeypatch.setattr(world, "PLANS", [plan])
+    monkeypatch.setattr(world, "BACKGROUND_PLANS", [])
+
+
 def run_a_tool_before_its_intent_is_stored(monkeypatch):
+    send_only(monkeypatch, "work work")
     monkeypatch.setattr(OpenTurn, "commit", lambda turn: asyncio.sleep(0))
 
 
@@ -80,6 +88,7 @@ def forget_what_a_snapshot_leaves_out(monkeypatch):
 
 
 def stay_warm_after_another_runtime_has_gone_on(monkeypatch):
+    send_only(monkeypatch, "pay pay pay")
     monkeypatch.setattr(WarmTurn, "is_current", lambda warm, journal, _: journal is warm.turn.journal)
 
 
