@@ -1,0 +1,1 @@
+"""The parts of the load test: its server processes, their customers, and the faults that strike them."""
