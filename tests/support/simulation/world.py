@@ -239,11 +239,15 @@ class World:
             if await self.store.scan(records.PENDING):
                 for question in await process.runtime.aio.pending():
                     self.start(process, self.decide(process.desk(question.agent.removeprefix("desk/")), question))
-            elif not (await self.leftovers() or self.waiting()):
+            elif not (await self.leftovers() or self.waiting() or await self.running()):
                 return
 
     def waiting(self):
         return [caller for process in self.processes for caller in process.callers if not caller.done()]
+
+    async def running(self):
+        """The store does not show a turn whose agent another process has deleted. It runs until its next write."""
+        return sum([(await process.runtime.aio.stats()).running_turns for process in self.processes])
 
     async def leftovers(self):
         tables = (records.OPEN, records.INBOX, records.DUE, records.PENDING)
@@ -253,6 +257,7 @@ class World:
     async def check_rest(self):
         check, conversations = self.ledger.check, self.ledger.conversations
         check(not self.waiting(), f"callers still wait: {self.waiting()}")
+        check(not await self.running(), "a turn still runs")
         check(not await self.leftovers(), f"work is left: {await self.leftovers()}")
         streams = {records.unpack(row)[0] for _, row in await self.store.scan(records.AGENTS)}
         kept = Counter(int.from_bytes(key[:8]) for key, _ in await self.store.scan(records.SNAPSHOTS))
