@@ -156,13 +156,17 @@ class AgentActor(AgentAddress):
 
         self.ports.run(partial(message.work, self, *message.arguments), answer)
 
-    def _on_sleep(self, _message: messages.Sleep) -> None:
-        if not self.is_busy and (journal := self.journal) is not None:
-            journal.conversation.history.lent = None
-            if journal.durable:
-                self._phase = phases.ASLEEP
-            else:
-                journal.mark()  # Nothing may hold the actor from now on.
+    def _on_sleep(self, message: messages.Sleep) -> None:
+        if self.is_busy or (journal := self.journal) is None:
+            return
+        is_quick = type(self._phase) is phases.Idle and journal.is_quick_to_load
+        if message.is_early and not is_quick:
+            return
+        journal.conversation.history.lent = None
+        if not journal.is_stored:  # Nothing may hold the actor from now on.
+            journal.when_stored(lambda failure: failure or self.post(message))
+        elif journal.durable or is_quick:
+            self._phase = phases.ASLEEP
 
     def _on_flush(self, message: Flush) -> None:
         message.journal.when_stored(message.then)

@@ -181,6 +181,9 @@ class Resubscribed(Struct, frozen=True):
 class Sleep(Struct, frozen=True):
     """Give back what an idle agent can do without."""
 
+    is_early: bool = False
+    """Only if waking will cost it next to nothing."""
+
 
 # From tasks. Each names what it is about, and is dropped if the actor has moved on from that.
 

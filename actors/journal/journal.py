@@ -34,6 +34,7 @@ Callback = Callable[[Exception | None], object]
 """Takes `None` once the write is stored, or else the reason why it never will be."""
 
 STAMP_BYTES = 8
+_FEW = 4
 _HELD_RECORDS = 64
 _READ_BY_RECORD = (PROMPTS, PROMPT_USERS, USED_PROMPTS)
 """The tables whose rows nobody needs before the records that they are written with."""
@@ -111,6 +112,13 @@ class Journal:
     @property
     def is_stored(self) -> bool:
         return self._confirmed == self._taken and not (self._records or self._rows)
+
+    @property
+    def is_quick_to_load(self) -> bool:
+        """Whether it is short and in a store in memory. Listings need a failure at hand, and keys their outputs."""
+        conversation = self.conversation
+        is_needed = conversation.keys or (conversation.last is not None and conversation.last.status == "failed")
+        return not (self.durable or is_needed) and max(conversation.accepted, len(conversation.nodes)) <= _FEW
 
     @property
     def is_wanted(self) -> bool:

@@ -11,6 +11,7 @@ from greenroom.actors.agent.messages import Poke, Post, Sleep
 from greenroom.protocol.recency import Recency
 
 _MAX_AWAKE = 1024
+_MAX_RECENT = 64
 
 
 class Activity:
@@ -19,6 +20,7 @@ class Activity:
         """The actors that are at work."""
         self.restarts = 0
         self._awake: Recency[Any] = Recency(_MAX_AWAKE, lambda actor: actor.post(Sleep()))
+        self._recent: Recency[Any] = Recency(_MAX_RECENT, lambda actor: actor.post(Sleep(is_early=True)))
         self._watched: dict[Post, None] = {}
 
     def update(self, actor: object, is_busy: bool) -> None:
@@ -27,10 +29,12 @@ class Activity:
         else:
             del self.busy[actor]
             self._awake.use(actor)
+            self._recent.use(actor)
 
     def forget(self, actor: object) -> None:
         self.busy.pop(actor, None)
         self._awake.discard(actor)
+        self._recent.discard(actor)
 
     def count_restart(self) -> None:
         self.restarts += 1
