@@ -10,7 +10,7 @@ import pytest
 
 from support import ROOT, missing
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("types")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("types"), pytest.mark.timeout(900)]
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))

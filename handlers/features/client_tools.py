@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from greenroom.handlers.effect import Effect, TurnView
-from greenroom.handlers.invocation import refusal
+from greenroom.handlers.invocation import RUNNING, refusal
 from greenroom.handlers.options import Options, ToolSource
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.reach import names_within
@@ -47,6 +47,8 @@ class _ClientTool(Tool):
     async def run(self, effect: Effect, arguments: JsonObject) -> object:
         payload = {"tool": self.name, "arguments": to_plain(arguments, "the arguments"), "client": self._client}
         _, decision = await effect.turn.ask(effect, "client", "client_tool", payload, self._seconds)
+        if decision.verdict in ("answered", "denied"):
+            effect.note(RUNNING, True)  # The client has run it, so a replay takes its result as any tool's.
         if decision.verdict == "answered":
             return _read(decision.value)
         if decision.verdict == "denied" and decision.reason:

@@ -9,6 +9,7 @@ import sys
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.features.branches import deletion
 from greenroom.actors.features.replay import recording
+from greenroom.actors.features.runs import Runs
 from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.waiting import run_blocking
 from greenroom.replaying import play
@@ -43,9 +44,15 @@ async def close(registry, drain):
     await real_close(registry, drain)
 
 
-async def erase(store, name, *rest):
+async def erase(store, name, *rest, **settings):
     await keep(store, name)
-    await real_erase(store, name, *rest)
+    await real_erase(store, name, *rest, **settings)
+
+
+async def erase_run(runs, actor, real=Runs.erase):
+    await keep(actor.ports.store, actor.name)
+    names.get(actor.ports.store, (None, {}))[1].pop(actor.name, None)
+    await real(runs, actor)
 
 
 def run_here_or_there(command, real=subprocess.run, **settings):
@@ -56,7 +63,7 @@ def run_here_or_there(command, real=subprocess.run, **settings):
     return runpy.run_path(sys.argv[0], run_name="__main__")
 
 
-subprocess.run = run_here_or_there
+subprocess.run, Runs.erase = run_here_or_there, erase_run
 AgentActor._await_write, Registry._close, deletion.erase_family = run, close, erase
 report, sys.argv = sys.argv[1], sys.argv[2:]
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -20,10 +20,22 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 class Operation:
-    """`function(caller, body=..., **query)` returns a record, or a `Response` that streams events."""
+    """`function(caller, body=..., **query)` returns a record, or a `Response` that streams events.
 
-    def __init__(self, method: str, path: str, function: Callable[..., Awaitable[Any]], status: int = 200) -> None:
+    With `may_be_empty`, it answers 204 when there is nothing to stream.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        path: str,
+        function: Callable[..., Awaitable[Any]],
+        status: int = 200,
+        *,
+        may_be_empty: bool = False,
+    ) -> None:
         self.method, self.path, self.function, self.status = method, path, function, status
+        self.may_be_empty = may_be_empty
         hints = get_type_hints(function, include_extras=True)
         self.body = hints.get("body")
         self.results = get_args(result) if isinstance(result := hints["return"], UnionType) else (result,)
@@ -116,6 +128,8 @@ def _describe(operation: Operation, content: dict[object, JsonObject]) -> JsonOb
             "default": {"description": "An error", "content": content[Failure]},
         },
     }
+    if operation.may_be_empty:
+        described["responses"]["204"] = {"description": "There is nothing to stream"}
     if operation.body is not None:
         described["requestBody"] = {"required": True, "content": content[operation.body]}
     return described

@@ -109,4 +109,7 @@ def _stream(frames: AsyncIterator[bytes]) -> Response:
     return response
 
 
-OPERATIONS = [Operation("POST", "/vercel", vercel), Operation("GET", "/vercel/{id}/stream", vercel_stream)]
+OPERATIONS = [
+    Operation("POST", "/vercel", vercel),
+    Operation("GET", "/vercel/{id}/stream", vercel_stream, may_be_empty=True),
+]
