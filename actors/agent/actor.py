@@ -164,7 +164,7 @@ class AgentActor(AgentAddress):
             return
         journal.conversation.history.lent = None
         if not journal.is_stored:  # Nothing may hold the actor from now on.
-            journal.when_stored(lambda failure: failure or self.post(message))
+            journal.when_stored(lambda failure: None if failure else self.post(message))
         elif journal.durable or is_quick:
             self._phase = phases.ASLEEP
 
