@@ -46,6 +46,11 @@ def test_the_invariants_hold(first):
     assert {seed: faults[0] for seed in range(first, first + 50) if (faults := outcome(seed)[0])} == {}
 
 
+@pytest.mark.parametrize("seed", [11263])
+def test_seeds_that_found_a_fault_pass(seed):
+    assert outcome(seed)[0] == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("event", STRIKES)
 def test_each_fault_strikes_in_some_seed(event):

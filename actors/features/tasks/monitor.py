@@ -92,7 +92,8 @@ class Monitor:
                 await self._deliver(*message)
         await self._let_go()
         await erase_family(self._store, self._entry.name, EraseHooks(), False)
-        await rows.remove(self._store, self._entry)
+        if entry is not None:  # Otherwise the write that holds it may yet arrive, and its reminder brings it back.
+            await rows.remove(self._store, self._entry)
         return True
 
     async def _look(self) -> Entry | None:
