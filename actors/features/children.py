@@ -271,7 +271,9 @@ async def stop_children(turn: OpenTurn, for_good: bool) -> None:
         await asyncio.gather(*(delegation.stop(for_good) for delegation in unfinished.values()))
     if isinstance(turn.journal.failure, Conflict):
         asked = (notes[ASKED] for notes in turn.log.notes.values() if ASKED in notes)
-        await erase_orphans(turn.ports.store, turn.journal, [name for name, _, is_child in asked if is_child])
+        await erase_orphans(
+            turn.ports.store, turn.journal, [name for name, _, is_child in asked if is_child], turn.root
+        )
     if children := {delegation.key: delegation.name for delegation in noted if delegation.is_child}:
         journals = await asyncio.gather(*(_journal_of(turn, name) for name in children.values()))
         for key, records in zip(children, journals, strict=True):

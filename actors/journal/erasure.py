@@ -57,12 +57,17 @@ async def erase(store: Store, name: str, *, scrub: bool = False) -> None:
             await _erase_strays(store, name, scrub)
 
 
-async def erase_orphans(store: Store, parent: Journal, children: Sequence[str]) -> None:
-    """If another process has deleted an agent, erase the children that it began too late for that process to see."""
+async def erase_orphans(store: Store, parent: Journal, children: Sequence[str], root: str) -> None:
+    """If another process has deleted an agent, erase the children that it began too late for that process to see.
+
+    `root` is the agent that their questions were put to.
+    """
     if children and await store.get(AGENTS, parent.name.encode()) != pack([parent.stream]):
         for name in children:
             await _erase_descendants(store, name)
             await erase(store, name)
+        asked = await store.scan_prefix(PENDING, root.encode() + SEPARATOR)
+        await _erase_questions(store, asked, lambda question: question.asker.startswith(tuple(children)), False)
 
 
 async def _erase_descendants(store: Store, name: str) -> None:
@@ -81,11 +86,18 @@ async def _erase_strays(store: Store, name: str, scrub: bool) -> None:
     asked = await store.scan_prefix(PENDING, name.encode() + SEPARATOR)
     with suppress(Conflict):  # It has been deleted too, and that erased them all.
         await (journal := Journal(name, store.durable)).catch_up(store)
-        rows: list[Row] = []
-        for key, value in asked:
-            question = Question(*unpack(value))
-            if question.asker == name and not journal.conversation.knows(question.turn):
-                rows += [(PENDING, key), *questions.reminders(PENDING, value)]
+        knows = journal.conversation.knows
+        await _erase_questions(store, asked, lambda each: each.asker == name and not knows(each.turn), scrub)
+
+
+async def _erase_questions(
+    store: Store, asked: list[tuple[bytes, bytes]], is_stray: Callable[[Question], bool], scrub: bool
+) -> None:
+    rows: list[Row] = []
+    for key, value in asked:
+        if is_stray(Question(*unpack(value))):
+            rows += [(PENDING, key), *questions.reminders(PENDING, value)]
+    if rows:
         await store.commit(Change(rows=dict.fromkeys(rows), scrub=scrub))
 
 
