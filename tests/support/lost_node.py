@@ -29,6 +29,20 @@ def two_nodes():
             nodes.shutdown()
 
 
+@contextmanager
+def spread_cluster(address, store, raylet):
+    """A cluster with shards on both nodes. Ray only tries to spread them, and at times puts all on one."""
+    for _ in range(8):
+        with greenroom.Cluster(address, store=store, shards=4) as cluster:
+            probe = cluster.define("probe", llm=lambda prompt: str(os.getpid()))
+            shards = {int(probe(str(key)).chat("Where?", timeout=PATIENCE * 2).content) for key in range(24)}
+            on_second = shards & {process.pid for process in raylet.children(recursive=True)}
+            if on_second and on_second != shards:
+                yield cluster
+                return
+    raise AssertionError("Ray never put shards on both nodes")
+
+
 def run(store, effects_file):
     effects = Notes(effects_file)
 
@@ -40,7 +54,7 @@ def run(store, effects_file):
         last = prompt["messages"][-1]
         return call("record", text=last["content"]) if last["role"] == "user" else str(os.getpid())
 
-    with two_nodes() as (address, raylet), greenroom.Cluster(address, store=store, shards=4) as cluster:
+    with two_nodes() as (address, raylet), spread_cluster(address, store, raylet) as cluster:
         kind = cluster.define("load", llm=llm, tools=[record])
         answered = {kind(str(key)): [] for key in range(24)}
         enough = threading.Event()
