@@ -42,15 +42,19 @@ def test_a_result_arrives_once_whichever_write_a_crash_hits(idempotent):
         wait_until(lambda: len(rt.agents()) == 1)
         return results, agent.state()
 
-    for crash in crash_everywhere(scenario):
-        [result], state = crash.result
-        if result == "exported":
-            assert (len(set(ran) if idempotent else ran), state) == (1, {"n": 1}), crash
-        else:
-            assert "outcome is unknown" in result and len(ran) <= 1, crash
-        outcomes.add(result == "exported")
-        ran.clear()
-    assert outcomes == ({True} if idempotent else {True, False})
+    expected = {True} if idempotent else {True, False}
+    for _ in range(5):  # The agent's and the task's writes interleave, so one sweep can miss the call's intent.
+        for crash in crash_everywhere(scenario):
+            [result], state = crash.result
+            if result == "exported":
+                assert (len(set(ran) if idempotent else ran), state) == (1, {"n": 1}), crash
+            else:
+                assert "outcome is unknown" in result and len(ran) <= 1, crash
+            outcomes.add(result == "exported")
+            ran.clear()
+        if outcomes == expected:
+            break
+    assert outcomes == expected
 
 
 @pytest.mark.slow
