@@ -141,6 +141,12 @@ def test_nothing_from_a_model_or_a_tool_commands_the_terminal(chat, tmp_path):
     assert "\x1b[5m" not in terminal.raw
 
 
+def test_a_calls_heading_spells_out_what_is_invisible(chat):
+    terminal = chat([("shell", {"command": "ls\u200b"}), ("absent", {"k\u200b": 1})], ["The end"])
+    terminal.say("go", "The end")
+    assert "● shell ls\\u200b\n" in terminal.text and "● absent k\\u200b=1\n" in terminal.text
+
+
 def test_at_the_round_limit_it_asks_whether_to_go_on(chat, server):
     terminal = chat(*[[("absent", {})]] * 25, ["Finished"])
     terminal.say("work", "Go on?")

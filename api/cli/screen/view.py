@@ -11,7 +11,7 @@ from greenroom import events
 from greenroom.cli.chat.session import is_round_limit
 from greenroom.cli.screen.markdown import MarkdownStream
 from greenroom.cli.screen.painter import Painter
-from greenroom.cli.terminal import show_value
+from greenroom.cli.terminal import as_visible, show_value
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.events import Event
 
@@ -206,9 +206,12 @@ def text_of(message: JsonObject) -> str:
 
 
 def _summary(name: str, arguments: Json) -> str:
+    """A call is spelled out as it is in a question, so that it looks like what was approved."""
     match name, arguments:
         case ("write_file" | "edit_file" | "read_file", {"path": str(main)}) | ("shell", {"command": str(main)}):
-            return f"{name} {main}"
+            words = [main]
         case _, dict():
-            return " ".join([name, *(f"{key}={show_value(value)}" for key, value in arguments.items())])
-    return f"{name} {show_value(arguments)}"
+            words = [f"{key}={show_value(value)}" for key, value in arguments.items()]
+        case _:
+            words = [show_value(arguments)]
+    return as_visible(" ".join([name, *words]))
