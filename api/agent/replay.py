@@ -85,7 +85,7 @@ async def regenerate_request(
     if wanted.program != actor.options.program:
         raise UsageError("these options change the agent's script, which one turn cannot; give them to configure")
 
-    given, settings, added = await actor.perform(plan, check_message_id(at))
+    given, settings, added = await actor.perform(plan, check_message_id(at), wanted.middleware.holds_input)
     if "continues" in settings["again"] and not {"script", "graph"}.isdisjoint(wanted.given):
         raise UsageError("a script or a graph cannot begin in the middle; regenerate from the user's message")
     own |= ({"system": wanted.given["system"]} if stored else {}) | ({"live": [*options]} if options else {})

@@ -31,7 +31,9 @@ async def read_reply(agent: Agent, span_id: str) -> JsonObject | None:
 
 
 async def read_transcript(agent: Agent, access: Access, after: str, before: str, limit: int | None) -> Transcript:
-    whole = await agent._actor.read(partial(transcript, after, Page(None, limit, before or None, None, None)))
+    actor, page = agent._actor, Page(None, limit, before or None, None, None)
+    is_guarded = actor.options.middleware.holds_input or not actor.can_run  # Code that is elsewhere may have a guard.
+    whole = await actor.read(partial(transcript, after, page, is_guarded))
     messages = [each for each in whole.messages if shows_message(access, each)]
     hidden = {each["id"] for each in whole.messages if not shows_message(access, each)}
     # A chat's result is any caller's to see. That of the application's own call is not.

@@ -19,6 +19,9 @@ from greenroom.protocol.errors import Error, Refused, UsageError
 
 Check = Callable[[str, TurnContext[Any]], Awaitable[str | None] | str | None]
 
+REPLACED = "replaced"
+"""The key of a note on the whole turn: an input guard has changed its input."""
+
 _REFUSED = "(This message was refused.)"
 """Stands for an earlier message that a client sends again. To refuse the turn would end that conversation for good."""
 
@@ -60,7 +63,9 @@ class Guard:
     async def _guard_input(self, turn: TurnContext[Any], proceed: Proceed) -> Any:
         if not (turn.resumed or turn._is_from_runtime):
             await self._check_history(turn)
-            turn.input = await self._checked_input(turn)
+            given, turn.input = turn.input, await self._checked_input(turn)
+            if turn.input != given and not turn.joins:
+                turn._turn.note(REPLACED, REPLACED, True)
         return await proceed(turn)
 
     async def _check_history(self, turn: TurnContext[Any]) -> None:

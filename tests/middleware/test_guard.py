@@ -223,3 +223,37 @@ def test_a_peers_events_stay_out_of_a_guarded_stream(rt):
     agent = rt.spawn("a", llm=model, tools=[peer], middleware=[greenroom.Guard(output=redact)])
     assert "child" not in [event.type for event in agent.chat_stream("hi")]
     assert agent.history()[-2]["content"] == "Hi"
+
+
+def test_a_recording_holds_guarded_messages_and_still_replays(rt):
+    guard = greenroom.Guard(input=lambda text, turn: f"<{redact(text, turn) or text}>")
+    agent = rt.spawn("a", llm=heard, middleware=[guard])
+    agent.chat("secret")
+    with pytest.raises(greenroom.Refused):
+        agent.chat("forbidden")
+    agent.chat("bye")
+    recording = agent.record()
+    assert "secret" not in recording and "forbidden" not in recording
+    result = greenroom.replay(recording, middleware=[guard])
+    assert result.same and [turn.input for turn in result.turns] == ["<***>", None, "<bye>"]
+    assert result.missing == ("The input of turn 2 never got past middleware, so it is not replayed.",)
+    assert [each.turn for each in greenroom.replay(recording).differences] == [1, 2, 3]
+
+
+def test_a_refusal_that_middleware_turns_into_an_answer_is_not_shown(rt):
+    class Polite:
+        async def turn(self, turn, proceed):
+            try:
+                return await proceed(turn)
+            except greenroom.Refused:
+                return "Sorry."
+
+    agent = rt.spawn("a", middleware=[Polite(), greenroom.Guard(input=redact)])
+    assert agent.chat("forbidden").content == "Sorry."
+    assert "forbidden" not in f"{agent.record()} {agent.timeline()}"
+
+
+def test_regenerating_without_the_guard_does_not_bring_the_message_back(rt):
+    agent = rt.spawn("a", llm=heard, middleware=[greenroom.Guard(input=lambda text, turn: f"{redact(text, turn)}!")])
+    assert agent.chat("secret").content == agent.regenerate().content == "***!"
+    assert agent.regenerate(middleware=[]).content == "***!"

@@ -270,3 +270,16 @@ def test_only_a_streamed_call_has_a_time_to_its_first_chunk(traced, seen, first)
     assert 0.015 < streamed.attributes[name] < (streamed.end_time - streamed.start_time) / 1e9 - 0.015
     (point,) = seen.points(gen_ai_metrics.GEN_AI_CLIENT_OPERATION_TIME_TO_FIRST_CHUNK)
     assert (point.count, point.sum) == (1, streamed.attributes[name])
+
+
+@pytest.mark.parametrize("guard_first", [False, True])
+def test_content_never_holds_what_a_guard_replaced(rt, seen, guard_first):
+    def redact(text, turn):
+        return text.replace("secret", "***")
+
+    middleware = [seen.telemetry(content=True), greenroom.Guard(input=redact, output=redact)]
+    tools = {"tell": lambda: greenroom.ToolResult("secret", ends_turn=True)}
+    model = ScriptedModel(["secret", call("tell")])
+    rt.spawn("a", llm=model, tools=tools, middleware=middleware[:: -1 if guard_first else 1]).chat("secret")
+    shown = str([dict(span.attributes) for span in seen.spans()])
+    assert "***" in shown and "secret" not in shown

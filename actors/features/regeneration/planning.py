@@ -10,6 +10,7 @@ from greenroom.actors.journal.conversation import Conversation, TreeEntry
 from greenroom.actors.journal.paths import path_to
 from greenroom.actors.journal.reading import read_turns
 from greenroom.actors.journal.turn_log import Request
+from greenroom.handlers.features.guard import REPLACED
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import UsageError
@@ -25,10 +26,13 @@ class Plan(NamedTuple):
     """How many of the old turn's messages, after its first, stay."""
 
 
-async def plan(address: AgentAddress, at: str | None) -> Plan:
+async def plan(address: AgentAddress, at: str | None, is_guarded: bool) -> Plan:
+    """Unless the new turn `is_guarded` by an input guard, it gets the message as the old turn's guard left it."""
     conversation, requests, firsts = Conversation(), dict[str, Request](), set[str]()
     for turn in await read_turns(await records_so_far(address), conversation):
         added = turn.history.messages[turn.log.start_length : turn.length]
+        if REPLACED in turn.log.notes and not is_guarded:
+            turn.log.request.input = turn.log.request.final_input
         requests.update((message.id, turn.log.request) for message in added)
         firsts.update(message.id for message in added[: not turn.log.continues])
     messages = conversation.history.messages

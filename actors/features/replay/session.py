@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Iterable
 from contextvars import Context
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -28,16 +29,20 @@ from greenroom.handlers.concurrency.calling import call, on_thread
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome
+from greenroom.handlers.hooks import Hooks, Proceed
 from greenroom.handlers.options import Options
 from greenroom.handlers.services import Playbacks
+from greenroom.handlers.turn_context import TurnContext
 from greenroom.protocol.conversation.messages import Message
-from greenroom.protocol.data import Json, Record, encode
+from greenroom.protocol.data import Json, Record, copy, encode
 from greenroom.protocol.errors import LimitExceeded, UsageError
 from greenroom.protocol.usage import ModelCall, Usage
 
 _THREADS = 64
 _DEARER = 1.1
 """A model's cost varies from one call to the next, so only this much more is a difference."""
+_NO_PROMPTS = "The prompts of {} were not stored, so they are not compared."
+_NO_INPUT = "The input of {} never got past middleware, so it is not replayed."
 
 
 class ReplayedTurn(Record, frozen=True):
@@ -78,6 +83,21 @@ class _Unhurried(Clock):
         await asyncio.sleep(0)
 
 
+class _RewrittenInputs:
+    """The innermost turn middleware. Only the changed form of such an input was recorded, so that form stands."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, Json] = {}
+
+    def expect(self, turn: RecordedTurn) -> None:
+        self.by_id = {each.id: each.content for each in (turn.input, *turn.joined) if each.is_rewritten}
+
+    async def turn(self, turn: TurnContext[Any], proceed: Proceed) -> Any:
+        if turn.id in self.by_id:
+            turn.input = copy(self.by_id[turn.id])
+        return await proceed(turn)
+
+
 class Session:
     """It implements `Playbacks`. Each turn starts from the recorded conversation, whatever the last one did."""
 
@@ -103,10 +123,26 @@ class Session:
         differences: dict[bytes, Difference] = {}
         spent: list[ModelCall] = []
         spent_before: list[ModelCall] = []
-        answers, old_turns = [], []
+        answers, old_turns, held_turns = [], [], []
+        rewritten, has_hooks = _RewrittenInputs(), bool(options.middleware.turn)
+        if has_hooks:
+            options = options.replace(middleware=Hooks([*options.middleware.items, rewritten]))
         try:
             actor = self._registry.spawn(name, options.replace(subscribers=(), history=()))
             for number, old in enumerate(turns, 1):
+                rewritten.expect(old)
+                is_held = old.input.content is None
+                if not has_hooks and (rewritten.by_id or (is_held and _was_turned_away(old))):
+                    gone = Difference(
+                        number, "messages", "middleware changed or stopped the input, and there is none to do so"
+                    )
+                    differences[encode([number, gone.summary])] = gone
+                if is_held:
+                    self._apply(old.before or Change())
+                    self._apply(old.added)
+                    answers.append(ReplayedTurn(None, _answer(old), None))
+                    held_turns.append(number)
+                    continue
                 new, used = await self._replay(actor, old)
                 comparison = Comparison(number, self._take, self._compare)
                 compare = partial(comparison.turns, old, new)
@@ -122,9 +158,8 @@ class Session:
             await self._registry.close(0)
         usage, recorded_usage = Usage.of(spent), Usage.of(spent_before)
         dearer = await on_thread(_dearer, recorded_usage, usage) if spent else None
-        missing = (
-            (f"The prompts of {_ranges(old_turns)} were not stored, so they are not compared.",) if old_turns else ()
-        )
+        gaps = {_NO_PROMPTS: old_turns, _NO_INPUT: held_turns}
+        missing = tuple(text.format(_ranges(numbers)) for text, numbers in gaps.items() if numbers)
         return Replay((*differences.values(), *filter(None, [dearer])), usage, recorded_usage, tuple(answers), missing)
 
     async def _replay(self, actor: AgentAddress, old: RecordedTurn) -> tuple[RecordedTurn, list[ModelCall]]:
@@ -201,6 +236,11 @@ class Session:
 
 def _answer(turn: RecordedTurn) -> Json:
     return None if turn.status != "done" else turn.output if turn.reply is None else turn.reply
+
+
+def _was_turned_away(turn: RecordedTurn) -> bool:
+    """For a turn that never began its script: whether that was middleware's decision, and no fault or cancel."""
+    return turn.status == "done" or (turn.error is not None and turn.error[0] == "Refused")
 
 
 def _dearer(before: Usage, now: Usage) -> Difference | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from greenroom.actors.features.timeline.calls import Call, Settled, attempts_of, calls_of, children_of
+from greenroom.actors.features.timeline.calls import Call, Settled, attempts_of, calls_of, children_of, shown_input
 from greenroom.actors.journal.paths import patches_between
 from greenroom.actors.journal.reading import PastTurn
 from greenroom.actors.journal.turn_log import Request, TurnLog
@@ -36,9 +36,12 @@ class Change(msgspec.Struct, omit_defaults=True):
 class Input(msgspec.Struct, omit_defaults=True):
     id: str
     content: Json
+    """As turn middleware let it through, or `None` if it never did."""
     settings: JsonObject = {}
     before: int | None = None
     """For a message that joined a turn, the effect whose result came next. It is 0 if it was there at the start."""
+    is_rewritten: bool = False
+    """Whether turn middleware changed it."""
 
 
 class RecordedTurn(msgspec.Struct, omit_defaults=True):
@@ -93,14 +96,14 @@ class Transcriber:
         added.messages = turn.history.messages[log.start_length : turn.length]
         has_failed = ended.status == "failed"
         return RecordedTurn(
-            _input(log.request),
+            _input(log.request, shown_input(turn)),
             ended.status,
             None if ended.message is None else whole_text(ended.message),
             None if has_failed or ended.message else ended.output,
             ended.output if has_failed else None,
             None if log.request.again is None else {"continues": True} if log.continues else {},
             log.frame is None and not log.attempts and bool(attempts_of(log)),
-            joined=[_input(request, _next_result(log, request.id)) for request in log.joined],
+            joined=[_input(each, each.final_input, _next_result(log, each.id)) for each in log.joined],
             calls=calls_of(turn, settled, self.texts),
             children={key: self.alone(child, settled) for key, child in children_of(log).items() if child.ended},
             clock={
@@ -122,11 +125,10 @@ def shared_length(pairs: Iterable[tuple[object, object]]) -> int:
     return count
 
 
-def _input(request: Request, before: int | None = None) -> Input:
+def _input(request: Request, content: Json, before: int | None = None) -> Input:
     settings = request.settings() or {}
-    return Input(
-        request.id, request.input, {name: settings[name] for name in _KEPT_SETTINGS if name in settings}, before
-    )
+    kept = {name: settings[name] for name in _KEPT_SETTINGS if name in settings}
+    return Input(request.id, content, kept, before, request.final_input != request.input)
 
 
 def _next_result(log: TurnLog, request_id: str) -> int | None:

@@ -73,6 +73,13 @@ def by_number(key: str) -> list[int]:
     return [int(part) for part in key.split(".")]
 
 
+def shown_input(turn: PastTurn) -> Json:
+    """The input as turn middleware let it through, or `None` if it never did. As it arrived, it may hold a secret."""
+    log = turn.log
+    has_passed = log.request.admitted is not None or "" in log.steps or turn.length > log.start_length
+    return log.request.final_input if has_passed else None
+
+
 def node_names(log: TurnLog) -> dict[str, str]:
     """By key. A graph's checkpoint names the nodes of its next step, which take the next numbers."""
     names: dict[str, str] = {}

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from greenroom.actors.features.children import ASKED
-from greenroom.actors.features.timeline.calls import Settled, attempts_of, by_number, node_names, questions_of, reply_in
+from greenroom.actors.features.timeline.calls import (
+    Settled,
+    attempts_of,
+    by_number,
+    node_names,
+    questions_of,
+    reply_in,
+    shown_input,
+)
 from greenroom.actors.journal.reading import PastTurn
 from greenroom.actors.journal.turn_log import Failure, Request, TurnLog
 from greenroom.handlers.playback import FAILURE
@@ -61,7 +69,7 @@ class TimedTurn(_Timed, frozen=True):
 
     function: str
     input: str
-    """The start of the message, or of the arguments as JSON."""
+    """The start of the message, or of the arguments as JSON, as guards let it through. Otherwise it is empty."""
     spans: tuple[Span, ...]
 
 
@@ -106,7 +114,8 @@ def timed(past: PastTurn, settled: Settled, drafts: Iterable[str], now: float) -
             spans.append(
                 Span(f"{request.id}.{key}", kind=effect.kind, name=name, parent=parent, agent=effect.agent, **measured)
             )
-    given = text_of(request.input) if request.function == "chat" else encode(request.input).decode()
+    shown = shown_input(past)
+    given = "" if shown is None else text_of(shown) if request.function == "chat" else encode(shown).decode()
     measured = _measure(request, turn)
     return TimedTurn(
         request.id, function=request.function, input=given[:_PREVIEW_CHARS], spans=tuple(spans), **measured

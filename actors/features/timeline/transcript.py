@@ -8,12 +8,13 @@ from typing import Literal
 
 from greenroom.actors.features.history.pages import Page
 from greenroom.actors.journal.conversation import Conversation
-from greenroom.actors.journal.turn_log import Ended
+from greenroom.actors.journal.turn_log import Ended, Request
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, Record, copy
 
 _RECENT_TURNS = 50
 """How far back to look for turns that added no message."""
+_UNCHECKED = "(This message has not been checked yet.)"
 
 
 class TurnEnd(Record, frozen=True):
@@ -52,7 +53,7 @@ def open_turn(conversation: Conversation) -> str | None:
     return None if conversation.turn is None else conversation.turn.request.id
 
 
-def transcript(after: str, page: Page, conversation: Conversation) -> Transcript:
+def transcript(after: str, page: Page, is_guarded: bool, conversation: Conversation) -> Transcript:
     """What follows the message `after`, or else the page. It is one read, so no message is also waiting."""
     messages, turn = conversation.history.messages, conversation.turn
     start = next((at for at in range(len(messages), 0, -1) if messages[at - 1].id == after), 0) if after else 0
@@ -64,9 +65,14 @@ def transcript(after: str, page: Page, conversation: Conversation) -> Transcript
         before=part[0].id if part and not start and part[0].id != messages[0].id else None,
         settled=messages[settled - 1].id if settled else None,
         turn=open_turn(conversation),
-        waiting=[each.message().to_dict() for each in conversation.queue.values() if each.function == "chat"],
+        waiting=[_waiting(each, is_guarded) for each in conversation.queue.values() if each.function == "chat"],
         endings=_endings(conversation, part, after if start else ""),
     )
+
+
+def _waiting(request: Request, is_guarded: bool) -> JsonObject:
+    message = request.message().to_dict()
+    return message | {"content": _UNCHECKED} if is_guarded and request.admitted is None else message
 
 
 def _plain(message: Message) -> JsonObject:

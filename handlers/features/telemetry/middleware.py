@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any
 
 from opentelemetry import context, metrics, trace
 
-from greenroom.handlers.effect import TurnView
+from greenroom.handlers.effect import Effect, TurnView
 from greenroom.handlers.features.telemetry import content, spending
 from greenroom.handlers.features.telemetry.first_chunk import timing_first_chunk
 from greenroom.handlers.features.telemetry.operation import Instruments, Operation
@@ -91,7 +92,7 @@ class Telemetry:
                 await operation.report_usage(request.usage[counted:], own=True)
             if isinstance(given := {"content": reply} if isinstance(reply, str) else reply, Mapping):
                 operation.span.set_attribute("gen_ai.response.finish_reasons", [content.finish_reason(given)])
-                if operation.wants_content:
+                if operation.wants_content and not self._precedes_guard(request.effect):
                     operation.span.set_attributes(content.of_reply(given))
             return reply
 
@@ -105,9 +106,16 @@ class Telemetry:
                 operation.span.set_attribute("gen_ai.tool.call.arguments", content.of_value(call.arguments))
             given = await proceed(call)
             result = given if isinstance(given, ToolResult) else ToolResult(given)
-            text = content.of_value(result.value) if operation.wants_content else ""
+            is_reply = not result.is_error and (result.ends_turn or call.tool.policy.ends_turn)
+            is_shown = operation.wants_content and not (is_reply and self._precedes_guard(effect))
+            text = content.of_value(result.value) if is_shown else ""
             if result.is_error:
                 operation.fail("tool_error", text)
             elif text:
                 operation.span.set_attribute("gen_ai.tool.call.result", text)
             return given
+
+    def _precedes_guard(self, effect: Effect) -> bool:
+        """Whether it sees a reply before an output guard does, as it does when that is earlier in the list."""
+        outer = takewhile(lambda item: item is not self, effect.options.middleware.items)
+        return any(getattr(item, "holds_replies", False) for item in outer)
