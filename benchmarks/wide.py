@@ -2,9 +2,10 @@
 
     python benchmarks/wide.py [REGEX]      only the rows that match, such as 'image.*HTTP'
 
-Figures are CPU time; a cluster's is that of the caller and its one shard. Growth is the large figure over the usual
-one, so 10 is linear, and less means that fixed costs count. It exits 1 if a row fails, or grows more than twice as fast
-as its input, which leaves room for noise and caches.
+Figures are CPU time; a cluster's is that of the caller and its one shard. A row that names a `greenroom` command is a
+whole process; any other `command line` row is one line piped into a chat that has started. Growth is the large figure
+over the usual one, so 10 is linear, and less means that fixed costs count. It exits 1 if a row fails, or grows more
+than twice as fast as its input, which leaves room for noise and caches.
 
 A summary follows the rows. It has the large size only, and the slower of plain and async callables.
 """
@@ -12,6 +13,7 @@ A summary follows the rows. It has the large size only, and the slower of plain 
 import argparse
 import gc
 import itertools
+import logging
 import re
 import sys
 import traceback
@@ -20,13 +22,14 @@ from functools import partial
 from typing import NamedTuple
 
 from timing import Timer, temporary_store
+from wide_cases.calls import CALLERS, CALLS
 from wide_cases.command_line import COMMANDS
 from wide_cases.faces import FACES
 from wide_cases.jobs import JOBS
 from wide_cases.runtimes import RUNTIMES, shared
 from wide_cases.turns import STYLES, TURNS
 
-TURNS_EACH = 5
+TIMES = 5
 TOLERANCE = 2
 
 
@@ -64,7 +67,7 @@ class Figures(NamedTuple):
 
 def time_turn(case, face, style, size):
     with case(size, style) as (options, message):
-        return face(options, message, TURNS_EACH)
+        return face(options, message, TIMES)
 
 
 def time_job(case, place, size):
@@ -73,8 +76,12 @@ def time_job(case, place, size):
 
 
 def rows():
-    for (title, (case, *sizes)), face, style in itertools.product(TURNS.items(), FACES, STYLES):
-        yield Row(f"{title}, in a turn", face, style, partial(time_turn, case, FACES[face], STYLES[style]), *sizes)
+    for title, (case, *sizes, faces) in TURNS.items():
+        for face, style in itertools.product(faces, STYLES):
+            yield Row(f"{title}, in a turn", face, style, partial(time_turn, case, FACES[face], STYLES[style]), *sizes)
+    for title, (case, *sizes, faces) in CALLS.items():
+        for face in faces:
+            yield Row(title, face, "", partial(CALLERS[face], case, TIMES), *sizes)
     for title, (case, *sizes, runtimes) in JOBS.items():
         for runtime in runtimes:
             yield Row(title, runtime, "", partial(time_job, case, RUNTIMES[runtime]), *sizes)
@@ -105,7 +112,7 @@ def short(ms):
 
 
 def print_summary(results):
-    faces = [face for face in [*FACES, "command line"] if any(each.row.face == face for each in results)]
+    faces = [face for face in FACES if any(each.row.face == face for each in results)]
     print("\nMilliseconds of CPU at the large size:\n")
     print_head(["Input"], [*faces, "Worst growth"])
     for title in dict.fromkeys(each.row.title for each in results):
@@ -120,6 +127,7 @@ def main():
     parser.add_argument("only", nargs="?", default="", metavar="REGEX", type=re.compile)
     only = parser.parse_args().only
     chosen = [row for row in rows() if only.search(f"{row.title} {row.way}")]
+    logging.getLogger("greenroom").setLevel(logging.ERROR)  # Some rows close a runtime in the middle of its turns.
     results = []
     print_head(["Input", "Through"], ["Usual", "ms", "Large", "ms", "Growth"])
     with shared:

@@ -13,8 +13,10 @@ from pathlib import Path
 from timing import Timer, answer, calling, conversation, timed
 
 import greenroom
+from greenroom.testing import ScriptedModel, call
+from wide_cases.calls import spoken
 from wide_cases.runtimes import RUNTIMES
-from wide_cases.turns import new_tool
+from wide_cases.turns import new_tool, workspace
 
 LOCAL = "blocking", "SQLite"
 """For a job that ends its runtime. A shard's CPU clock ends with its process."""
@@ -45,6 +47,11 @@ def talked(rt, count, **options):
     for turn in [agent.send("Hello") for agent in agents]:
         turn.result()
     return agents
+
+
+def new_kind(rt, **options):
+    """The cluster outlasts each case, and keeps its kinds."""
+    return rt.define(f"kind{len(rt.kinds())}", **options)
 
 
 async def stuck(prompt):
@@ -224,11 +231,6 @@ def set_history(rt, size):
     return timed(lambda: agent.set_history(messages), 3)
 
 
-@job("messages, in `history()`", 1000, 10_000)
-def history(rt, size):
-    return timed(rt.spawn("a", history=conversation(size)).history, 5)
-
-
 @job("agents, a first turn each, at once", 300, 3000)
 def at_once(rt, size):
     return timed(lambda: talked(rt, size))
@@ -251,3 +253,48 @@ def close_busy(rt, size):
     for turn in [rt.spawn(f"a{number}", llm=stuck).send("Hello") for number in range(size)]:
         turn.accepted.result()
     return timed(rt.close)
+
+
+@job("runs, at once", 100, 1000)
+def runs(rt, size):
+    async def run_all():
+        await asyncio.gather(*(kind.aio.run("Hello") for _ in range(size)))
+
+    kind = new_kind(rt, llm=answer)
+    return timed(lambda: asyncio.run(run_all()))
+
+
+@job("background tasks of a run, to their end", 20, 200)
+def background(rt, size):
+    async def model(prompt):
+        return {"tool_calls": [{"name": "look_up"}] * size} if len(prompt["messages"]) == 1 else "ok"
+
+    tools = [greenroom.tool(background=True)(new_tool(0))]
+    kind = new_kind(rt, llm=model, tools=tools, limits=greenroom.Limits(tasks=size, rounds=None))
+    return timed(lambda: kind.run("Go on."))
+
+
+@job("tasks of a sub-agent's fan-out", 100, 1000)
+def fan_out(rt, size):
+    many = greenroom.SubAgent({"llm": answer}, name="many", parallel=32)
+    agent = rt.spawn("a", llm=calling(call("many", tasks=["x"] * size)), tools=[many])
+    return timed(lambda: agent.chat("Go on."))
+
+
+@job("turns, in `replay()`", 50, 500, ["blocking"])
+def replayed(rt, size):
+    recording = spoken(rt, size).record()
+    with Timer() as timer:
+        assert greenroom.replay(recording, tools=[new_tool(0)]).same
+    return timer
+
+
+@job("edits of a workspace file, and their `undo()`", 10, 100, LOCAL)
+def edits(rt, size):
+    steps = [call("edit_file", path="m0.py", old=f"v0_{line} = 1", new=f"v0_{line} = 2") for line in range(size)]
+    with workspace(1, 1000) as tools:
+        agent = rt.spawn("a", llm=ScriptedModel(*steps, "ok"), tools=[tools], limits=greenroom.Limits(rounds=None))
+        with Timer() as timer:
+            agent.chat("Go on.")
+            assert tools.undo(agent) == ["m0.py"]
+    return timer

@@ -1,22 +1,27 @@
 """Turns that grow in one way each. Given a size and a style of callable, each yields options and a message."""
 
 import base64
+import json
 import random
+import tempfile
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 
 import pykka
 from timing import conversation
 
 import greenroom
+from wide_cases.faces import FACES
 
 TURNS = {}
-"""By title: the case, its usual size and its large one."""
+"""By title: the case, its usual size, its large one, and the faces that it is timed through."""
 
 
-def turn(title, usual, large):
+def turn(title, usual, large, without=()):
     def register(case):
-        TURNS[title] = contextmanager(case), usual, large
+        TURNS[title] = contextmanager(case), usual, large, [face for face in FACES if face not in without]
 
     return register
 
@@ -62,15 +67,47 @@ def new_tool(number):
     return look_up
 
 
-def words(count, style):
+def streaming(pieces, style):
     def model(prompt):
-        yield from ["ok "] * count
+        yield from pieces
 
     async def async_model(prompt):
-        for _ in range(count):
-            yield "ok "
+        for piece in pieces:
+            yield piece
 
     return model if style is plain else async_model
+
+
+def words(count, style):
+    return streaming(["ok "] * count, style)
+
+
+@dataclass
+class City:
+    name: str
+    people: int
+
+
+@dataclass
+class Atlas:
+    cities: list[City] = field(default_factory=list)
+
+
+def atlas(count):
+    return json.dumps({"cities": [{"name": "Tromsø", "people": number} for number in range(count)]})
+
+
+@contextmanager
+def workspace(files, lines):
+    """The tools for a folder of Python files."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(files):
+            Path(folder, f"m{number}.py").write_text("".join(f"v{number}_{line} = 1\n" for line in range(lines)))
+        yield greenroom.Workspace(folder, approval=False)
+
+
+def one_call(tools, style, name, **arguments):
+    return {"llm": style(one_round([{"name": name, "arguments": arguments}])), "tools": [tools], "window": 0}
 
 
 class Listener(pykka.ThreadingActor):
@@ -102,7 +139,7 @@ def parallel_calls(size, style):
     yield {"llm": model, "tools": {"look_up": style(new_tool(0))}, "window": 0}, "Go on."
 
 
-@turn("KB of image", 500, 5000)
+@turn("KB of image", 500, 5000, without=["command line"])
 def image(size, style):
     data = base64.b64encode(b"\x89PNG" + random.Random(1).randbytes(size * 1000)).decode()
     parts = [{"type": "text", "text": "What is this?"}, {"type": "image", "media_type": "image/png", "data": data}]
@@ -154,3 +191,72 @@ def state(size, style):
         context.state["count"] = context.state.get("count", 0) + 1
 
     yield {"llm": style(one_round([{"name": "count"}])), "tools": {"count": style(count)}, "window": 0}, "Go on."
+
+
+@turn("parallel tool calls that read `deps`", 10, 100)
+def dependencies(size, style):
+    def balance(call: greenroom.ToolContext):
+        return call.deps["balance"]
+
+    made = {"deps": style(lambda context: {"balance": 7}), "system": style(lambda turn: f"It is {turn.deps}.")}
+    tools = {"balance": style(balance)}
+    yield {"llm": style(one_round([{"name": "balance"}] * size)), "tools": tools, "window": 0, **made}, "Go on."
+
+
+@turn("objects of typed output, validated", 300, 3000)
+def typed(size, style):
+    text, validate = atlas(size), style(lambda output, turn: len(output.cities) == size)
+    yield {"llm": style(lambda prompt: text), "output": Atlas, "validate": validate, "window": 0}, "Go on."
+
+
+@turn("objects of typed output, in chunks of 16 characters", 100, 1000)
+def partial_output(size, style):
+    text = atlas(size)
+    pieces = [text[start : start + 16] for start in range(0, len(text), 16)]
+    yield {"llm": streaming(pieces, style), "output": Atlas, "window": 0}, "Go on."
+
+
+def guard(style):
+    return greenroom.Guard(input=style(lambda text, turn: None), output=style(lambda text, turn: None))
+
+
+@turn("chunks behind a guard", 1000, 10_000)
+def guarded_chunks(size, style):
+    yield {"llm": words(size, style), "middleware": [guard(style)], "window": 0}, "Go on."
+
+
+@turn("messages behind a guard", 200, 2000)
+def guarded_messages(size, style):
+    yield {"llm": style(ok), "middleware": [guard(style)], "history": conversation(size)}, "Go on."
+
+
+@turn("tools in a `ToolSearch`, searched and called", 100, 1000)
+def tool_search(size, style):
+    search = {"name": "search_tools", "arguments": {"query": "weather"}}
+    calls = [search, {"name": "call_tool", "arguments": {"name": "tool0", "arguments": {}}}]
+    offered = [greenroom.tool(name=f"tool{number}")(style(new_tool(number))) for number in range(size)]
+    yield {"llm": style(one_round(calls)), "tools": [greenroom.ToolSearch(offered)], "window": 0}, "Go on."
+
+
+@turn("workspace files, searched", 200, 2000)
+def workspace_search(size, style):
+    with workspace(size, 20) as tools:
+        yield one_call(tools, style, "search_files", pattern=r"v\d*7_3\b"), "Go on."
+
+
+@turn("workspace files, listed", 200, 2000)
+def workspace_find(size, style):
+    with workspace(size, 1) as tools:
+        yield one_call(tools, style, "find_files", pattern="*.py"), "Go on."
+
+
+@turn("lines of a workspace file, read", 5000, 50_000)
+def workspace_read(size, style):
+    with workspace(1, size) as tools:
+        yield one_call(tools, style, "read_file", path="m0.py"), "Go on."
+
+
+@turn("lines from a workspace's shell", 10_000, 100_000)
+def workspace_shell(size, style):
+    with workspace(0, 0) as tools:
+        yield one_call(tools, style, "shell", command=f"seq {size}"), "Go on."
