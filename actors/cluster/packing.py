@@ -31,7 +31,7 @@ _RLock = type(threading.RLock())
 _numbers = itertools.count()
 
 
-class Definition(NamedTuple):
+class PackedDefinition(NamedTuple):
     """The options of an agent or a kind. Each change is packed alone, so that a shard keeps its copy of the rest."""
 
     first: bytes

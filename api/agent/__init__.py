@@ -5,9 +5,9 @@ from __future__ import annotations
 from greenroom.agent.commands import AsyncCommands, Commands
 from greenroom.agent.conversation import AsyncConversation, ConversationCalls, check_message_id
 from greenroom.agent.functions import AsyncFunctions, Functions
-from greenroom.agent.questions import AsyncQuestions, Questions
+from greenroom.agent.questions import AsyncQuestions, QuestionCalls
 from greenroom.agent.replay import AsyncReplaying, Replaying
-from greenroom.agent.settings import AsyncSettings, Settings
+from greenroom.agent.settings import AsyncSettings, SettingCalls
 from greenroom.agent.tasks import AsyncTasks, TaskCalls
 from greenroom.agent.timeline import AsyncTimeline, Timeline
 from greenroom.agent.triggers import AsyncTriggers, Triggers
@@ -44,9 +44,9 @@ class AsyncAgent(
 
 class Agent(
     Turns[OutputT],
-    Settings,
+    SettingCalls,
     ConversationCalls,
-    Questions[OutputT],
+    QuestionCalls[OutputT],
     Functions,
     Triggers,
     Commands,

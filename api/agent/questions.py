@@ -80,7 +80,7 @@ class AsyncQuestions(Answering[OutputT]):
         return await waiter.outcome
 
 
-class Questions(Answering[OutputT]):
+class QuestionCalls(Answering[OutputT]):
     pending = blocking(AsyncQuestions.pending)
     decisions = blocking(AsyncQuestions.decisions)
 

@@ -49,7 +49,7 @@ def _own_tools(options: Options) -> Toolbox:
     return to_toolbox(options.given.get("tools", ()))
 
 
-class Settings(Handle):
+class SettingCalls(Handle):
     configure = blocking(AsyncSettings.configure)
     add_tools = blocking(AsyncSettings.add_tools)
     remove_tools = blocking(AsyncSettings.remove_tools)

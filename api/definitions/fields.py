@@ -34,13 +34,13 @@ class _Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True, defer_build=True)
 
 
-class File(_Fields):
+class TextFile(_Fields):
     """Text that is kept in a file, within the definition's folder."""
 
     file: Text
 
 
-class Settings(_Fields):
+class SettingsDefinition(_Fields):
     """The model's settings. Its address, key, headers and raw fields are the application's alone."""
 
     temperature: Annotated[float, Field(ge=0)] | None = None
@@ -51,7 +51,7 @@ class Settings(_Fields):
     context_window: Count | None = None
 
 
-class Schedule(_Fields):
+class ScheduleDefinition(_Fields):
     """Give one of every, cron and at, and one of prompt, tool and graph."""
 
     name: Text
@@ -70,7 +70,7 @@ class Schedule(_Fields):
     timeout: Annotated[float, Field(gt=0)] | None = None
 
 
-class Signal(_Fields):
+class SignalDefinition(_Fields):
     """Give one of handler and function."""
 
     handler: Text | None = None
@@ -107,14 +107,14 @@ class AgentDefinition(_Fields):
     """What it is to achieve."""
     model: Text | None = None
     """A model string, or the name of a model that the application registered."""
-    settings: Settings | None = None
-    system: str | File | None = None
+    settings: SettingsDefinition | None = None
+    system: str | TextFile | None = None
     """The rest of the system prompt."""
     tools: Names | None = None
     """Tools that the application registered."""
     handlers: Names | None = None
     """Handlers that the application registered, for the script's host.call."""
-    script: Text | File | None = None
+    script: Text | TextFile | None = None
     """JavaScript, which runs in the sandbox."""
     graph: Text | None = None
     """A graph that the application registered, which then answers in place of the model."""
@@ -122,8 +122,8 @@ class AgentDefinition(_Fields):
     """The JSON Schema of the agent's answers."""
     memory: bool | None = None
     """Whether the agent can remember and recall. Each conversation has its own memories."""
-    schedules: Annotated[list[Schedule], Field(max_length=100)] | None = None
-    signals: dict[str, Signal] | None = None
+    schedules: Annotated[list[ScheduleDefinition], Field(max_length=100)] | None = None
+    signals: dict[str, SignalDefinition] | None = None
     """A handler for each type of signal."""
     limits: LowerLimits | None = None
     template: Text | None = None
@@ -165,8 +165,13 @@ def _reason(detail: ErrorDetails) -> str:
         return "it must be an object"
     if detail["type"] != "extra_forbidden":
         return detail["msg"].replace("Input should", "it must").replace("Field required", "it is missing")
-    models = {"settings": Settings, "schedules": Schedule, "signals": Signal, "limits": LowerLimits}
-    model = AgentDefinition if len(detail["loc"]) == 1 else models.get(str(detail["loc"][0]), File)
+    models = {
+        "settings": SettingsDefinition,
+        "schedules": ScheduleDefinition,
+        "signals": SignalDefinition,
+        "limits": LowerLimits,
+    }
+    model = AgentDefinition if len(detail["loc"]) == 1 else models.get(str(detail["loc"][0]), TextFile)
     names = [field.alias or name for name, field in model.model_fields.items()]
     close = difflib.get_close_matches(str(detail["loc"][-1])[:80].lower(), names, 1)
     return "there is no such field" + (f" (did you mean {close[0]!r}?)" if close else f" (only {', '.join(names)})")

@@ -23,7 +23,7 @@ from greenroom.protocol.replies import Decision
 _numbers = itertools.count()
 
 
-class Call:
+class ShardCall:
     """It is sent again if its shard dies, unless it is not `repeatable`."""
 
     was_sent = False
@@ -43,7 +43,7 @@ class Call:
         """The shard has gone."""
 
 
-class TurnCall(Call):
+class TurnCall(ShardCall):
     """A caller who waits for a turn on a shard."""
 
     def __init__(

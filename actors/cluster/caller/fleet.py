@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from greenroom.actors.cluster.caller.calls import Call
-from greenroom.actors.cluster.caller.link import CLOSE_SECONDS, Link
+from greenroom.actors.cluster.caller.calls import ShardCall
+from greenroom.actors.cluster.caller.link import CLOSE_SECONDS, ShardLink
 from greenroom.actors.cluster.caller.subscribers import Subscribers
 from greenroom.actors.cluster.circles import ShardWait, wait_to_refuse
-from greenroom.actors.cluster.packing import Definition, Packer
+from greenroom.actors.cluster.packing import PackedDefinition, Packer
 from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.shard.actor import ShardSettings
 from greenroom.actors.runtime.registry import Registry
@@ -31,18 +31,18 @@ class Fleet:
         self.settings = settings
         self.size = size
         self.is_closed = False
-        self._links: list[Link] = []
+        self._links: list[ShardLink] = []
         """Past `size`, those that are being removed."""
         self._kinds: dict[str, bytes] = {}
-        self._definitions: dict[str, Definition] = {}
-        self._open: dict[str, tuple[Link, set[int]]] = {}
+        self._definitions: dict[str, PackedDefinition] = {}
+        self._open: dict[str, tuple[ShardLink, set[int]]] = {}
         """An agent stays on a shard while it has calls open there, so that a resize cannot reorder them."""
         self._resizing = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
 
     def start(self) -> None:
         self._watching = self._watching or asyncio.create_task(self._break_circles())
-        self._links += [Link(self, index) for index in range(len(self._links), self.size)]
+        self._links += [ShardLink(self, index) for index in range(len(self._links), self.size)]
 
     def greeting(self) -> Iterator[tuple[Any, ...]]:
         """What a new or restarted shard is told. The size comes last, since that starts its agents."""
@@ -54,11 +54,11 @@ class Fleet:
         self._kinds[kind] = packed
         self._tell_all("declare_kind", kind, packed)
 
-    def declare(self, name: str, definition: Definition) -> None:
+    def declare(self, name: str, definition: PackedDefinition) -> None:
         self._definitions[name] = definition
         self._tell_all("declare", name, definition)
 
-    def ask(self, name: str, call: Call) -> Outcome[Any]:
+    def ask(self, name: str, call: ShardCall) -> Outcome[Any]:
         """Send a call to an agent's shard."""
         if name not in self._open:
             self._open[name] = self._links[shard_of(name, self.size)], set()
@@ -75,7 +75,9 @@ class Fleet:
 
     async def ask_all(self, method: str, *arguments: object) -> list[Any]:
         """The answers that are not `None`."""
-        answers = await asyncio.gather(*(link.ask(Call(method, *arguments)).outcome.wait() for link in self._links))
+        answers = await asyncio.gather(
+            *(link.ask(ShardCall(method, *arguments)).outcome.wait() for link in self._links)
+        )
         return [answer for answer in answers if answer is not None]
 
     async def stop(self, name: str, reason: Error, deletes: bool) -> None:
@@ -93,7 +95,7 @@ class Fleet:
             await asyncio.gather(*(self._remove(link, drain) for link in self._links[size:]))
 
     async def close(self, drain: float) -> None:
-        async def close(link: Link) -> None:
+        async def close(link: ShardLink) -> None:
             for call in await _end_after(link, "close", drain):
                 call.settle(None, AgentStopped("the runtime is closed"))
 
@@ -115,7 +117,7 @@ class Fleet:
                     self._tell_all("refuse", *found)
                     before = set()
 
-    async def _remove(self, link: Link, drain: float) -> None:
+    async def _remove(self, link: ShardLink, drain: float) -> None:
         calls = {call.number: call for call in await _end_after(link, "leave", drain)}
         self._links.remove(link)
         for name, (held, numbers) in list(self._open.items()):
@@ -131,7 +133,7 @@ class Fleet:
             link.tell(method, *arguments)
 
 
-async def _end_after(link: Link, method: str, drain: float) -> list[Call]:
+async def _end_after(link: ShardLink, method: str, drain: float) -> list[ShardCall]:
     with suppress(Error):  # A shard that is down has nothing to finish.
-        await link.ask(Call(method, drain)).outcome.wait(drain + CLOSE_SECONDS)
+        await link.ask(ShardCall(method, drain)).outcome.wait(drain + CLOSE_SECONDS)
     return await link.end()

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from greenroom.actors.cluster.caller.calls import Call, TurnCall
+from greenroom.actors.cluster.caller.calls import ShardCall, TurnCall
 from greenroom.actors.cluster.caller.subscribers import Subscribers
 from greenroom.actors.cluster.packing import Packer, pack_plain, unpack_error
 from greenroom.actors.cluster.shard.actor import Shard, ShardMessage, ShardSettings
@@ -48,7 +48,7 @@ class _Owner(Protocol):
     def greeting(self) -> Iterator[tuple[Any, ...]]: ...
 
 
-class Link:
+class ShardLink:
     """Use it on the cluster's loop only."""
 
     def __init__(self, fleet: _Owner, index: int) -> None:
@@ -56,7 +56,7 @@ class Link:
         self._index = index
         self._actor: Any = None
         self._session = 0
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, ShardCall] = {}
         self._queue: list[ShardMessage] = []
         self._stirred = asyncio.Event()
         """Set when a message is queued or an exchange ends."""
@@ -68,7 +68,7 @@ class Link:
         """Send what needs no answer. A restarted shard learns the same from the fleet's greeting."""
         self._put((method, None, arguments))
 
-    def ask(self, call: Call) -> Call:
+    def ask(self, call: ShardCall) -> ShardCall:
         if self._failure is not None:
             call.settle(None, self._failure)
         else:
@@ -76,7 +76,7 @@ class Link:
             self._put(call.message)
         return call
 
-    async def end(self) -> list[Call]:
+    async def end(self) -> list[ShardCall]:
         """End the shard, and give back the calls that another may take."""
         self._task.cancel()
         await asyncio.wait([self._task])

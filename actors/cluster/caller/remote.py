@@ -16,9 +16,9 @@ from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Configure, Edit, Perform, Stop, Subscribe, Unsubscribe, Watch
 from greenroom.actors.agent.waiters import Interest, refuse
 from greenroom.actors.cluster import connection
-from greenroom.actors.cluster.caller.calls import Call, TurnCall
+from greenroom.actors.cluster.caller.calls import ShardCall, TurnCall
 from greenroom.actors.cluster.caller.fleet import Fleet
-from greenroom.actors.cluster.packing import Definition
+from greenroom.actors.cluster.packing import PackedDefinition
 from greenroom.actors.cluster.shard.actor import ShardSettings
 from greenroom.actors.features.branches import changes
 from greenroom.actors.runtime.registry import Registry
@@ -36,7 +36,7 @@ class RemoteActor(AgentAddress):
         super().__init__(name, options, fleet.ports)
         self._fleet = fleet
         self._open_calls = 0
-        self.definition = Definition(packed, {})
+        self.definition = PackedDefinition(packed, {})
 
     @property
     def waiting(self) -> int:
@@ -67,7 +67,7 @@ class RemoteActor(AgentAddress):
         else:
             is_fork = isinstance(message, Perform) and message.work is changes.fork
             packed = fleet.packer.pack((type(message), msgspec.structs.astuple(message)[:-1]))
-            call = Call("ask", self.name, packed, repeatable=not (is_fork or isinstance(message, Edit)))
+            call = ShardCall("ask", self.name, packed, repeatable=not (is_fork or isinstance(message, Edit)))
             answer = fleet.ask(self.name, call)
             (self.loop.start(self._adopt_fork(answer)) if is_fork else answer).pass_to(message.outcome)
         return None
@@ -89,9 +89,9 @@ class RemoteActor(AgentAddress):
             raise
         self._fleet.declare(self.name, self.definition)
         # Once more, to its own shard, for the answer.
-        return self._fleet.ask(self.name, Call("declare", self.name, self.definition))
+        return self._fleet.ask(self.name, ShardCall("declare", self.name, self.definition))
 
-    def _changed_definition(self, before: dict[str, Any], after: dict[str, Any]) -> Definition:
+    def _changed_definition(self, before: dict[str, Any], after: dict[str, Any]) -> PackedDefinition:
         pack = self._fleet.packer.pack
         first, packed, added_tools = self.definition
         changed = [option for option in before | after if before.get(option) is not after.get(option)]
@@ -100,7 +100,7 @@ class RemoteActor(AgentAddress):
             added_tools += (pack(added),)
         elif "tools" in changed:
             added_tools = ()
-        return Definition(first, packed | {option: pack(after.get(option)) for option in changed}, added_tools)
+        return PackedDefinition(first, packed | {option: pack(after.get(option)) for option in changed}, added_tools)
 
     def _given(self) -> dict[str, Any]:
         return {**self.options.given, "subscribers": self.publisher.own_outlets(self.options)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.replies import final_event, paused_reply, stored_result
-from greenroom.actors.cluster.caller.calls import Call
+from greenroom.actors.cluster.caller.calls import ShardCall
 from greenroom.actors.cluster.caller.drafts import Drafts
 from greenroom.actors.cluster.packing import Packer
 from greenroom.actors.cluster.shard.outbox import Broadcast
@@ -51,7 +51,7 @@ class Subscribers:
     def forget(self, name: str) -> None:
         self._unfinished.pop(name, None)
 
-    async def make_up_for(self, shard: int, calls: Mapping[int, Call]) -> None:
+    async def make_up_for(self, shard: int, calls: Mapping[int, ShardCall]) -> None:
         """Send the final events that a dead shard stored and did not send, before its agents start again.
 
         The turns to look for are those that it had told of, and those of the calls that it had not answered.

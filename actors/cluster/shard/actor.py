@@ -13,7 +13,7 @@ from greenroom.actors.agent import answers
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Cancel, Submit, Waiter, Watch
 from greenroom.actors.cluster import circles
-from greenroom.actors.cluster.packing import Definition
+from greenroom.actors.cluster.packing import PackedDefinition
 from greenroom.actors.cluster.shard.hosting import ShardRegistry
 from greenroom.actors.cluster.shard.outbox import FarStream, News, Outbox
 from greenroom.actors.features.branches import deletion
@@ -154,7 +154,7 @@ class ShardSession:
 
     # About one agent
 
-    def declare(self, name: str, definition: Definition) -> None:
+    def declare(self, name: str, definition: PackedDefinition) -> None:
         self.registry.declare(name, definition)
 
     def stop(self, name: str, reason: Error, deletes: bool) -> object:

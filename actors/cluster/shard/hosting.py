@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from greenroom.actors.agent.address import AgentAddress
-from greenroom.actors.cluster.packing import Definition, unpack
+from greenroom.actors.cluster.packing import PackedDefinition, unpack
 from greenroom.actors.cluster.placement import shard_of
 from greenroom.actors.cluster.shard.outbox import FarSubscriber, Outbox
 from greenroom.actors.runtime.registry import Registry
@@ -28,8 +28,8 @@ class ShardRegistry(Registry):
         self._index = index
         self._shards = 0
         self._outbox = outbox
-        self._definitions: dict[str, Definition] = {}
-        self._applied: dict[str, Definition] = {}
+        self._definitions: dict[str, PackedDefinition] = {}
+        self._applied: dict[str, PackedDefinition] = {}
         self._packed_kinds: dict[str, bytes] = {}
         self._broken_kinds: dict[str, Error] = {}
         self._numbered: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -46,7 +46,7 @@ class ShardRegistry(Registry):
         except Error as error:
             self._broken_kinds[kind] = error
 
-    def declare(self, name: str, definition: Definition) -> None:
+    def declare(self, name: str, definition: PackedDefinition) -> None:
         first = self._definitions[name].first if name in self._definitions else self._packed_kinds.get(kind_of(name))
         self._definitions[name] = definition
         if actor := self.running(name):
@@ -131,8 +131,8 @@ class ShardRegistry(Registry):
         except Error as error:  # Each call to the agent gets this too.
             log(WARNING, "agent not started", agent=name, error=str(error))
 
-    def _apply_changes(self, actor: AgentAddress, definition: Definition) -> None:
-        _, applied, had_tools = self._applied.get(actor.name) or Definition(definition.first, {})
+    def _apply_changes(self, actor: AgentAddress, definition: PackedDefinition) -> None:
+        _, applied, had_tools = self._applied.get(actor.name) or PackedDefinition(definition.first, {})
         names = {name for name, new in definition.changes.items() if applied.get(name) != new}
         if "tools" in names or definition.added_tools[: len(had_tools)] != had_tools:
             names, had_tools = names | {"tools"}, ()

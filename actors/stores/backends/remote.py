@@ -23,7 +23,7 @@ def silence_for(is_heartbeat: bool) -> float:
     return _HEARTBEAT_SILENCE_SECONDS if is_heartbeat else SILENCE_SECONDS
 
 
-class Statement(NamedTuple):
+class CommitStep(NamedTuple):
     """A part of a change, for the server to run. One that conflicts skips the steps up to the next `begin`."""
 
     action: str
@@ -34,19 +34,19 @@ class Statement(NamedTuple):
     value: bytes = b""
 
 
-def to_steps(changes: list[Change]) -> Iterator[Statement]:
+def to_steps(changes: list[Change]) -> Iterator[CommitStep]:
     """In each change, every step that can conflict comes before anything is written."""
     for change in changes:
-        yield Statement("begin")
+        yield CommitStep("begin")
         for (table, key), value in (change.expect or {}).items():
-            yield Statement("absent" if value is None else "equal", 0, 0, table, key, value or b"")
+            yield CommitStep("absent" if value is None else "equal", 0, 0, table, key, value or b"")
         if change.append:
             stream, position, entry = change.append
-            yield Statement("append", stream, position, value=entry)
+            yield CommitStep("append", stream, position, value=entry)
         for (table, key), value in (change.rows or {}).items():
-            yield Statement("delete" if value is None else "put", 0, 0, table, key, value or b"")
+            yield CommitStep("delete" if value is None else "put", 0, 0, table, key, value or b"")
         if change.drop is not None:
-            yield Statement("drop", change.drop)
+            yield CommitStep("drop", change.drop)
 
 
 class RemoteStore(ThreadedStore):

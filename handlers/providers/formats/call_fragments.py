@@ -9,7 +9,7 @@ from __future__ import annotations
 from greenroom.protocol.data import JsonObject
 
 
-class Call:
+class StreamedCall:
     def __init__(self, index: int | None, place: int) -> None:
         self.index = index
         self.place = place
@@ -59,15 +59,17 @@ class Call:
 
 class Calls:
     def __init__(self) -> None:
-        self.calls: list[Call] = []
-        self._by_index: dict[int, Call] = {}
-        self._by_id: dict[str, Call] = {}
+        self.calls: list[StreamedCall] = []
+        self._by_index: dict[int, StreamedCall] = {}
+        self._by_id: dict[str, StreamedCall] = {}
 
-    def add(self, index: int | None, call_id: str | None, name: str | None, arguments: str, *, whole: bool) -> Call:
+    def add(
+        self, index: int | None, call_id: str | None, name: str | None, arguments: str, *, whole: bool
+    ) -> StreamedCall:
         """Add a fragment to the call that it belongs to, and return that."""
         call = None if whole else self._continued(index, call_id, name, arguments)
         if call is None:
-            self.calls.append(call := Call(index, len(self.calls)))
+            self.calls.append(call := StreamedCall(index, len(self.calls)))
         if index is not None:
             self._by_index[index] = call
         if call_id and not call.id:
@@ -77,7 +79,9 @@ class Calls:
         call.add(arguments)
         return call
 
-    def _continued(self, index: int | None, call_id: str | None, name: str | None, arguments: str) -> Call | None:
+    def _continued(
+        self, index: int | None, call_id: str | None, name: str | None, arguments: str
+    ) -> StreamedCall | None:
         call = self._by_id.get(call_id or "")
         if call is None or (index is not None and index != call.index and (name or index in self._by_index)):
             call = self._by_index.get(index) if index is not None else self.calls[-1] if self.calls else None
