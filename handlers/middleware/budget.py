@@ -11,6 +11,7 @@ from greenroom.handlers.checks import check_amount, check_count
 from greenroom.handlers.concurrency.calling import call as call_function
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import Proceed
+from greenroom.handlers.middleware.pools import Pool, create_pool, find_pool, hand_on
 from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.conversation.history import BYTES_PER_TOKEN, body_size, text_size
@@ -123,6 +124,12 @@ class CallBudget:
         return (call.input_tokens * self.price[0] + call.output_tokens * self.price[1]) / 1e6
 
 
+def share_with_task(effect: Effect) -> None:
+    """The effect is about to start a background task, which is to draw on the same counts as its agent."""
+    budgets = (item for item in effect.options.middleware.items if isinstance(item, CallBudget))
+    hand_on([_Ledger(budget, effect).share() for budget in budgets])
+
+
 class _Ledger:
     """What a budget has spent. It is kept in the private state of the topmost agent that has the budget."""
 
@@ -145,12 +152,21 @@ class _Ledger:
         spent: JsonObject | None = self.turn.state.private.get(self._key)
         return spent if spent and spent["turn"] == self._period else {"turn": self._period}
 
+    @property
+    def _pool(self) -> Pool | None:
+        return find_pool(self.turn, self._key, self._spent)
+
+    def share(self) -> Pool:
+        return self._pool or create_pool(self.turn, self._key, self._spent, self._effect.id)
+
     def lock(self) -> asyncio.Lock:
         """The same lock for all the calls that draw on this count."""
-        return _one_at_a_time.setdefault((id(self.turn), self._key), asyncio.Lock())
+        return _one_at_a_time.setdefault((id(self._pool or self.turn), self._key), asyncio.Lock())
 
     def add(self, name: str, amount: float) -> None:
         if amount:
+            if pool := self._pool:
+                pool.spent[name] = pool.spent.get(name, 0) + amount
             spent = self._spent
             self.turn.patch(True, {self._key: spent | {name: spent.get(name, 0) + amount}})
 
@@ -179,7 +195,8 @@ class _Ledger:
 
     def _refusal(self, name: str, needed: float = 0) -> str | None:
         """What to say, if nothing of this amount is left, or less than is needed."""
-        limit, spent = getattr(self._budget, name), round(self._spent.get(name, 0), 9)
+        amounts = pool.spent if (pool := self._pool) else self._spent
+        limit, spent = getattr(self._budget, name), round(amounts.get(name, 0), 9)
         if limit is None or (spent < limit and spent + needed <= limit):
             return None
         used = f"the {self._budget.per} has used {round(spent, 6)} of CallBudget({name}={limit})"

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 
@@ -6,7 +7,7 @@ import greenroom
 from greenroom import START, CallBudget, Graph, Retry, Send, Summarization
 from greenroom.handlers.models.backend import Backend
 from greenroom.testing import ScriptedModel, call
-from support import run_python, said, wait_until
+from support import run_python, said, tasks, wait_until
 from support.delegating import child_tool
 from support.windows import exchanges
 
@@ -267,3 +268,43 @@ def test_a_call_that_a_crash_cuts_off_keeps_its_estimate(tmp_path):
     run_python(program, tmp_path / "db")
     with greenroom.Runtime(tmp_path / "db") as rt, pytest.raises(greenroom.LimitExceeded, match=r"used 1\d\d\d of"):
         rt.spawn("a", middleware=[CallBudget(tokens=1500)]).chat("word" * 1000, key="k")
+
+
+def spender(rt, gate, ran, budget):
+    """An agent whose background helpers call a tool until they are stopped, once the gate is open."""
+
+    async def loops(prompt):
+        await gate.passed()
+        return {"tool_calls": [{"name": "work"}], "usage": {"input_tokens": 1000}}
+
+    work = {"work": lambda: ran.append(1)}
+    tools = work | {"helper": greenroom.SubAgent({"llm": loops, "tools": work}, background=True)}
+    return rt.spawn("a", llm=tasks.model, tools=tools, middleware=[budget], limits=greenroom.Limits(rounds=8))
+
+
+@pytest.mark.parametrize("per", ["turn", "conversation"])
+@pytest.mark.parametrize("durable", [False, True])
+def test_parallel_background_tasks_share_one_budget(tmp_path, per, durable):
+    gate, ran = tasks.Gate(), []
+    with greenroom.Runtime(tmp_path / "a.db" if durable else None) as rt:
+        agent = spender(rt, gate, ran, greenroom.CallBudget(tool_calls=8, per=per))
+        agent.chat("|".join(['call helper {"task": "go"}'] * 3))
+        gc.collect()
+        gate.set()
+        assert len(tasks.settled(agent)) == 3 and len(ran) == 5
+        assert ("CallBudget" in agent.chat("call work").content) == (per == "conversation")
+
+
+def test_a_task_and_later_turns_share_a_conversations_budget_until_the_history_is_cleared(rt):
+    gate, ran = tasks.Gate(), []
+    agent = spender(rt, gate, ran, greenroom.CallBudget(tool_calls=4, per="conversation"))
+    agent.chat('call helper {"task": "go"}')
+    before = agent.chat("call work")
+    agent.chat("call work")
+    gate.set()
+    tasks.settled(agent)
+    assert len(ran) == 3
+    agent.rewind(before.id)
+    assert "CallBudget" not in agent.chat("call work").content
+    agent.clear_history()
+    assert "CallBudget" not in agent.chat("|".join(["call work"] * 4)).content and len(ran) == 8

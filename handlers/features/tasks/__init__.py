@@ -7,6 +7,8 @@ from functools import partial
 
 from greenroom.handlers.effect import Effect, Handler, TurnView
 from greenroom.handlers.feature import Feature
+from greenroom.handlers.middleware.budget import share_with_task
+from greenroom.handlers.middleware.pools import pool_keys
 from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Schema
 from greenroom.handlers.services import Tasks
@@ -37,13 +39,19 @@ async def _start(can_wait: bool, call: ToolCall) -> str | None:
     is_models_call = effect.notes[CALL][1] is not None
     if not is_models_call or depth_of(agent) or (is_run(agent) and not can_wait):
         return None
+    share_with_task(effect)
     task_id = await effect.turn.service(Tasks).start(effect, call.tool, call.arguments)
     return f"Background task {task_id} has begun. Its result will come as a message, so do not wait or poll for it."
 
 
 async def _call_model(call_model: Handler, effect: Effect, payload: Json) -> Json:
-    if not depth_of(effect.turn.agent):
-        await effect.turn.service(Tasks).collect(effect)
+    turn = effect.turn
+    if not depth_of(turn.agent):
+        tasks = turn.service(Tasks)
+        unused = [] if (shared := pool_keys(turn)) and await tasks.list(turn.agent) else shared
+        await tasks.collect(effect)
+        if unused:  # No task is left, and the agent's own counts now hold all that its tasks spent.
+            turn.patch(True, dict.fromkeys(unused))
     return await call_model(effect, payload)
 
 
