@@ -95,7 +95,12 @@ class Comparison:
                 continue
             for name in {**one.prompt, **other.prompt}:
                 was, now = one.prompt.get(name), other.prompt.get(name)
-                if was == now or (was is None and name in one.prompt):
+                if was == now:
+                    # The next recorded prompts are made from this one. Once they hold the very objects that the
+                    # replay's do, comparing them reads only the new messages.
+                    one.prompt[name] = now
+                    continue
+                if was is None and name in one.prompt:
                     continue
                 if name == "messages":  # Later prompts hold the same difference.
                     has_other_messages = has_other_messages or self._messages(

@@ -6,8 +6,8 @@ import asyncio
 import heapq
 import math
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -109,7 +109,8 @@ class Player:
         if not self._take.is_live:
             effect.options = effect.options.replace(llm=PlayedModel(partial(self._attempts_of, effect)))
         try:
-            result = await handler(effect, payload)
+            with self._without_copies(effect):
+                result = await handler(effect, payload)
         finally:
             self._served.add(effect.key)
             await self._let_in(effect)
@@ -119,6 +120,19 @@ class Player:
             if faults := call.result.get("faults"):
                 result.marks = {**(result.marks or {}), "faults": faults}
         return result
+
+    @contextmanager
+    def _without_copies(self, effect: Effect) -> Iterator[None]:
+        """Middleware is lent a copy of the history, which is checked at each call. The player's own needs none."""
+        history = self.turn.history
+        is_private = not self._take.is_live and len(effect.options.middleware.model) == len(self._layers)
+        if is_private:
+            history.lent = history.seen(0, len(history.messages))
+        try:
+            yield
+        finally:
+            if is_private:
+                history.lent = None
 
     def time_of(self, scope: str) -> int:
         log, times = self.turn.log, self._recorded.clock.get(scope)
