@@ -174,3 +174,36 @@ def test_code_in_the_application_is_interrupted_at_its_timeout(rt):
     assert "did not finish" in run(agent, "try:\n    while True: stopped.wait(0.01)\nfinally: stopped.set()")
     assert stopped.wait(PATIENCE)
     assert run(agent, "1") == "1"
+
+
+@pytest.mark.parametrize("in_fork", [False, True])
+def test_a_regenerated_turn_has_the_variables_of_the_cells_that_it_repeats(rt, tmp_path, in_fork):
+    agent = coder(rt, tmp_path)
+    run(agent, "n, gone = 1, 0")
+    run(agent, "n += 1; del gone; open('runs', 'a').write('x')")
+    if in_fork:
+        parent, agent = agent, agent.fork("b")
+        parent.delete()
+    for _ in range(2):
+        agent.regenerate()
+    assert run(agent, "n, 'gone' in dir(), open('runs').read()") == "(2, False, 'x')"
+
+
+def test_a_regenerated_turn_lacks_the_variables_of_the_cells_that_it_leaves_out(rt, tmp_path):
+    first, second = (call("python_eval", code=code) for code in ("a = 1", "import threading; b = threading.Lock()"))
+    agent = coder(rt, tmp_path)
+    agent.configure(llm=ScriptedModel(first, second, "Done.", first, second, "The same.", second, "Half."))
+    agent.chat("go")
+    same = agent.regenerate()
+    half = agent.regenerate()
+    agent.configure(llm=obedient)
+    assert run(agent, "'a' in dir()").endswith("gone: b]\nFalse")
+    agent.rewind(same.id)
+    assert half.content == "Half." and run(agent, "a").endswith("1")
+
+
+def test_regenerating_keeps_what_only_the_interpreter_holds(rt, tmp_path):
+    agent = coder(rt, tmp_path)
+    run(agent, "import threading; lock = threading.Lock()")
+    agent.regenerate()
+    assert run(agent, "lock.locked()") == "False"

@@ -15,6 +15,7 @@ from greenroom.actors.journal.paths import patches_between
 from greenroom.actors.journal.reading import PastTurn, read_turns, stored_records
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.playback import PLAYED
+from greenroom.protocol.conversation.state import Patch, Version
 from greenroom.protocol.data import decode
 
 _PLACES = 10**9
@@ -31,6 +32,8 @@ class Earlier:
     """The kind and name of all that began to run."""
     later: set[bytes] = field(default_factory=set)
     """The signatures of the calls of later turns, whose messages the new branch leaves behind."""
+    private: dict[str, list[Patch]] = field(default_factory=dict)
+    """By a call's id, changes to private state that include its own. Only its tool can tell which those are."""
     in_children: set[str] = field(default_factory=set)
     opaque: set[str] = field(default_factory=set)
     """The tools whose own calls, if they make any, are not known."""
@@ -64,11 +67,15 @@ async def _read(
     if not turns or turns[0][0].log.request.id != origin:  # It was imported, or a fork has inherited it.
         found += shown.items()
         earlier.opaque.update(call.name for call in shown.values())
+        if shown:
+            private = _private_patches(conversation.nodes[origin].state, conversation.nodes[[*shown][-1]].state)
+            earlier.private = dict.fromkeys(shown.keys() - kept, private)
     for number, members in enumerate(turns, 1):
         await asyncio.sleep(0)
         request = members[0].log.request
         answers_it = (request.again or {}).get("of", request.id) == origin
         for member in members:
+            private = _private_patches(member.log.start_state, member.state) if answers_it else []
             for call in calls_of(member, settled, None):
                 if call.kind in ("model", "timer", "question") or not call.ran or PLAYED in call.notes:
                     continue
@@ -78,6 +85,8 @@ async def _read(
                     earlier.later.add(signature(call.kind, call.name, call.arguments))
                     continue
                 call_id = f"{member.log.request.id}.{call.key}"
+                if ".".join(call_id.split(".")[:2]) not in kept:
+                    earlier.private[call_id] = private
                 if member is not members[0]:
                     earlier.in_children.add(call_id)
                 elif member.log.frame is None and not member.log.attempts:  # It is of the first format.
@@ -92,6 +101,10 @@ async def _read(
                 call.state = {} if is_kept else call.state
                 earlier.add(call_id, call)
     return earlier
+
+
+def _private_patches(old: Version, new: Version) -> list[Patch]:
+    return [patch for _, private, patch in patches_between(old, new) if private]
 
 
 def _shown_in_messages(conversation: Conversation, message_id: str) -> Iterator[tuple[str, Call]]:

@@ -15,6 +15,7 @@ from greenroom.handlers.effect import Effect, Handler
 from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.invocation import RUNNING, refusal
 from greenroom.handlers.options import Options
+from greenroom.handlers.playback import PLAYED
 from greenroom.handlers.tools.call import ToolCall
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import ToolError
@@ -93,6 +94,9 @@ class Regeneration:
         if tool.stays_inside and not tool.policy.background and not (tool.name in earlier.opaque and tool.reaches()):
             return await proceed(call)
         if (found := self._take(call.effect, "tool", call.name, call.arguments, earlier, True)) is not None:
+            if PLAYED not in call.effect.notes and (repeat := getattr(tool, "repeat_changes", None)):
+                old_id = self.root._turn.log.notes[_USED][f"{call.effect.id} tool"]
+                repeat(self._turn, old_id, earlier.private.get(old_id, ()))
             return results.play(call.effect, found)
         is_safe = tool.policy.idempotent and not tool.stays_inside
         if not is_safe and self._may_repeat("tool", call.name, call.arguments, earlier):

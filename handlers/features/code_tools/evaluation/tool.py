@@ -20,6 +20,7 @@ from greenroom.handlers.schema import Schema
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import Policy, Tool
 from greenroom.protocol.conversation.content import text_of
+from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import Json, JsonObject, clean_text
 from greenroom.protocol.errors import ToolError
 from greenroom.protocol.names import lasting_name
@@ -82,6 +83,12 @@ class PythonEval(Tool):
             if turn.ending != "paused" and evaluator.cell is not None and evaluator.cell.phase == "calling":
                 evaluator.abandon(effect.id)
         return ToolResult(result["output"], is_error=result["failed"])
+
+    def repeat_changes(self, turn: TurnView, call_id: str, patches: Iterable[Patch]) -> None:
+        """A regenerated turn is given an earlier call's result, so it gets that cell's variables too."""
+        for patch in patches:
+            for target in self._targets:
+                StoredVariables(turn, target).repeat(call_id, patch)
 
     async def _evaluator(self, turn: TurnView, target: str) -> Evaluator:
         if turn.loop not in self._evaluators:
@@ -162,8 +169,7 @@ class _Steps:
             output = _STALE.format(_listed(stale)) + output
         if not reply["failed"]:
             stored = StoredVariables(self._effect.turn, self._target)
-            stored.save(cell.id, reply)
-            evaluator.revision = cell.id
+            evaluator.revision = stored.save(cell.id, reply)
             new = [f"{name} ({why})" for name, why in reply["unstored"].items() if why and name not in stored.unstored]
             if new and self._budget:
                 output = output.removesuffix("\n") + f"\n[Not stored, so a restart would lose: {_listed(new)}]"
