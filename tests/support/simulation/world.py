@@ -243,7 +243,9 @@ class World:
                 return
 
     def waiting(self):
-        return [caller for process in self.processes for caller in process.callers if not caller.done()]
+        """A runtime that is closing counts too, since a slow write of its may still bring work."""
+        callers = [caller for process in self.processes for caller in process.callers]
+        return [task for task in (*callers, *self.leaving) if not task.done()]
 
     async def running(self):
         """The store does not show a turn whose agent another process has deleted. It runs until its next write."""
