@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from greenroom.handlers.schema.backtracking import check_repeats, search
 from greenroom.protocol.errors import UsageError
 
 Matcher = Callable[[str], object]
@@ -25,10 +26,17 @@ _OUTSIDE = _ESCAPES | {
     r"\b": r"(?-u:\b)",
     r"\B": r"(?-u:\B)",
 }
-_INSIDE = _ESCAPES | {r"\b": r"\x08"} | {sign: f"\\{sign}" for sign in "[&~^-"}
+_INSIDE = _ESCAPES | {r"\b": r"\x08"} | {sign: f"\\{sign}" for sign in "[&~^|-"}
+_OUTSIDE_FOR_REGEX = {"$": r"\Z", r"\b": r"(?a:\b)", r"\B": r"(?a:\B)"}
 _ATOM = r"(?:\\[pPu]\{[^}]*\}|\\u[0-9A-Fa-f]{4}|\\x[0-9A-Fa-f]{2}|\\?.)"
 _TOKEN = re.compile(rf"\[(?:\\.|[^\]\\])*\]|\{{\d+(?:,\d*)?\}}|{_ATOM}", re.DOTALL)
 _MEMBER = re.compile(rf"({_ATOM})(?:-({_ATOM}))?", re.DOTALL)
+_JAVASCRIPT_ONLY = re.compile(
+    r"\\(?:u(?P<high>[Dd][89ABab]\w\w)\\u(?P<low>[Dd][C-Fc-f]\w\w)|u\{(?P<point>\w+)\}|c(?P<control>[A-Za-z])"
+    r"|(?P<letter>[ACE-OQRT-VX-Zaeg-jlmoqyz])|.)",
+    re.DOTALL,
+)
+_WITH_REFERENCES = re.compile(rf"\\([1-9]\d*)|\\k<(\w+)>|{_TOKEN.pattern}", re.DOTALL)
 _INLINE_FLAGS = re.compile(r"\(\?[imsx]+\)")
 _MAX_CHARS = 10_000
 
@@ -47,12 +55,45 @@ def to_matcher(pattern: str, may_backtrack: bool) -> Matcher:
         reason = str(error).splitlines()[-1].strip().removeprefix("error: ")
     if not may_backtrack:
         raise UsageError(f"the pattern {pattern!r:.80} cannot be matched in linear time: {reason:.200}")
+    import regex
+
+    if not _is_javascript(pattern):
+        raise UsageError(f"the pattern {pattern!r:.80} is not a JavaScript regular expression")
+    try:
+        check_repeats(_TOKEN.findall(pattern))
+        return partial(search, regex.compile(_for_regex(pattern), regex.VERSION1, cache_pattern=False))
+    except (regex.error, ValueError, RecursionError) as error:
+        raise UsageError(f"the pattern {pattern!r:.80} cannot be matched within a time limit: {error}") from None
+
+
+def _is_javascript(pattern: str) -> bool:
     import regress
 
     for flags in ("u", ""):  # Many real patterns have escapes, such as `\_`, that the Unicode flag forbids.
         with suppress(regress.RegressError):
-            return regress.Regex(pattern, flags).find
-    raise UsageError(f"the pattern {pattern!r:.80} is not a JavaScript regular expression")
+            return regress.Regex(pattern, flags) is not None
+    return False
+
+
+def _for_regex(pattern: str) -> str:
+    """The same meaning for the `regex` package, which unlike `regress` can be stopped. Its sets are like Rust's."""
+
+    def token(found: re.Match[str]) -> str:
+        if group := found[1] or found[2]:  # A reference to a group that has not matched is empty.
+            return rf"(?({group})\g<{group}>)"
+        return _OUTSIDE_FOR_REGEX.get(found[0]) or _token(found[0])
+
+    return _WITH_REFERENCES.sub(token, _JAVASCRIPT_ONLY.sub(_character, pattern))
+
+
+def _character(found: re.Match[str]) -> str:
+    """The character that an escape stands for, where `regex` would read the escape in another way."""
+    if found["high"]:
+        return bytes.fromhex(found["high"] + found["low"]).decode("utf-16-be")
+    if found["point"] or found["control"]:
+        point = int(found["point"], 16) if found["point"] else ord(found["control"]) % 32
+        return rf"\x{point:02x}" if point < 0x80 else chr(point)
+    return found["letter"] or found[0]
 
 
 def _for_rust(pattern: str) -> str:

@@ -13,6 +13,7 @@ import jsonschema
 import referencing
 import referencing.exceptions
 
+from greenroom.handlers.schema.backtracking import SECONDS, time_limit
 from greenroom.handlers.schema.patterns import to_matcher
 from greenroom.handlers.schema.shapes import follow, walk
 from greenroom.protocol.data import Json, JsonObject
@@ -26,10 +27,20 @@ _MAX_BRANCHES = 10_000
 _BASE_STEPS, _STEPS_PER_VALUE = 50_000, 50
 
 _steps: ContextVar[Iterator[int]] = ContextVar("greenroom.schema_steps")
+_literal_for: ContextVar[Callable[[tuple[str, ...]], str] | None] = ContextVar("greenroom.schema_keys", default=None)
 
 
 class _OutOfSteps(Exception):
     pass
+
+
+class _Patterns(dict[str, Json]):
+    """`patternProperties`. For `unevaluatedProperties`, jsonschema goes through these with `re`, which has another
+    syntax and no time limit. So it is given one literal pattern, of the keys that they match."""
+
+    def __iter__(self) -> Iterator[str]:
+        literal_for = _literal_for.get()
+        return super().__iter__() if literal_for is None else iter([literal_for(tuple(self.keys()))])
 
 
 class Validator:
@@ -39,8 +50,7 @@ class Validator:
         if not isinstance(schema.get("$schema", ""), str):
             raise UsageError(f"{name} is not valid JSON Schema: $schema must be text")
         draft: Any = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-        # Wherever it meets `$schema`, jsonschema goes back to its own validator.
-        own = _without_dialects(schema)
+        own = _adapt(schema)
         try:
             if is_untrusted:
                 _check_untrusted({keyword: value for keyword, value in schema.items() if keyword != "$schema"})
@@ -71,23 +81,31 @@ class Validator:
         """A `$ref` is followed only when data reaches it, so a faulty one shows here first."""
         token = _steps.set(iter(range(_BASE_STEPS + _STEPS_PER_VALUE * sum(1 for _ in walk(data)))))
         try:
-            return [(error.absolute_path, error.message) for error in islice(self._validator.iter_errors(data), most)]
+            with time_limit():
+                errors = islice(self._validator.iter_errors(data), most)
+                return [(error.absolute_path, error.message) for error in errors]
+        except TimeoutError:
+            return [((), f"it takes over {SECONDS} s to match against this schema's patterns")]
         except referencing.exceptions.Unresolvable as error:
             return [((), f"the schema's $ref {error.ref!r:.200} leads to nothing within the schema")]
         except RecursionError:
             return [((), "it is nested too deeply to check, or the schema's $refs form a circle")]
         except _OutOfSteps:
             return [((), "it takes too many steps to check against this schema")]
-        except (UsageError, re.error) as error:  # `unevaluatedProperties` matches `patternProperties` with `re`.
+        except UsageError as error:
             return [((), f"a pattern of the schema cannot be used: {error}")]
         finally:
             _steps.reset(token)
 
 
-def _without_dialects(part: Json) -> Json:
+def _adapt(part: Json) -> Json:
+    """Wherever it meets `$schema`, jsonschema goes back to its own validator, so the copy has none."""
     if isinstance(part, dict):
-        return {key: _without_dialects(item) for key, item in part.items() if key != "$schema" or type(item) is not str}
-    return [_without_dialects(item) for item in part] if isinstance(part, list) else part
+        own = {key: _adapt(item) for key, item in part.items() if key != "$schema" or type(item) is not str}
+        if isinstance(own.get("patternProperties"), dict):
+            own["patternProperties"] = _Patterns(own["patternProperties"])
+        return own
+    return [_adapt(item) for item in part] if isinstance(part, list) else part
 
 
 def _check_untrusted(schema: JsonObject) -> None:
@@ -141,6 +159,8 @@ def _adapted(draft: Any) -> Any:
         "additionalProperties": partial(_additional_properties, draft.VALIDATORS["additionalProperties"]),
         "uniqueItems": _unique_items,
     }
+    if "unevaluatedProperties" in keywords:
+        keywords["unevaluatedProperties"] = partial(_unevaluated_properties, keywords["unevaluatedProperties"])
     extend: Any = jsonschema.validators.extend
     return extend(draft, {name: partial(_counted, check) for name, check in keywords.items()})
 
@@ -164,10 +184,23 @@ def _pattern_properties(validator: Any, patterns: JsonObject, value: Json, _sche
 
 def _additional_properties(check: Callable[..., Any], validator: Any, allowed: Json, value: Json, schema: Json) -> Any:
     if isinstance(value, dict) and "patternProperties" in schema:
-        matchers = [to_matcher(pattern, True) for pattern in schema["patternProperties"]]
+        matchers = [to_matcher(pattern, True) for pattern, _ in schema["patternProperties"].items()]
         value = {key: item for key, item in value.items() if not any(matches(key) for matches in matchers)}
         schema = {"properties": schema.get("properties", {})}
     return check(validator, allowed, value, schema)
+
+
+def _unevaluated_properties(check: Callable[..., Any], validator: Any, allowed: Json, value: Json, schema: Json) -> Any:
+    @cache
+    def literal_for(patterns: tuple[str, ...]) -> str:
+        keys = (key for key in value if any(to_matcher(pattern, True)(key) for pattern in patterns))
+        return "|".join(rf"\A{re.escape(key)}\Z" for key in keys) or "(?!)"
+
+    token = _literal_for.set(literal_for)
+    try:
+        return list(check(validator, allowed, value, schema))
+    finally:
+        _literal_for.reset(token)
 
 
 def _unique_items(_validator: Any, wanted: bool, value: Json, _schema: Json) -> Iterator[Exception]:

@@ -24,6 +24,9 @@ def check(rt, schema, value, **root):
         (r"^[\w-.]+$", "a-.", "é"),
         (r"^(?!admin)(?<c>.)\k<c>$", "aa", "ab"),
         (r"^(?=\_)\_$", "_", "a"),
+        (r"^(?=.)(a)?b\1$", "b", "ab"),
+        (r"^(?=.)\u{1F600}\uD83D\uDE00\cJ$", "😀😀\n", "😀😀\n\n"),
+        (r"(?<=\A)[a||b]$", "A|", "a"),
         (r"(?i)^yes$", "YES", "no"),
         (r"^(a+)+$", "aa", "a" * 60 + "!"),
     ],
@@ -33,10 +36,12 @@ def test_patterns_are_javascripts(rt, pattern, good, bad):
     assert check(rt, {"pattern": pattern, **draft}, good, **draft) == "ok"
     assert "does not match" in check(rt, {"pattern": pattern}, bad)
     keyed = {"patternProperties": {pattern: {"type": "integer"}}, "additionalProperties": False}
-    assert [check(rt, keyed, value) == "ok" for value in ({good: 1}, {good: "1"}, {bad: 1})] == [True, False, False]
+    unevaluated = {"allOf": [{"patternProperties": keyed["patternProperties"]}], "unevaluatedProperties": False}
+    for each in (keyed, unevaluated):
+        assert [check(rt, each, value) == "ok" for value in ({good: 1}, {good: "1"}, {bad: 1})] == [True, False, False]
 
 
-ATOMS = [*"aé1 .-&~_", r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"\b", r"\.", r"\p{L}", r"\u00e9", r"\]", r"\/"]
+ATOMS = [*"aé1 .-&~_", r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"\b", r"\B", r"\.", r"\p{L}", r"\u00e9", r"\]", r"\/"]
 CLASSES = st.lists(st.sampled_from([*ATOMS, "[", "^", "a-z"]), max_size=4).map(lambda atoms: f"[{''.join(atoms)}]")
 PIECES = st.tuples(st.sampled_from(ATOMS) | CLASSES, st.sampled_from(["", "", "*", "{1,2}", "|", "$"])).map("".join)
 
@@ -46,13 +51,18 @@ PIECES = st.tuples(st.sampled_from(ATOMS) | CLASSES, st.sampled_from(["", "", "*
     st.lists(PIECES, max_size=3).map("".join),
     st.lists(st.text("aZé1٣ .-&~_[^\n\r\b\x85\ufeff", max_size=3), min_size=5),
 )
-def test_the_linear_engine_agrees_with_a_javascript_engine(pattern, texts):
+def test_both_engines_agree_with_a_javascript_engine(pattern, texts):
     try:
         reference = regress.Regex(f"^{pattern}", "u")
     except regress.RegressError:
         return
-    matches = to_matcher(f"^{pattern}", False)
-    assert [bool(matches(text)) for text in texts] == [reference.find(text) is not None for text in texts]
+    for matches in (to_matcher(f"^{pattern}", False), to_matcher(f"(?=)^{pattern}", True)):
+        assert [bool(matches(text)) for text in texts] == [reference.find(text) is not None for text in texts]
+
+
+@pytest.mark.parametrize("value", [["a" * 60 + "!"], ["a" * 24 + "!"] * 1000])
+def test_a_pattern_that_backtracks_has_a_time_limit(rt, value):
+    assert "takes over 1 s to match" in check(rt, {"items": {"not": {"pattern": "^(?=a)(a|aa)+$"}}}, value)
 
 
 DOUBLING = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {}}
@@ -63,6 +73,8 @@ DOUBLING = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in ran
     [
         ({"$defs": DOUBLING}, "more than 10,000 subschemas"),
         ({"description": "x" * 2**20}, "limit of 1 MB"),
+        ({"pattern": "(?=a)((a{1000}){1000}){1000}"}, "repeats require over"),
+        ({"pattern": "(?=a)" + "(" * 40 + "a" + ")+" * 40}, "repeats require over"),
         ({"pattern": "("}, "not a JavaScript regular expression"),
     ],
 )
