@@ -80,6 +80,8 @@ class TurnView(Protocol):
     working_state: WorkingState
     parent: Effect | None
     """The other agent's effect that this turn works for."""
+    calls: dict[str, JsonObject]
+    """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
     drafts: dict[str, Draft]
     """Model replies on their way, so that a cancel can keep what the user has seen."""
     outputs: dict[str, Any]
@@ -118,10 +120,6 @@ class TurnView(Protocol):
     @property
     def is_admitted(self) -> bool:
         """Whether its input has got past the turn middleware, in this process or an earlier one."""
-
-    @property
-    def calls(self) -> dict[str, JsonObject]:
-        """The tool calls of this turn's model replies by id, whether or not the script has appended them."""
 
     @property
     def results(self) -> dict[str, Any]:
@@ -237,6 +235,14 @@ class Effect(msgspec.Struct, eq=False):
     """Whether this run of the handler has seen its function return or raise, so middleware may call it again."""
     active: bool = True
     """False once the turn no longer waits for it."""
+
+    @property
+    def threads(self) -> Threads:
+        return self.turn.threads
+
+    @property
+    def limits(self) -> Limits:
+        return self.options.limits
 
     def note(self, name: str, value: Json) -> None:
         """Record something that the handler must know if it runs again."""

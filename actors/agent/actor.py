@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ from greenroom.actors.journal.records import BEGIN, DUE, HEAD, RELEASE, RESUME, 
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turn import closing
-from greenroom.actors.turn.preparing import release_attachments
+from greenroom.actors.turn.preparing import Overrides
 from greenroom.actors.turn.review import Review, plan_resumption, review
 from greenroom.actors.turn.turn import Launch, RunningTurn
 from greenroom.actors.turn.warmth import WarmTurn
@@ -53,9 +52,8 @@ class AgentActor(AgentAddress):
 
     # What the runtime may look at, on the loop
 
-    @property
     def waiting(self) -> int:
-        return len(self._waiters)
+        return self._waiters.count()
 
     @property
     def queued(self) -> int:
@@ -78,14 +76,7 @@ class AgentActor(AgentAddress):
     # Messages
 
     def on_receive(self, message: Any) -> Any:
-        phase = self._phase
-        if isinstance(message, TurnMessage):
-            if type(phase) is phases.Running and phase.turn is message.turn:
-                phase.turn.receive(message)
-            elif self._warm is not None and self._warm.turn is message.turn:
-                self._cool()
-        else:
-            _TRANSITIONS[type(message)](self, message)
+        _TRANSITIONS.get(type(message), AgentActor._on_turn_message)(self, message)
         self._carry_on()
         return message.waiter.outcome if type(message) is Submit else None
 
@@ -96,27 +87,36 @@ class AgentActor(AgentAddress):
 
     def _carry_on(self) -> None:
         """What follows any message: close a turn that has stopped, start the next write, and account for rest."""
+        if type(self._phase) is phases.Running and self._phase.turn.ending is not None:
+            self._close(self._phase.journal, self._phase.turn)
         phase = self._phase
-        if type(phase) is phases.Running and phase.turn.ending is not None:
-            self._close(phase.journal, phase.turn)
-            phase = self._phase
         if self._warm is not None and not isinstance(phase, phases.KEEP_WARM):
             self._cool()
-        is_busy = not phase.is_rest or (type(phase) is phases.Following and phase.timer is not None)
-        if isinstance(phase, phases.Loaded) and (phase.journal.is_wanted or phase.journal.durable):
+        is_busy = phase.is_busy
+        if isinstance(phase, phases.Loaded) and (phase.journal.durable or phase.journal.is_wanted):
             self.ports.write(phase.journal, self.post)
             is_busy = is_busy or (phase.journal.durable and not phase.journal.is_stored)
-        if is_busy != self.is_busy and type(phase) is not phases.Stopped:
+        if is_busy != self.is_busy:
             self.is_busy = is_busy
             self.ports.activity.update(self, is_busy)
+
+    def _on_turn_message(self, message: TurnMessage) -> None:
+        if type(self._phase) is phases.Running and self._phase.turn is message.turn:
+            self._phase.turn.receive(message)
+        elif self._warm is not None and self._warm.turn is message.turn:
+            self._cool()
+
+    def _on_read(self, message: messages.Read) -> None:
+        if not isinstance(self._phase, phases.WITH_TURN):
+            self._on_arrival(message)
+        elif self._within(self._phase.journal, [message]):
+            serve(message, self._phase.journal)
 
     def _on_arrival(self, message: Arrival) -> None:
         phase = self._phase
         if isinstance(phase, phases.ENDED):
             return refuse(message, self.stopped_error())
-        if type(message) is messages.Read and isinstance(phase, phases.WITH_TURN):
-            return serve(message, phase.journal) if self._within(phase.journal, [message]) else None
-        self._waiters.arrive(message)
+        self._waiters.arrivals.append(message)
         if type(phase) is phases.Running:
             arrivals = self._within(phase.journal, self._waiters.take_arrivals(True))
             self._admission(phase.journal, phase.turn).admit(arrivals)
@@ -132,7 +132,7 @@ class AgentActor(AgentAddress):
 
     def _on_settings(self, message: messages.Configure | messages.Subscribe | messages.Unsubscribe) -> None:
         before, journal = self.options, self.journal
-        may_reach_turn = journal and journal.failure is None and not self._phase.is_rest
+        may_reach_turn = journal and journal.failure is None and not isinstance(self._phase, phases.Resting)
         if type(message) is messages.Configure and journal and may_reach_turn and journal.conversation.history.first:
             return recall.defer(message, journal, self.ports, self.post)  # The new options may read the history.
         try:
@@ -220,7 +220,8 @@ class AgentActor(AgentAddress):
                 return self._load(journal)  # A cancel has brought another request to the front.
         if waiters.answers and conversation.turn is None:
             self._clear_answers(journal, tuple(waiters.answers))
-        release_attachments(self.ports, self.name, conversation)
+        if Overrides in self.ports.services:
+            self.ports.service(Overrides).release(self.name, conversation)
         work = next_work(conversation, waiters, self._may_write(journal), self.can_run)
         if work == "begin":
             self._begin(journal)
@@ -363,9 +364,9 @@ class AgentActor(AgentAddress):
     # A turn
 
     def _begin(self, journal: Journal) -> None:
-        conversation, options = journal.conversation, self.options
+        conversation, options, digest = journal.conversation, self.options, None
         request = next(iter(conversation.queue.values()))
-        window, digest = request.window, None
+        window = options.window if request.window is None else request.window
         if request.again is not None and "after" in request.again:
             if (head := request.again["after"]) is not None and head not in conversation.nodes:
                 self._admission(journal).drop(request.id, AgentStopped(f"{self} was deleted by another process"))
@@ -374,24 +375,22 @@ class AgentActor(AgentAddress):
         if options.program.digest != conversation.script:
             digest = options.program.digest
             self.ports.scripts.keep(options.program, journal)
-        journal.add((BEGIN, self.ports.leases.claim(journal), digest, options.window if window is None else window))
+        journal.add((BEGIN, self.ports.leases.claim(journal), digest, window))
         # A turn may have crashed before its beginning was stored, and must not run a second time.
-        verdict = self._supervision and self._supervision.verdict_on(request.id)
-        launch = Launch(options, ending="failed", error=verdict) if isinstance(verdict, Error) else Launch(options)
+        verdict = self._supervision.verdict_on(request.id) if self._supervision else None
+        launch = Launch(options) if verdict is None else Launch(options, ending="failed", error=verdict)
         self._await_write(phases.Claiming(journal, journal.fence(), launch))
 
     def _run(self, phase: phases.Claiming) -> None:
         journal, waiters = phase.journal, self._waiters
         assert journal.conversation.turn is not None
         waiting = waiters.of(journal.conversation.turn.request.id)
-        variables, parent = (waiting[0].waiter.variables, waiting[0].waiter.parent) if waiting else (None, None)
-        variables = Context() if variables is None else variables
-        if self._warm is not None and not phase.launch.settled:
-            self._cool()
-        if self._warm is not None:
+        if self._warm is not None and phase.launch.settled:
             turn, self._warm = self._warm.resume(phase.launch.settled), None
         else:
-            turn = RunningTurn(journal, self.ports, self.post, self.publisher.next_seq, phase.launch, variables, parent)
+            self._cool()
+            caller = waiting[0].waiter if waiting else None
+            turn = RunningTurn(journal, self.ports, self.post, self.publisher.next_seq, phase.launch, caller)
         turn.configure(self.options, self.publisher.sinks(self.options, waiting))
         self._phase = phases.Running(journal, turn)
         turn.open()
@@ -425,15 +424,12 @@ class AgentActor(AgentAddress):
         self._phase = phases.Idle(journal)
         if journal.failure or error or turn.ending == "suspended":
             turn.fall_silent()
-        if journal.failure is not None:
-            return self._recover(journal, journal.failure)
-        if error is not None:
-            return self._fail(error)
-        if turn.ending == "suspended":
-            return self._next(journal)
+            if journal.failure is not None:
+                return self._recover(journal, journal.failure)
+            return self._next(journal) if error is None else self._fail(error)
         if turn.ending == "paused":  # What was sent before the pause must not seem to have come after it.
             self._admission(journal).admit(self._within(journal, self._waiters.take_requests()))
-        closing.record_outcome(turn, lambda: self.publisher.seq)
+        closing.record_outcome(turn, self.publisher)
         if self._warm is not None:
             self._warm.length = journal.length
         if journal.snapshots is not None and journal.snapshots.is_due:
@@ -518,8 +514,8 @@ class AgentActor(AgentAddress):
     def _stop_for_good(self) -> None:
         self._phase, self.is_busy = phases.Stopped(), False
         self.ports.activity.forget(self)
-        if self.can_run:
-            release_attachments(self.ports, self.name, None)
+        if self.can_run and Overrides in self.ports.services:
+            self.ports.service(Overrides).release(self.name, None)
         if self._report_stop:
             self._report_stop()
         self._leave()
@@ -530,7 +526,7 @@ _TRANSITIONS: dict[type, Callable[[AgentActor, Any], None]] = {
     messages.Watch: AgentActor._on_arrival,
     messages.Cancel: AgentActor._on_arrival,
     messages.Edit: AgentActor._on_arrival,
-    messages.Read: AgentActor._on_arrival,
+    messages.Read: AgentActor._on_read,
     messages.Answered: AgentActor._on_arrival,
     messages.Poke: AgentActor._on_arrival,
     messages.Forwarded: AgentActor._on_arrival,

@@ -65,7 +65,6 @@ class AgentAddress(LoopActor):
     def __str__(self) -> str:
         return f"the agent {self.name!r}"
 
-    @property
     @abstractmethod
     def waiting(self) -> int:
         """How many messages have been taken from the mailbox and have no answer yet."""
@@ -74,21 +73,20 @@ class AgentAddress(LoopActor):
 
     def new_submit(self, given: Json, request_id: str | None = None, **settings: Any) -> Submit:
         """A checked request, with the calling code's context variables. Give it to `send`."""
-        options, limits = self.options, self.options.limits
+        limits = self.options.limits
         self.require_code()
-        for route in options.routes:
+        for route in self.options.routes:
             given, settings = route(given, settings)
-        if "function" in settings:
-            given = to_plain(given, "the arguments", limits.message_mb)
-        if over(len(encode(given)) if "function" in settings else size_of(given), limits.message_mb, MB):
-            raise LimitExceeded(f"the message is over Limits.message_mb={limits.message_mb}")
-        if over(self.backlog + self.waiting + 1, limits.mailbox):
-            raise MailboxFull(f"{self} has {limits.mailbox} messages waiting, which is its Limits.mailbox")
         request = Request(request_id or new_id(), int(self.ports.clock.now() * 1000), given, **settings)
+        if request.function != "chat":
+            request.input = to_plain(given, "the arguments", limits.message_mb)
+            request.key = request.key and f"{request.function}\0{request.key}"
+        elif over(size_of(given), limits.message_mb, MB):
+            raise LimitExceeded(f"the message is over Limits.message_mb={limits.message_mb}")
         if request.context is not None and over(len(encode(request.context)), limits.state_mb, MB):
             raise LimitExceeded(f"context is over Limits.state_mb={limits.state_mb}")
-        if request.key is not None and request.function != "chat":
-            request.key = f"{request.function}\0{request.key}"
+        if limits.mailbox is not None and len(self.messages) + self.waiting() >= limits.mailbox:
+            raise MailboxFull(f"{self} has {limits.mailbox} messages waiting, which is its Limits.mailbox")
         return Submit(request, Waiter(self.new_outcome(), request.id, copy_context()))
 
     def new_outcome(self) -> Outcome[Any]:

@@ -116,7 +116,7 @@ class Admission(Struct):
         request, waiter, conversation = message.target, message.waiter, self.journal.conversation
         if waiter.outcome.done:
             return
-        if conversation.is_new(request):
+        if is_new := conversation.is_new(request):
             if waiter.is_stored or self._is_for_another(message):
                 return waiter.settle(self._deleted())
             if self.waiters.unreported is not None:
@@ -127,12 +127,12 @@ class Admission(Struct):
             self._accept(request, self.ports.leases.owner if stands_behind else None, waiter)
         elif self._is_refused(message):
             return
+        turn_id = waiter.turn_id = request.id if is_new else conversation.find(request) or request.id
         if waiter.attachment is not None:
-            turn_id = conversation.find(request) or request.id
             self.ports.service(Overrides).keep(self.journal.name, turn_id, waiter.attachment)
         if waiter.forwarded is not None:
             self.journal.put(INBOX, waiter.forwarded[0], None)
-        self._join(message)
+        self._wait(turn_id, message) if is_new else self._join(message)
 
     def _echo_refusal(self, request: Request) -> UsageError | None:
         """A message that is sure to reach the echo model is refused before it is stored, or ends a paused turn."""
@@ -193,9 +193,7 @@ class Admission(Struct):
         log = conversation.turn
         if cancels and log is not None and (turn.has_taken(turn_id) if turn else turn_id in log.staged):
             turn_id = log.request.id  # A message that has reached the script is part of that script's turn.
-        self.waiters.wait(turn_id, message)
-        if type(message) is Submit:
-            journal.when_stored(waiter.confirm) if journal.durable else waiter.confirm()
+        self._wait(turn_id, message)
         if turn_id in conversation.ended:
             journal.when_stored(partial(self._retell_end, turn_id))
         elif turn is not None and turn_id == turn.id:
@@ -205,6 +203,11 @@ class Admission(Struct):
                 turn.configure(self.options, self.publisher.sinks(self.options, self.waiters.of(turn_id)))
         elif cancels and turn_id in conversation.queue:
             self.drop(turn_id, None)
+
+    def _wait(self, turn_id: str, message: Interest) -> None:
+        self.waiters.wait(turn_id, message)
+        if type(message) is Submit:
+            self.journal.when_stored(message.waiter.confirm) if self.journal.durable else message.waiter.confirm()
 
     def _settle(self, turn_id: str, result: Reply | Error, failure: Exception | None) -> None:
         for message in () if failure else self.waiters.take(turn_id):

@@ -19,28 +19,22 @@ from greenroom.protocol.replies import Reply
 
 def deliver(turn: RunningTurn, waiters: Waiters, ports: Ports) -> Error | None:
     """Returns an error that somebody must hear, if nobody waited for the turn."""
-    conversation = turn.journal.conversation
-    answer: Reply | Error
-    if turn.ending == "paused":
-        answer = paused_reply(conversation, turn.left_open.values(), turn.clock.now())
-    else:
-        answer = turn.error or _result(turn)
-    if isinstance(answer, Error):
-        # A traceback helps only if it leads into the application's code.
+    answer = turn.error or _result(turn)
+    if isinstance(answer, Reply):
+        log(DEBUG, "turn stopped", agent=turn.agent, turn=turn.id, status=answer.status)
+    else:  # A traceback helps only if it leads into the application's code.
         told: dict[str, object] = {"error": describe(answer)} if answer.__cause__ is None else {"exc_info": answer}
         log(WARNING, "turn failed", agent=turn.agent, turn=turn.id, **told)
-    else:
-        log(DEBUG, "turn stopped", agent=turn.agent, turn=turn.id, status=answer.status)
-    behind = _announce(turn, answer) if turn.listening else []
-    waiting = [*waiters.take(turn.id)]
-    is_unheard = not waiting and isinstance(answer, RecoveryError)
+    behind = _announce(turn, answer) if turn.sinks else None
+    waiting = waiters.take(turn.id)
+    unheard = answer if not waiting and isinstance(answer, RecoveryError) else None
     for request in turn.log.joined:
         waiting += waiters.take(request.id)
     if waiting and behind:
         ports.run(partial(catch_up, behind), lambda _: _settle(waiting, answer))
     else:
         _settle(waiting, answer)
-    return answer if is_unheard and isinstance(answer, Error) else None
+    return unheard
 
 
 def _announce(turn: RunningTurn, answer: Reply | Error) -> list[Outlet]:
@@ -55,6 +49,8 @@ def _announce(turn: RunningTurn, answer: Reply | Error) -> list[Outlet]:
 
 
 def _result(turn: RunningTurn) -> Reply | Error:
+    if turn.ending == "paused":
+        return paused_reply(turn.journal.conversation, turn.left_open.values(), turn.clock.now())
     ended = turn.journal.conversation.ended[turn.id]
     if turn.options.output is None or ended.message is None or ended.status != "done":
         return result_of(ended)

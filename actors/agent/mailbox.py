@@ -39,7 +39,7 @@ class _Inbox:
             reply_to.set_exception((pykka.ActorDeadError, pykka.ActorDeadError(str(error)), None))
 
     def empty(self) -> bool:
-        return not self._actor.backlog
+        return not self._actor.messages
 
 
 class LoopActor(pykka.Actor):
@@ -57,7 +57,8 @@ class LoopActor(pykka.Actor):
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        self._messages: list[object] = []
+        self.messages: list[object] = []
+        """Those that wait in the mailbox."""
         self._is_handling = False
 
     @property
@@ -73,13 +74,9 @@ class LoopActor(pykka.Actor):
                     self.actor_stopped.set()
         return self._actor_ref
 
-    @property
-    def backlog(self) -> int:
-        return len(self._messages)
-
     def post(self, message: object) -> None:
         """The way in for the runtime and the actor's own tasks, on the loop."""
-        self._messages.append(message)
+        self.messages.append(message)
         if not self._is_handling:
             Context().run(self._actor_loop_running)  # The sender's context variables are not the actor's.
 
@@ -101,18 +98,18 @@ class LoopActor(pykka.Actor):
         with _lock:
             if self.refusal is not None:
                 raise self.stopped_error()
-            self._messages.append(message)
-            if not is_on_loop and len(self._messages) == 1:
+            self.messages.append(message)
+            if not is_on_loop and len(self.messages) == 1:
                 try:
                     self.loop.soon(self._actor_loop_running)
                 except Error:
-                    self._messages.clear()
+                    self.messages.clear()
                     raise
         if is_on_loop and not self._is_handling:
             Context().run(self._actor_loop_running)
 
     def _actor_loop_running(self) -> None:
-        messages, self._is_handling = self._messages, True
+        messages, self._is_handling = self.messages, True
         try:
             while messages:
                 message = messages.pop(0)

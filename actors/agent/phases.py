@@ -12,8 +12,8 @@ from greenroom.handlers.concurrency.clock import Timer
 
 
 class Phase(Struct, frozen=True, eq=False):
-    is_rest: ClassVar[bool] = False
-    """Whether it lasts until a message comes from outside."""
+    is_busy: ClassVar[bool] = True
+    """False if it lasts until a message comes from outside, and nobody waits for that."""
 
 
 class Loaded(Phase, frozen=True):
@@ -31,7 +31,7 @@ class Writing(Loaded, frozen=True):
 class Asleep(Phase, frozen=True):
     """The conversation is only in the store."""
 
-    is_rest: ClassVar[bool] = True
+    is_busy: ClassVar[bool] = False
 
 
 class Loading(Phase, frozen=True):
@@ -39,7 +39,7 @@ class Loading(Phase, frozen=True):
 
 
 class Resting(Loaded, frozen=True):
-    is_rest: ClassVar[bool] = True
+    is_busy: ClassVar[bool] = False
 
 
 class Idle(Resting, frozen=True):
@@ -55,6 +55,10 @@ class Following(Resting, frozen=True):
 
     timer: Timer | None
     """Brings the next look at the store, if callers wait."""
+
+    @property
+    def is_busy(self) -> bool:  # type: ignore[override]
+        return self.timer is not None
 
 
 class Flushing(Writing, frozen=True):
@@ -103,7 +107,7 @@ class Erasing(Phase, frozen=True):
 
 
 class Stopped(Phase, frozen=True):
-    pass
+    is_busy: ClassVar[bool] = False
 
 
 ASLEEP = Asleep()

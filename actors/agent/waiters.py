@@ -43,7 +43,7 @@ class Waiters:
         self.unreported: Error | None = None
         """Why a turn that nobody waited for could not be recovered. The next message raises it."""
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return len(self.arrivals) + len(self._by_turn) + len(self.edits)
 
     @property
@@ -67,9 +67,6 @@ class Waiters:
 
     # Arriving
 
-    def arrive(self, message: Arrival) -> None:
-        self.arrivals.append(message)
-
     def needs_reading(self) -> bool:
         """Whether an arrival depends on what other processes have stored. A request does not: its write is fenced."""
         return any(type(message) is not Submit for message in self.arrivals[self._seen :])
@@ -83,11 +80,14 @@ class Waiters:
 
     def take_arrivals(self, is_current: bool) -> list[Arrival]:
         """The arrivals in order: all if the journal `is_current`, and otherwise up to one that needs a reading."""
-        arrivals, count = self.arrivals, len(self.arrivals) if is_current else self._seen
-        while count < len(arrivals) and type(arrivals[count]) is Submit:
-            count += 1
-        self.arrivals, self._seen = arrivals[count:], 0
-        return arrivals[:count]
+        taken, self.arrivals = self.arrivals, []
+        if not is_current:
+            for index in range(self._seen, len(taken)):
+                if type(taken[index]) is not Submit:
+                    taken, self.arrivals = taken[:index], taken[index:]
+                    break
+        self._seen = 0
+        return taken
 
     def take_requests(self) -> list[Arrival]:
         """The requests that arrived first."""
@@ -115,9 +115,9 @@ class Waiters:
     def of(self, turn_id: str) -> Sequence[Interest]:
         return self._by_turn.get(turn_id, ())
 
-    def take(self, turn_id: str) -> Sequence[Interest]:
+    def take(self, turn_id: str) -> list[Interest]:
         """Those who wait for a turn, whom the caller is to answer."""
-        taken = self._by_turn.pop(turn_id, ())
+        taken = self._by_turn.pop(turn_id, [])
         if not self._by_turn:
             self._by_turn.clear()  # This frees its table.
         return taken

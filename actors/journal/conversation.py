@@ -209,11 +209,10 @@ class Conversation:
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _step(self, record: Record) -> None:
-        turn, scope = self._open, record[1]
-        turn.steps.setdefault(scope, []).append(record[2:])
-        if len(record) > 4 and (added := record[4] - turn.last_effects.get(scope, 0)) > 0:
-            turn.last_effects[scope] = record[4]
-            turn.effect_count += added
+        turn = self._open
+        turn.steps.setdefault(record[1], []).append(record[2:])
+        if len(record) > 4:
+            turn.effect_count += record[4]
         if self.joining:
             for given in record[3]:
                 if type(given) is str and given in self.joining:
@@ -229,9 +228,10 @@ class Conversation:
         message = Message(f"{turn.request.id}.{key}", (turn.request.time + at) / 1000, body, marks)
         turn.results[key] = turn.staged[message.id] = message
         turn.result_times[key] = at
-        for call in body.get("tool_calls", ()):
-            fault = marks and marks.get("faults", {}).get(call["id"])
-            turn.calls[call["id"]] = call | {"fault": fault} if fault else call
+        if "tool_calls" in body:
+            for call in body["tool_calls"]:
+                fault = marks and marks.get("faults", {}).get(call["id"])
+                turn.calls[call["id"]] = call | {"fault": fault} if fault else call
 
     def _hold(self, record: Record) -> None:
         _, key, at, value, shown = record
@@ -250,19 +250,15 @@ class Conversation:
 
     def _note(self, record: Record) -> None:
         _, key, name, value = record
-        turn = self._open
-        turn.notes.setdefault(key, {})[name] = value
-        if turn.note_names is None:
-            turn.note_names = set()
-        turn.note_names.add(name)
+        self._open.notes.setdefault(key, {})[name] = value
+        self._open.note_names.add(name)
 
     def _append(self, record: Record) -> None:
         _, key = record
-        turn = self._open
         if key in self.joining:
-            turn.joined.append(request := self._dequeue(key))
-            turn.staged.setdefault(key, request.message())
-        self._add(turn.message(key))
+            self._open.joined.append(request := self._dequeue(key))
+            self._open.staged.setdefault(key, request.message())
+        self._add(self._open.message(key))
 
     def _add(self, message: Message) -> None:
         messages = self.history.messages
@@ -346,11 +342,12 @@ class Conversation:
         _, seq, at, status, key, output, exclude = record
         turn, messages = self._open, self.history.messages
         message = None if key is None else turn.message(key)
-        ended = Ended(turn.request.id, status, (turn.request.time + at) / 1000, message, output, tuple(turn.usage))
-        ended.overrides = turn.request.overrides
-        self.last = self.ended[ended.turn] = ended
+        request = turn.request
+        self.last = self.ended[request.id] = Ended(
+            request.id, status, (request.time + at) / 1000, message, output, tuple(turn.usage), request.overrides
+        )
         for request in turn.joined:
-            self.ended[request.id] = ended
+            self.ended[request.id] = self.last
         if messages:  # Going back to this message brings back the state that the turn left.
             self.nodes[messages[-1].id].state = self.state.version
         if exclude:

@@ -56,18 +56,19 @@ class Journal:
     __slots__ = (
         "_callbacks",
         "_confirmed",
+        "_has_urgent_rows",
         "_keeps_from",
         "_listed",
         "_may_be_partial",
         "_records",
         "_rows",
         "_taken",
-        "_wanted",
         "_whole",
         "_writing",
         "conversation",
         "durable",
         "failure",
+        "is_wanted",
         "name",
         "position",
         "snapshots",
@@ -83,10 +84,13 @@ class Journal:
         self.failure: Exception | None = None
         self._records: list[Record] = []
         self._rows: dict[Row, bytes | None] | None = None
+        self._has_urgent_rows = False
         self._writing: list[Record] | None = None
         """The records of the change that is on its way to the store."""
-        self._taken = self._confirmed = self._wanted = 0
-        """Changes are numbered. These are the last that was taken, the last stored, and the last waited for."""
+        self._taken = self._confirmed = 0
+        """Changes are numbered. These are the last that was taken, and the last that was stored."""
+        self.is_wanted = False
+        """Whether somebody waits for what has not been taken."""
         self._callbacks: list[tuple[int, Callback]] | None = None
         self._listed: bytes | None = None
         self.snapshots = snapshots.Snapshots() if durable else None
@@ -120,11 +124,6 @@ class Journal:
         is_needed = conversation.keys or (conversation.last is not None and conversation.last.status == "failed")
         return not (self.durable or is_needed) and max(conversation.accepted, len(conversation.nodes)) <= _FEW
 
-    @property
-    def is_wanted(self) -> bool:
-        """Whether somebody waits for what has not been taken."""
-        return self._wanted > self._taken
-
     def add(self, record: Record) -> None:
         FOLD[record[0]](self.conversation, record)
         self._records.append(record)
@@ -134,6 +133,8 @@ class Journal:
         if self._rows is None:
             self._rows = {}
         self._rows[table, key] = value
+        if table not in _READ_BY_RECORD:
+            self._has_urgent_rows = True
 
     def offer_snapshot(self, first: int) -> None:
         """Have the next write hold a snapshot with the messages from `first` on, if that is worth its size."""
@@ -141,8 +142,8 @@ class Journal:
 
     def mark(self) -> int:
         """Ask for everything so far to be stored now. Give the result to `has_stored`."""
-        self._wanted = self._taken + 1 if self._records or self._rows else self._taken
-        return self._wanted
+        self.is_wanted = bool(self._records or self._rows)
+        return self._taken + self.is_wanted
 
     def fence(self) -> int:
         """The same, for a write that guards against other processes and crashes. A store in memory has neither."""
@@ -150,9 +151,7 @@ class Journal:
 
     def offer(self) -> int:
         """The same, between turns. A store in memory is only a second copy, so there turns share a write."""
-        if self.durable or len(self._records) > _HELD_RECORDS:
-            return self.mark()
-        return self.mark() if self._rows and any(table not in _READ_BY_RECORD for table, _ in self._rows) else 0
+        return self.mark() if self.durable or self._has_urgent_rows or len(self._records) > _HELD_RECORDS else 0
 
     def has_stored(self, mark: int) -> bool:
         return self._confirmed >= mark
@@ -167,7 +166,7 @@ class Journal:
 
     def take(self) -> Change | None:
         """The next change, if somebody waits for it and no other is on its way."""
-        if self._wanted <= self._taken or self._confirmed < self._taken or self.failure is not None:
+        if not self.is_wanted or self._confirmed < self._taken or self.failure is not None:
             return None
         name, append = self.name.encode(), None
         expect: dict[Row, bytes | None] | None = None
@@ -191,6 +190,7 @@ class Journal:
         change = Change(append, self._rows, expect)
         self._writing, self._records, self._rows = self._records, [], None
         self._taken += 1
+        self.is_wanted = self._has_urgent_rows = False
         return change
 
     def _put_snapshot(self, first: int) -> None:

@@ -125,10 +125,8 @@ class TurnLog(msgspec.Struct):
     frame: list[JsonOrDigest] | None = None
     """That of the last prompt before it."""
     steps: dict[str, list[Sequence[Any]]] = {}
-    """For each script of the turn, by scope: each step's time, its inputs, and the last effect that it asked for."""
+    """For each script of the turn, by scope: each step's time, its inputs, and how many effects it asked for."""
     checkpoints: dict[str, list[Checkpoint]] = {}
-    last_effects: dict[str, int] = {}
-    """By scope, the highest number that an effect has had."""
     effect_count: int = 0
     results: dict[str, Json | Message | Held | Failure] = {}
     result_times: dict[str, int] = {}
@@ -144,7 +142,7 @@ class TurnLog(msgspec.Struct):
     patches: list[tuple[str, Patch]] = []
     """What functions did to `state`, each with its effect's key."""
     joined: list[Request] = []
-    note_names: set[str] | None = None
+    note_names: set[str] = set()
     questions: Collection[str] | None = None
     """What it waits for, while it is paused."""
     last_questions: dict[str, None] | None = None
@@ -162,26 +160,24 @@ class TurnLog(msgspec.Struct):
         return Attempt(self.frame, [[0, self.start_length + 1]])
 
     def steps_to_replay(self, scope: str) -> list[Step]:
-        """A script that starts again from a checkpoint has already seen the inputs of the step that made it."""
+        """The last one first. A script that starts again from a checkpoint has seen the inputs of that step."""
         if scope not in self.steps:
             return []
         if scope not in self.checkpoints:
-            return [(step[0], step[1]) for step in self.steps[scope]]
+            return [(step[0], step[1]) for step in reversed(self.steps[scope])]
         first, *later = self.steps[scope][self.checkpoints[scope][-1].step :]
-        return [(first[0], []), *((step[0], step[1]) for step in later)]
+        return [*((step[0], step[1]) for step in reversed(later)), (first[0], [])]
 
-    def restart_of(self, scope: str) -> JsonObject:
-        """What to add to a script's first input."""
+    def start_of(self, scope: str, start: JsonObject) -> JsonObject:
+        """A script's first input, with its last checkpoint if it has made any."""
         if scope not in self.checkpoints:
-            return {}
+            return start
         last = self.checkpoints[scope][-1]
-        return {"resumed": last.value, "number": last.number, "length": last.length}
+        return start | {"resumed": last.value, "number": last.number, "length": last.length}
 
     def message(self, key: str) -> Message:
         """A staged message, by the short form of its id that records use."""
-        if not key:
-            return self.staged[self.request.id]
-        return self.staged[key if key in self.staged else f"{self.request.id}.{key}"]
+        return self.staged.get(key or self.request.id) or self.staged[f"{self.request.id}.{key}"]
 
     def key_of(self, message_id: str) -> str:
         return message_id.removeprefix(self.request.id).removeprefix(".")

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from greenroom.actors.agent.publisher import Publisher
 from greenroom.actors.journal.questions import noted
 from greenroom.actors.journal.records import END, PAUSE
 from greenroom.actors.turn import questions
@@ -27,7 +28,7 @@ def cleanup_for(turn: RunningTurn, is_erased: bool) -> Callable[[], Awaitable[No
     notes = turn.log.notes
     if not notes and turn.middleware_task is None:
         return None
-    hooks = [hook for name, hook in turn.ports.hooks.on_turn_stop.items() if name in (turn.log.note_names or ())]
+    hooks = [hook for name, hook in turn.ports.hooks.on_turn_stop.items() if name in turn.log.note_names]
     goes_on = turn.journal.failure is not None or (turn.ending in ("paused", "suspended") and not is_erased)
     withdraws = (
         bool(notes)
@@ -51,11 +52,11 @@ async def _clean_up(turn: RunningTurn, hooks: list[_Hook], for_good: bool, withd
         await questions.withdraw(turn, own, "its turn ended")
 
 
-def record_outcome(turn: RunningTurn, last_seq: Callable[[], int]) -> None:
+def record_outcome(turn: RunningTurn, publisher: Publisher) -> None:
     """Record a pause, or the end of a turn that is done, cancelled or failed."""
     log, journal, error, value = turn.log, turn.journal, turn.error, turn.value
     if turn.ending == "paused":
-        return journal.add([PAUSE, last_seq() + _FINAL_EVENTS, *_questions_of_pause(turn)])
+        return journal.add([PAUSE, publisher.seq + _FINAL_EVENTS, *_questions_of_pause(turn)])
     message, exclude = None, False
     if turn.ending == "done":
         if message := turn.message_named(value):
@@ -67,7 +68,7 @@ def record_outcome(turn: RunningTurn, last_seq: Callable[[], int]) -> None:
         # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
         exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
     key = message and log.key_of(message.id)
-    journal.add((END, last_seq() + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
+    journal.add((END, publisher.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
 
 
 def _questions_of_pause(turn: RunningTurn) -> tuple[list[str], ...]:

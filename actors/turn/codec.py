@@ -39,8 +39,9 @@ class Codec:
         self._start = started.start
 
     def encode(self, step: Step, is_first: bool, is_recorded: bool) -> str:
-        batch: list[Any] = [("start", self._start | self.turn.log.restart_of(self.scope))] if is_first else []
-        batch += map(self._input, step[1])
+        batch: list[Any] = [("start", self.turn.log.start_of(self.scope, self._start))] if is_first else []
+        for given in step[1]:
+            batch.append(self._input(given))
         return encode(batch).decode()
 
     def decode(self, answer: str, inputs: list[Any], is_recorded: bool) -> tuple[Effects, list[Any]]:
@@ -62,16 +63,16 @@ class Codec:
         turn = self.turn
         if turn.playback is not None and given == turn.id and turn.log.continues:
             return
-        if isinstance(given, str):
-            message = turn.log.staged.get(given)
-            if message is None or given in turn.journal.conversation.nodes:
-                raise ScriptError(f"host.append was given {given!r:.80}, which is not a new message of this turn")
-        else:
+        if not isinstance(given, str):
             message = turn.stage(str(number), *self._read_message(given))
+        elif given in turn.log.staged and given not in turn.journal.conversation.nodes:
+            message = turn.log.staged[given]
+        else:
+            raise ScriptError(f"host.append was given {given!r:.80}, which is not a new message of this turn")
         if turn.history.unanswered or len(message.body) > 2:
             self._check_pairing(message.body)
-        is_input_or_reply = message.id == turn.id or (is_finishing and message.body["role"] == "assistant")
-        turn.append(message, not is_input_or_reply)
+        # The turn's input and its reply are not announced, since the caller has both.
+        turn.append(message, message.id != turn.id and not (is_finishing and message.body["role"] == "assistant"))
 
     immediate: ClassVar[Mapping[str, Immediate]] = {"append": append}
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from greenroom.actors.journal.conversation import Conversation
-from greenroom.actors.runtime.ports import Ports
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import JsonObject
@@ -40,8 +39,3 @@ async def prepare(turn: TurnView, options: Options) -> Error | None:
         failure.__cause__ = error
         return failure
     return None
-
-
-def release_attachments(ports: Ports, agent: str, conversation: Conversation | None) -> None:
-    if ports.has_service(Overrides):
-        ports.service(Overrides).release(agent, conversation)

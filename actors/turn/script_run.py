@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Any
 
 from greenroom.actors.agent.messages import StartScript
-from greenroom.actors.journal.journal import Journal
 from greenroom.actors.journal.records import CHECKPOINT, ERROR, HOLD, RESULT, STAGE, STEP
 from greenroom.actors.journal.turn_log import Step
 from greenroom.actors.turn.codec import Codec
-from greenroom.handlers.effect import Handler, Held
-from greenroom.jsruntime import ContextLost, Engines, Session
+from greenroom.handlers.concurrency.clock import Timer
+from greenroom.handlers.effect import Held
+from greenroom.jsruntime import ContextLost, Session
+from greenroom.protocol.conversation.empty import EMPTY, with_item
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, flatten
-from greenroom.protocol.limits import Limits, over
 
 _FATAL = (LimitExceeded, RecoveryError, StoreError)
 """Errors that end the run without the script seeing them."""
 
-EffectRequest = tuple[int, Handler, Json, int]
-"""An effect's number, its handler, its payload, and its place among the script's effects of that kind."""
-
-
-class _Cancellable(Protocol):
-    def cancel(self) -> object: ...
+Requests = dict[int, tuple[str, Json, int]]
+"""By number, each effect's kind, its payload, and its place among the script's effects of that kind."""
 
 
 class ScriptRun:
@@ -34,135 +30,111 @@ class ScriptRun:
     So a pause, a crash and a lost context need no code of their own.
     """
 
-    has_ended = False
     result: Any = None
     """Once it has ended, its value or its exception."""
+    awaited: Timer | None = None
+    """What will post the `Stepped` message that is on its way, if one is."""
     _lost: Session | None = None
-    _awaited: _Cancellable | None = None
+    _errors: dict[int, Error] = EMPTY
+    _step: Step
+    """The step that the script is taking, or took last."""
+    _to_replay: list[Step]
+    """The recorded steps that its session has yet to take, the next one last."""
+    _asked: Requests
+    """What the script has asked for, and nobody has been told to serve."""
+    _counts: dict[str, int]
 
-    def __init__(self, started: StartScript, codec: Codec, journal: Journal, engines: Engines) -> None:
-        log = journal.conversation.turn
-        assert log is not None
+    def __init__(self, started: StartScript, codec: Codec) -> None:
         self.started = started
-        self.scope = codec.scope
-        self._codec = codec
-        self._journal = journal
-        self._log = log
-        self._engines = engines
+        self.codec = codec
+        self.has_ended = False
+        self.serving: set[int] = set()
+        """The effects whose handlers run."""
         self._session: Session | None = None
-        self._step: Step = (0, [])
-        """The step that the script is taking, or took last."""
-        self._to_replay: list[Step] = []
-        """The recorded steps that its session has yet to take, the next one last."""
         self._ready: list[Any] = []
         """Inputs that the script has not seen: effect numbers, and the ids of joining requests."""
-        self._asked: dict[int, tuple[str, Json, int]] = {}
-        """What the script has asked for, and nobody has been told to serve."""
-        self._serving: set[int] = set()
-        self._counts: dict[str, int] = {}
-        self._errors: dict[int, Error] = {}
-
-    @property
-    def is_stepping(self) -> bool:
-        """Whether a `Stepped` message is on its way."""
-        return self._awaited is not None
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether any of its effects is being served."""
-        return bool(self._serving)
-
-    def wait_for(self, awaited: _Cancellable) -> None:
-        self._awaited = awaited
 
     def give(self, request_id: str) -> None:
         """Queue a steering or follow-up message, unless a recorded step has it."""
-        if request_id not in self._log.staged:
+        if request_id not in self.codec.turn.log.staged:
             self._ready.append(request_id)
 
     def record(self, number: int, key: str, result: object) -> None:
         """Record what a handler returned or raised, and queue it for the script."""
-        self._serving.remove(number)
-        at = self._codec.turn.elapsed()
+        self.serving.remove(number)
+        turn = self.codec.turn
         if type(result) is Message:
-            self._journal.add((STAGE, key, at, result.body, result.marks))
+            turn.journal.add((STAGE, key, turn.elapsed(), result.body, result.marks))
         elif type(result) is Held:
-            self._journal.add((HOLD, key, at, result.value, result.shown))
+            turn.journal.add((HOLD, key, turn.elapsed(), result.value, result.shown))
         elif not isinstance(result, Exception):
-            self._journal.add((RESULT, key, at, result))
-        elif isinstance(error := self._codec.blame(result), Error) and not isinstance(error, _FATAL):
-            self._errors[number] = error
-            self._journal.add((ERROR, key, at, flatten(error)))
+            turn.journal.add((RESULT, key, turn.elapsed(), result))
+        elif isinstance(error := self.codec.blame(result), Error) and not isinstance(error, _FATAL):
+            self._errors = with_item(self._errors, number, error)
+            turn.journal.add((ERROR, key, turn.elapsed(), flatten(error)))
         else:
             return self._end(error)
         self._ready.append(number)
 
-    def advance(self, answer: str | Exception | None, limits: Limits) -> Callable[[], Awaitable[str]] | None:
+    def advance(self, answer: str | Exception | None) -> Callable[[], Awaitable[str]] | None:
         """Step until the script waits. A step that a worker must take is returned: call again with its answer."""
-        if self.has_ended:
-            return None
-        self._awaited = None
-        while True:
+        while not self.has_ended:
             try:
-                if isinstance(answer, Exception):
-                    raise answer
                 if answer is not None:
-                    self._take(answer, limits)
-                if self.has_ended:
-                    return None
-                if not (self._ready or self._to_replay or self._session is None):
-                    if not self._asked and not self._serving:
-                        raise ScriptError("the script waits for a promise that can never settle")
-                    return None
-                fed = self._feed(limits)
-                if not isinstance(fed, str):
-                    return fed
-                answer = fed
+                    self._take(answer)
+                elif self._ready or self._session is None or self._to_replay:
+                    if not isinstance(fed := self._feed(), str):
+                        return fed
+                    self._take(fed)
+                elif self._asked or self.serving:
+                    break
+                else:
+                    raise ScriptError("the script waits for a promise that can never settle")
             except ContextLost:
-                self._lost, answer = self._session, None
+                self._lost = self._session
                 self.close()
             except Exception as error:
                 self._end(error)
-                return None
+            answer = None
+        return None
 
-    def take_requests(self) -> list[EffectRequest]:
+    def take_requests(self) -> Requests:
         """The effects to start now."""
-        if self._to_replay or not self._asked:
-            return []  # A later recorded step may hold their results.
+        if self._to_replay:
+            return {}  # A later recorded step may hold their results.
         asked, self._asked = self._asked, {}
-        self._serving.update(asked)
-        handlers = self._codec.handlers
-        return [(number, handlers[kind], payload, ordinal) for number, (kind, payload, ordinal) in asked.items()]
+        self.serving.update(asked)
+        return asked
 
     def close(self) -> None:
-        session, self._session = self._session, None
-        if self._awaited is not None:
-            self._awaited.cancel()
-        if session is not None:
-            session.close()
+        if self.awaited is not None:
+            self.awaited.cancel()
+        if self._session is not None:
+            self._session.close()
+            self._session = None
 
     def _end(self, result: object) -> None:
         self.has_ended, self.result = True, result
 
-    def _feed(self, limits: Limits) -> str | Callable[[], Awaitable[str]]:
-        is_first = self._session is None
+    def _feed(self) -> str | Callable[[], Awaitable[str]]:
+        codec, turn, is_first = self.codec, self.codec.turn, self._session is None
         if self._session is None:
-            self._session = self._engines.open(
-                self.started.script, limits, self.started.trusted, self._lost, self._journal.name
-            )
-            self._to_replay, self._asked, self._counts = self._log.steps_to_replay(self.scope)[::-1], {}, {}
-        if is_recorded := bool(self._to_replay):
+            started, self._asked, self._counts = self.started, {}, {}
+            self._to_replay = turn.log.steps_to_replay(codec.scope)
+            limits = turn.options.limits
+            self._session = turn.ports.engines.open(started.script, limits, started.trusted, self._lost, turn.agent)
+        if self._to_replay:
             self._step = self._to_replay[-1]
-        else:
-            turn = self._codec.turn
-            at = turn.elapsed() if turn.playback is None else turn.playback.time_of(self.scope)
-            self._step = at, self._ready.copy()
-        return self._session.feed(self._codec.encode(self._step, is_first, is_recorded), recorded=is_recorded)
+            return self._session.feed(codec.encode(self._step, is_first, True), recorded=True)
+        at = turn.elapsed() if turn.playback is None else turn.playback.time_of(codec.scope)
+        self._step = at, self._ready.copy()
+        return self._session.feed(codec.encode(self._step, is_first, False))
 
-    def _take(self, answer: str, limits: Limits) -> None:
+    def _take(self, answer: str | Exception) -> None:
         """Act on a step's effects. A recorded step's immediate effects are in the journal already."""
-        log, codec, (at, inputs) = self._log, self._codec, self._step
-        is_recorded = bool(self._to_replay)
+        if not isinstance(answer, str):
+            raise answer
+        codec, turn, (at, inputs), is_recorded = self.codec, self.codec.turn, self._step, bool(self._to_replay)
         effects, to_record = codec.decode(answer, inputs, is_recorded)
         if is_recorded:
             self._to_replay.pop()
@@ -170,14 +142,14 @@ class ScriptRun:
                 self._asked.pop(given, None)
         else:
             del self._ready[: len(inputs)]
-            self._journal.add((STEP, self.scope, at, to_record, effects[-1][0] if effects else 0))
-            if over(log.effect_count, limits.effects):
-                raise LimitExceeded(f"the script has reached Limits.effects={limits.effects}")
+            turn.journal.add((STEP, codec.scope, at, to_record, len(effects)))
+            if (most := turn.options.limits.effects) is not None and turn.log.effect_count > most:
+                raise LimitExceeded(f"the script has reached Limits.effects={most}")
         for number, kind, payload in effects:
-            if (act := codec.immediate.get(kind)) is not None:
+            if kind in codec.immediate:
                 if not is_recorded:
-                    act(codec, number, payload, effects[-1][1] == "done")
-            elif kind == "done" or kind == "fail":
+                    codec.immediate[kind](codec, number, payload, effects[-1][1] == "done")
+            elif kind in ("done", "fail"):
                 return self._end(codec.conclude(kind, payload, self._errors))
             elif kind == "checkpoint":
                 if not is_recorded:
@@ -191,16 +163,16 @@ class ScriptRun:
             self._catch_up()
 
     def _checkpoint(self, number: int, value: Json) -> None:
-        if self._serving or self._asked or any(type(given) is int for given in self._ready):
+        if self.serving or self._asked or any(type(given) is int for given in self._ready):
             raise ScriptError("host.checkpoint was called while an effect was outstanding")
-        self._journal.add((CHECKPOINT, self.scope, number, value))
+        self.codec.turn.journal.add((CHECKPOINT, self.codec.scope, number, value))
 
     def _catch_up(self) -> None:
         """The replay is over. Of the effects that no step answered, some have results, and some are being served."""
-        known = {*self._serving, *self._ready}
+        codec, known = self.codec, {*self.serving, *self._ready}
         for number, (kind, _, _) in list(self._asked.items()):
-            if number not in known and f"{self.scope}{number}" not in self._log.results:
-                if kind not in self._codec.handlers:
+            if number not in known and f"{codec.scope}{number}" not in codec.turn.log.results:
+                if kind not in codec.handlers:
                     raise _not_offered(kind)
                 continue
             del self._asked[number]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from types import MappingProxyType
@@ -14,23 +14,20 @@ from msgspec import Struct
 from greenroom.actors.agent import messages
 from greenroom.actors.agent.messages import EffectDone, EffectResumes, EffectWaits, Post, StartScript, Stepped
 from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.questions import noted
 from greenroom.actors.runtime.answer_board import AnswerBoard
 from greenroom.actors.runtime.ports import Ports
-from greenroom.actors.turn import questions
+from greenroom.actors.turn import questions, tasks
 from greenroom.actors.turn.codec import Codec, UntrustedCodecs, first_input
-from greenroom.actors.turn.middleware import around_script, passes_middleware
 from greenroom.actors.turn.parking import Parking
-from greenroom.actors.turn.preparing import prepare
 from greenroom.actors.turn.script_run import ScriptRun
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.agent_scripts import Script
 from greenroom.handlers.concurrency.clock import Timer
-from greenroom.handlers.effect import Effect, Ending, Handler, current_effect
+from greenroom.handlers.effect import Effect, Ending, Handler
 from greenroom.handlers.options import Options
 from greenroom.handlers.services import Playbacks
 from greenroom.protocol.data import Json, JsonObject
-from greenroom.protocol.errors import AgentStopped, Error, LimitExceeded
+from greenroom.protocol.errors import Error, LimitExceeded
 from greenroom.protocol.events import StatusEvent
 from greenroom.protocol.replies import Decision, Question, QuestionKind
 
@@ -55,14 +52,6 @@ class Launch(Struct):
     error: Error | None = None
     settled: tuple[str, ...] = ()
     """If it may go on warm, the questions that have been decided."""
-
-
-class _Live(Struct):
-    """An effect whose handler runs."""
-
-    run: ScriptRun
-    number: int
-    task: asyncio.Task[None]
 
 
 class RunningTurn(OpenTurn):
@@ -94,15 +83,16 @@ class RunningTurn(OpenTurn):
         post: Post,
         next_seq: Callable[[], int],
         launch: Launch,
-        variables: Context,
-        parent: Effect | None,
+        caller: messages.Waiter | None,
     ) -> None:
+        parent = caller.parent if caller else None
         super().__init__(journal, ports, post, next_seq, launch.options, parent)
         self.launch = launch
-        self._variables = variables
+        self._variables = Context() if caller is None or caller.variables is None else caller.variables
         self._runs: dict[Effect | None, ScriptRun] = {}
         """By the effect that each runs within."""
-        self._effects: dict[Effect, _Live] = {}
+        self._effects: dict[Effect, tuple[ScriptRun, int, asyncio.Task[None]]] = {}
+        """For each whose handler runs: its script, its number there, and its task."""
         if self.log.request.again is not None or (parent is not None and parent.turn.playback is not None):
             self.playback = ports.service(Playbacks).of(self)
 
@@ -118,7 +108,7 @@ class RunningTurn(OpenTurn):
             halt = messages.Halt(self, LimitExceeded(f"the turn took over Limits.turn_seconds={seconds}"))
             self._deadline = self.clock.call_at(self.clock.now() + seconds, partial(self.post, halt))
         if self.options.preparations or self.log.request.overrides:
-            self._checking = self.ports.start_task(self._prepare(), self._variables.copy())
+            self._checking = self._start_task(tasks.run_preparations(self, self.launch.options), self._variables)
 
     def start(self) -> None:
         """Start the script, once the messages that wait to join have been checked."""
@@ -127,7 +117,9 @@ class RunningTurn(OpenTurn):
             return
         options = self.launch.options
         if options.middleware.turn or options.conclusions:
-            self.middleware_task = self.ports.start_task(self._run_middleware(), self._variables.copy())
+            self.middleware_task = self._start_task(
+                tasks.run_middleware(self, options, self._own_script), self._variables
+            )
         else:
             self._start_script(self._own_script(self._variables))
 
@@ -151,7 +143,7 @@ class RunningTurn(OpenTurn):
     def _pause_if_stuck(self, parking: Parking) -> None:
         """Pause when nothing can run and a question is open."""
         hosts = len(self._runs) - 1  # An effect that runs a script only waits for that script's effects.
-        if len(parking.effects) + hosts != len(self._effects) or any(run.is_stepping for run in self._runs.values()):
+        if len(parking.effects) + hosts != len(self._effects) or any(run.awaited for run in self._runs.values()):
             return
         options = self.launch.options
         # Turn middleware, preparations and an agent that asked this one all count on seeing each pause.
@@ -185,13 +177,16 @@ class RunningTurn(OpenTurn):
         self._finish(message.result)
 
     def _finish(self, result: object) -> None:
-        if isinstance(result, Error):
-            self.stop("failed", result)
-        elif isinstance(result, Exception):
-            raise result
-        else:
+        if not isinstance(result, Exception):
             self.value = result
             self.stop("done")
+        elif isinstance(result, Error):
+            self.stop("failed", result)
+        else:
+            raise result
+
+    def _start_task(self, work: Coroutine[Any, Any, None], variables: Context) -> asyncio.Task[None]:
+        return self.ports.start_task(work, variables.copy())
 
     # Scripts
 
@@ -201,70 +196,68 @@ class RunningTurn(OpenTurn):
         return StartScript(self, None, script, options.effects, first_input(self.log), trusted, variables, ended)
 
     def _start_script(self, started: StartScript) -> None:
-        if started.within is not None and not started.within.active:
+        within = started.within
+        if within is not None and not within.active:
             return
-        scope = f"{started.within.key}." if started.within else ""
         make = Codec if started.script.source is None else self.ports.service(UntrustedCodecs).make
-        run = self._runs[started.within] = ScriptRun(
-            started, make(self, started, scope), self.journal, self.ports.engines
-        )
-        for request_id in () if scope else self._taken:
-            run.give(request_id)
+        run = self._runs[within] = ScriptRun(started, make(self, started, "" if within is None else f"{within.key}."))
+        if self._taken and within is None:
+            for request_id in self._taken:
+                run.give(request_id)
         self._advance(run)
 
     def _advance(self, run: ScriptRun, answer: str | Exception | None = None) -> None:
         """Step a script until it waits, and start what it has asked for."""
-        if (step := run.advance(answer, self.limits)) is not None:
-            run.wait_for(self.ports.start_task(self._await_step(run.started, step), Context()))
-        if run.has_ended:
-            return self._end_run(run)
-        for number, handler, payload, ordinal in run.take_requests():
-            key = f"{run.scope}{number}"
+        if (step := run.advance(answer)) is not None:
+            run.awaited = self.ports.start_task(tasks.await_step(self, run.started, step), Context())
+        elif run.has_ended:
+            return self._finish(run.result) if run.started.ended is None else self._end_run(run, run.started.ended)
+        for number, (kind, payload, ordinal) in run.take_requests().items():
+            key = f"{run.codec.scope}{number}"
             options = self.options if self.options.options_for is None else self.options.options_for(self)
             effect = Effect(self, key, f"{self.id}.{key}", ordinal, self.log.notes.get(key) or {}, options)
-            task = self.ports.start_task(self._serve(effect, handler, payload), run.started.variables.copy())
-            self._effects[effect] = _Live(run, number, task)
+            work = tasks.serve(self, effect, run.codec.handlers[kind], payload)
+            self._effects[effect] = run, number, self.ports.start_task(work, run.started.variables.copy())
 
-    def _end_run(self, run: ScriptRun) -> None:
-        result, ended = run.result, run.started.ended
-        if ended is None:
-            return self._finish(result)
+    def _end_run(self, run: ScriptRun, ended: asyncio.Future[Any]) -> None:
         left_behind = self._stop_run(run)
         if not ended.done():
-            ended.set_result((result, left_behind))
+            ended.set_result((run.result, left_behind))
 
     def _stop_run(self, run: ScriptRun) -> list[Effect]:
         """Returns the effects that it leaves behind."""
         del self._runs[run.started.within]
         run.close()
-        dismissed = [effect for effect, live in self._effects.items() if live.run is run] if run.is_waiting else []
-        for effect in list(dismissed):
-            self.has_left_effects = True
-            self._effects[effect].task.cancel()
-            dismissed += self._dismiss(effect)
+        if not run.serving:
+            return []
+        self.has_left_effects = True
+        dismissed = []
+        for effect in [effect for effect, (asker, _, _) in self._effects.items() if asker is run]:
+            self._effects.pop(effect)[2].cancel()
+            dismissed += [effect, *self._dismiss(effect)]
         return dismissed
 
-    def _dismiss(self, effect: Effect) -> list[Effect]:
+    def _dismiss(self, effect: Effect) -> Sequence[Effect]:
         """The effect has its result, or its script no longer wants one. Returns those that ran within it."""
         effect.active = False
-        del self._effects[effect]
         if self._parking is not None and effect in self._parking.effects:
             self._parking.unpark(effect)
-        return self._stop_run(self._runs[effect]) if effect in self._runs else []
+        return self._stop_run(self._runs[effect]) if effect in self._runs else ()
 
     def _on_effect_done(self, message: EffectDone) -> None:
-        if (live := self._effects.get(message.effect)) is not None:
-            self._dismiss(message.effect)
-            run = live.run
-            run.record(live.number, message.effect.key, message.result)
-            if run.is_waiting and not (run.has_ended or run.is_stepping):
-                # Other results may come in this pass of the loop, and one step can then take them all.
-                run.wait_for(self.loop.asyncio.call_soon(self.post, Stepped(self, run.started, None)))
-            elif run.has_ended or not run.is_stepping:
+        effect = message.effect
+        if effect.active:
+            run, number, _ = self._effects.pop(effect)
+            self._dismiss(effect)
+            run.record(number, effect.key, message.result)
+            if run.has_ended or not (run.serving or run.awaited):
                 self._advance(run)
+            elif not run.awaited:  # Other results may come in this pass of the loop, and one step can take them all.
+                run.awaited = self.loop.asyncio.call_soon(self.post, Stepped(self, run.started, None))
 
     def _on_stepped(self, message: Stepped) -> None:
         if (run := self._runs.get(message.started.within)) is not None and run.started is message.started:
+            run.awaited = None
             self._advance(run, message.answer)
 
     def _on_stop_script(self, message: messages.StopScript) -> None:
@@ -295,13 +288,13 @@ class RunningTurn(OpenTurn):
         self._taken += (request_id,)
         if (run := self._runs.get(None)) is not None:
             run.give(request_id)
-            if not run.is_stepping:
+            if not run.awaited:
                 self._advance(run)
 
     def _check_next(self) -> None:
         if self._checking is None and self._unchecked:
             request_id, variables = self._unchecked[0]
-            self._checking = self.ports.start_task(self._check(request_id), variables)
+            self._checking = self._start_task(tasks.check_joining(self, request_id, self.launch.options), variables)
 
     def _on_checked(self, message: messages.Checked) -> None:
         self._checking, self._unchecked = None, self._unchecked[1:]
@@ -337,7 +330,7 @@ class RunningTurn(OpenTurn):
         if message.effect in parking.effects and not (resumed := parking.unpark(message.effect).resumed).done():
             resumed.set_result(None)
 
-    # What runs in tasks. None of it changes the turn, except by a message.
+    # For handlers, in their own tasks
 
     async def ask(
         self, effect: Effect, name: str, kind: QuestionKind, payload: Json, seconds: float | None = None
@@ -362,77 +355,8 @@ class RunningTurn(OpenTurn):
         elif effect.notes[_SCRIPT] != script.digest:
             script, trusted = await self.ports.scripts.load(effect.notes[_SCRIPT]), False
         ended = self.loop.asyncio.create_future()
-        return await self._await_script(
-            StartScript(self, effect, script, handlers, start, trusted, copy_context(), ended)
-        )
-
-    async def _await_script(self, started: StartScript) -> Json:
-        assert started.ended is not None
-        self.post(started)
-        try:
-            result, left_behind = await started.ended
-        except asyncio.CancelledError:
-            self.post(messages.StopScript(self, started))
-            raise
-        if question_ids := noted(effect.notes for effect in left_behind):
-            await questions.withdraw(self, question_ids, "its script ended")
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-    async def _prepare(self) -> None:
-        self.post(messages.Prepared(self, await prepare(self, self.launch.options)))
-
-    async def _run_middleware(self) -> None:
-        options = self.launch.options
-
-        async def proceed() -> Json:
-            # Middleware may have set context variables, such as a span.
-            value = await self._await_script(self._own_script(copy_context(), self.loop.asyncio.create_future()))
-            for conclude in options.conclusions:
-                value = await conclude(self, value)
-            return value
-
-        hooks = options.middleware.turn
-        try:
-            result = await (around_script(self, hooks, proceed) if hooks else proceed())
-        except Exception as error:
-            result = error
-        except asyncio.CancelledError:
-            if self.ending is None:
-                self._abandon()
-            raise
-        self.post(messages.Concluded(self, result))
-
-    async def _check(self, request_id: str) -> None:
-        request = self.journal.conversation.joining.get(request_id)
-        passed = request is not None and await passes_middleware(self, request, self.launch.options.middleware.turn)
-        self.post(messages.Checked(self, request_id, passed))
-
-    async def _await_step(self, started: StartScript, step: Callable[[], Awaitable[str]]) -> None:
-        try:
-            answer: str | Exception = await step()
-        except Exception as error:
-            answer = error
-        self.post(Stepped(self, started, answer))
-
-    async def _serve(self, effect: Effect, handler: Handler, payload: Json) -> None:
-        current_effect.set(effect)
-        try:
-            result = await (
-                handler(effect, payload) if self.playback is None else self.playback.serve(effect, handler, payload)
-            )
-        except Exception as error:
-            result = error
-        except asyncio.CancelledError:
-            if effect.active:
-                self._abandon()
-            raise
-        self.post(EffectDone(self, effect, result))
-
-    def _abandon(self) -> None:
-        """A task was cancelled, and not by the turn."""
-        self.post(messages.JournalFailed(self.journal, AgentStopped("the runtime's event loop is shutting down")))
+        started = StartScript(self, effect, script, handlers, start, trusted, copy_context(), ended)
+        return await tasks.await_script(self, started)
 
 
 _TRANSITIONS: dict[type, Callable[[RunningTurn, Any], None]] = {

@@ -59,6 +59,7 @@ class OpenTurn:
         self.post = post
         self.log = log
         self.id = log.request.id
+        self.calls = log.calls
         self.agent = journal.name
         self.durable = journal.durable
         self.history = conversation.history
@@ -70,13 +71,13 @@ class OpenTurn:
         self.working_state = WorkingState()
         self.drafts: dict[str, Draft] = {}
         self.outputs: dict[str, Any] = {}
-        self._sinks: list[Sink] = []
+        self.sinks: list[Sink] = []
         self._next_seq = next_seq
         if parent is not None and depth_of(self.agent):  # A peer may go on without its asker, so it inherits nothing.
             self.deps, self.deps_owner = parent.turn.deps, parent.turn.deps_owner
 
     def configure(self, options: Options, sinks: list[Sink]) -> None:
-        self.options, self._sinks = self.adjusted(options) if self._adjustments else options, sinks
+        self.options, self.sinks = self.adjusted(options) if self._adjustments else options, sinks
 
     def adjust(self, change: Callable[[Options], Options]) -> None:
         self._adjustments += (change,)
@@ -89,7 +90,7 @@ class OpenTurn:
 
     def fall_silent(self) -> list[Sink]:
         """Send no more events. Returns where they went."""
-        sinks, self._sinks = self._sinks, []
+        sinks, self.sinks = self.sinks, []
         return sinks
 
     @property
@@ -118,10 +119,6 @@ class OpenTurn:
         return self.log.request.admitted is not None or "" in self.log.steps
 
     @property
-    def calls(self) -> dict[str, JsonObject]:
-        return self.log.calls
-
-    @property
     def results(self) -> dict[str, Any]:
         return self.log.results
 
@@ -143,7 +140,7 @@ class OpenTurn:
 
     @property
     def listening(self) -> bool:
-        return bool(self._sinks)
+        return bool(self.sinks)
 
     @property
     def follow_ups(self) -> int:
@@ -162,8 +159,8 @@ class OpenTurn:
         return sum(message.mark(mark) is not None for message in self.log.staged.values())
 
     def message_named(self, value: Json) -> Message | None:
-        is_named = isinstance(value, dict) and isinstance(value.get("id"), str)
-        return self.log.staged.get(value["id"]) if is_named else None
+        name = value.get("id") if isinstance(value, dict) else None
+        return self.log.staged.get(name) if isinstance(name, str) else None
 
     def revise_call(self, call_id: str, arguments: JsonObject) -> None:
         if self.ending is None:
@@ -177,14 +174,14 @@ class OpenTurn:
         return int(self.clock.now() * 1000) - self.log.request.time
 
     def emit(self, kind: type[Event], *fields: object) -> None:
-        if self._sinks:
+        if self.sinks:
             event = kind(self.agent, self.id, self._next_seq(), *fields)
-            for sink in self._sinks:
+            for sink in self.sinks:
                 sink.put(event)
 
     async def pace(self) -> None:
         await asyncio.sleep(0)
-        for sink in self._sinks:
+        for sink in self.sinks:
             await sink.room()
 
     def spend(self, call: ModelCall) -> None:
@@ -227,7 +224,7 @@ class OpenTurn:
 
     def append(self, message: Message, announce: bool = True) -> None:
         self.journal.add((APPEND, self.log.key_of(message.id)))
-        if announce and self._sinks:
+        if announce and self.sinks:
             self.emit(MessageEvent, message.to_dict())
 
     def commit(self) -> Awaitable[None]:

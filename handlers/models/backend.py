@@ -10,7 +10,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from greenroom.handlers.concurrency.calling import (
@@ -29,6 +29,17 @@ from greenroom.handlers.models.draft import PACE_EVERY, Draft
 from greenroom.handlers.models.echo import echo
 from greenroom.protocol.data import JsonObject, load_serialiser
 from greenroom.protocol.errors import ModelError, UsageError
+from greenroom.protocol.limits import Limits
+
+
+class Caller(Protocol):
+    """The effect that calls a model."""
+
+    @property
+    def threads(self) -> Threads: ...
+
+    @property
+    def limits(self) -> Limits: ...
 
 
 class Backend(ABC):
@@ -47,7 +58,7 @@ class Backend(ABC):
         return True
 
     @abstractmethod
-    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
+    async def fill(self, prompt: JsonObject, draft: Draft, caller: Caller) -> None:
         """Put the reply in the draft, piece by piece."""
 
 
@@ -88,11 +99,8 @@ class CallableBackend(Backend):
         self.is_echo = function is echo
         self._is_async = is_async(function)
 
-    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads, seconds: float | None = None) -> None:
-        """`seconds` bounds each wait for a thread's answer, since nothing else could end one that hangs."""
-        reply = (
-            self.function(prompt) if self._is_async else await _call(partial(self.function, prompt), threads, seconds)
-        )
+    async def fill(self, prompt: JsonObject, draft: Draft, caller: Caller) -> None:
+        reply = self.function(prompt) if self._is_async else await _call(partial(self.function, prompt), caller)
         if type(reply) is CoroutineType:
             reply = await reply
         draft.begin_text()
@@ -104,12 +112,14 @@ class CallableBackend(Backend):
         elif isinstance(reply, AsyncIterable):
             await _read(reply, draft)
         elif isinstance(reply, Iterable) and not isinstance(reply, bytes):
-            await _read_on_thread(reply, draft, threads, seconds)
+            await _read_on_thread(reply, draft, caller.threads, caller.limits.model_seconds)
         else:
             raise ModelError(f"a model returns text, a dict or an iterator of them; got {type(reply).__name__}")
 
 
-async def _call(function: Callable[[], Any], threads: Threads, seconds: float | None) -> Any:
+async def _call(function: Callable[[], Any], caller: Caller) -> Any:
+    """Each wait for a thread's answer has a limit, since nothing else could end one that hangs."""
+    threads, seconds = caller.threads, caller.limits.model_seconds
     try:
         # In a list, so that a coroutine from a lambda is awaited as an async model's is, with no limit.
         return (await call(lambda: [function()], threads, seconds))[0]

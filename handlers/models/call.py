@@ -50,14 +50,14 @@ async def call_model(effect: Effect, payload: Any) -> Message:
         if effect.active:
             del turn.drafts[effect.id]
     message = _to_message(effect, reply)
-    is_checked = options.output or options.check_answer
-    try:
-        if is_checked and "tool_calls" not in message.body and (correction := await review(effect, reply)):
-            message.marks = {**(message.marks or {}), "correction": correction}
-    except ModelError:
-        if reply["stop"] != "refusal":  # That has been recorded.
-            turn.record_reply(effect, reply)
-        raise
+    if (options.output or options.check_answer) and "tool_calls" not in message.body:
+        try:
+            if correction := await review(effect, reply):
+                message.marks = {**(message.marks or {}), "correction": correction}
+        except ModelError:
+            if reply["stop"] != "refusal":  # That has been recorded.
+                turn.record_reply(effect, reply)
+            raise
     return message
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from greenroom.handlers.models.think_tags import ThinkTags
+from greenroom.protocol.conversation.empty import EMPTY
 from greenroom.protocol.conversation.messages import to_arguments
 from greenroom.protocol.data import JsonObject, clean_text, encode, to_plain
 from greenroom.protocol.errors import LimitExceeded, ModelError
@@ -21,9 +22,8 @@ MOST_PIECES = 2_000_000
 ITEM_SIZE = 256
 """The least that a call or a citation counts towards a reply's size."""
 
-_KEYS = {"content", "thinking", "tool_calls", "citations", "stop", "usage", "native", "retry", "refusal", "role"}
-_KEYS |= {"tool_delta"}
 _CALL_KEYS = {"id", "name", "arguments", "raw_arguments", "native", "type", "index"}
+_UNBILLED: dict[str, int | None] = {"input_tokens": None, "output_tokens": None}
 _MAPPINGS = (dict, Mapping)  # The first is the usual case, and much the quicker test.
 
 
@@ -43,23 +43,24 @@ class Recipient(Protocol):
 class Draft:
     """Collects the pieces of a reply, and passes each on to the audience as it comes."""
 
+    model: str | None = None
+    """The name that usage is counted under."""
+    host: str | None = None
+    failures: tuple[str, ...] = ()
+    """Why each request that the back end repeated by itself had failed."""
+    tool_names: Mapping[str, str] = EMPTY
+    """The real names of the tools that the provider knows by others."""
+    _billed: dict[str, int | None] = _UNBILLED
+    _pieces = 0
+    _reads_tags = False
+
     def __init__(self, message_id: str, audience: Recipient, limit_mb: float | None) -> None:
         self.id = message_id
         self.audience = audience
-        self.model: str | None = None
-        """The name that usage is counted under."""
-        self.host: str | None = None
         self.usage: dict[str, int] = {}
         """This attempt's tokens, by the field names of `ModelCall`."""
-        self._billed: dict[str, int | None] = {"input_tokens": None, "output_tokens": None}
         self._limit_mb = limit_mb
         self._most = math.inf if limit_mb is None else limit_mb * MB
-        self._pieces = 0
-        self.failures: tuple[str, ...] = ()
-        """Why each request that the back end repeated by itself had failed."""
-        self.tool_names: Mapping[str, str] = {}
-        """The real names of the tools that the provider knows by others."""
-        self._reads_tags = False
         self._clear()
 
     def _clear(self) -> None:
@@ -71,9 +72,8 @@ class Draft:
         self._thoughts: list[str] = []
         self._citations: dict[tuple[str | None, str | None], None] = {}
         self._showed_arguments = False
-        self._shown = 0
+        self._shown = self._size = 0
         self._half_pair = ""
-        self._size = 0
         self._may_have_tags = self._reads_tags
         self._tags: ThinkTags | None = None
 
@@ -153,31 +153,23 @@ class Draft:
             return
         if not isinstance(piece, _MAPPINGS) or (piece and _KEYS.isdisjoint(piece)):
             raise ModelError(f"a model gives text, or a dict with content or tool_calls; got {piece!r:.80}")
-        if reason := piece.get("retry"):
-            self.restart(str(reason))
-        if thinking := piece.get("thinking"):
-            self.add_thinking(_expect("thinking", thinking, str))
-        if content := piece.get("content"):
-            self.add_text(str.__str__(_expect("content", content, str)))
-        if refusal := piece.get("refusal"):
-            self.add_text(_expect("refusal", refusal, str))
-        if fragment := piece.get("tool_delta"):
-            self._show_fragment(_expect("tool_delta", fragment, _MAPPINGS))
-        if calls := piece.get("tool_calls"):
-            for call in _expect("tool_calls", calls, (list, tuple)):
-                self._add_call(_expect("tool call", call, _MAPPINGS))
-        if citations := piece.get("citations"):
-            for source in _expect("citations", citations, (list, tuple)):
-                self.cite(_expect("citation", source, _MAPPINGS).get("url"), source.get("title"))
-        if usage := piece.get("usage"):
-            _expect("usage", usage, Mapping)
-            self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in PRICED if usage.get(kind))
-            if isinstance(usage, Tokens) and usage.calls:
-                self.model, self.host = usage.calls[-1].model, usage.calls[-1].host
-        if native := piece.get("native"):
-            self.native = to_plain(_expect("native", native, dict), "native")
-        if stop := piece.get("stop"):
-            self.stop = _expect("stop", stop, str)
+        for key in sorted(piece.keys() & _FIELDS, key=_ORDER):
+            if value := piece[key]:
+                kinds, merge = _FIELDS[key]
+                merge(self, _expect(key, value, kinds))
+
+    def _add_calls(self, calls: Sequence[object]) -> None:
+        for call in calls:
+            self._add_call(_expect("tool call", call, _MAPPINGS))
+
+    def _add_citations(self, sources: Sequence[Any]) -> None:
+        for source in sources:
+            self.cite(_expect("citation", source, _MAPPINGS).get("url"), source.get("title"))
+
+    def _add_usage(self, usage: Mapping[str, Any]) -> None:
+        self.usage.update((kind, _expect(kind, usage[kind], int)) for kind in PRICED if usage.get(kind))
+        if isinstance(usage, Tokens) and usage.calls:
+            self.model, self.host = usage.calls[-1].model, usage.calls[-1].host
 
     def _show_fragment(self, fragment: Mapping[str, Any]) -> None:
         """It only shows. A function that drops a call from another model's stream must not find it run after all."""
@@ -189,9 +181,9 @@ class Draft:
     def _add_call(self, call: Mapping[str, Any]) -> None:
         if "function" in call:
             raise ModelError('a tool call is {"name", "arguments"}, not nested under "function"')
-        if unknown := [key for key in call if key not in _CALL_KEYS and call[key] is not None]:
-            # It may hold the arguments, and the tool would run without them.
-            raise ModelError(f'a tool call has "name", "arguments" and perhaps "id"; it cannot have {unknown[0]!r:.60}')
+        for key in call.keys() - _CALL_KEYS:
+            if call[key] is not None:  # It may hold the arguments, and the tool would run without them.
+                raise ModelError(f'a tool call has "name", "arguments" and perhaps "id"; it cannot have {key!r:.60}')
         try:
             size = len(encode(call))
         except (TypeError, ValueError, RecursionError):  # It is converted, or refused, when the reply ends.
@@ -220,9 +212,8 @@ class Draft:
         """Count this attempt's tokens."""
         if self.usage:
             self.audience.spend(ModelCall(self.model, host=self.host, **self.usage))
-            for kind, tokens in self.usage.items():
-                self._billed[kind] = (self._billed.get(kind) or 0) + tokens
-            self.usage = {}
+            added = {kind: (self._billed.get(kind) or 0) + tokens for kind, tokens in self.usage.items()}
+            self._billed, self.usage = self._billed | added, {}
         self.model = self.host = None  # The next attempt may be another model's.
 
     def finish(self) -> JsonObject:
@@ -246,6 +237,23 @@ class Draft:
         if self.stop == "length" and calls and not self.calls[-1].get("arguments"):
             calls[-1].update(arguments=None, raw_arguments="")  # Cut off before its arguments began.
         return calls
+
+
+_FIELDS: dict[str, tuple[Any, Callable[[Draft, Any], object]]] = {
+    "retry": (object, lambda draft, reason: draft.restart(str(reason))),
+    "thinking": (str, Draft.add_thinking),
+    "content": (str, lambda draft, text: draft.add_text(str.__str__(text))),
+    "refusal": (str, Draft.add_text),
+    "tool_delta": (_MAPPINGS, Draft._show_fragment),
+    "tool_calls": ((list, tuple), Draft._add_calls),
+    "citations": ((list, tuple), Draft._add_citations),
+    "usage": (_MAPPINGS, Draft._add_usage),
+    "native": (dict, lambda draft, native: setattr(draft, "native", to_plain(native, "native"))),
+    "stop": (str, lambda draft, stop: setattr(draft, "stop", stop)),
+}
+"""What each field of a piece must be, and how it is merged, in the order that they are."""
+_ORDER = list(_FIELDS).index
+_KEYS = {*_FIELDS, "role"}
 
 
 def _read_call(call: Mapping[str, Any]) -> JsonObject:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.conversation.history import History
-from greenroom.protocol.data import JsonObject, copy, decode, encode
+from greenroom.protocol.conversation.history import History, Lent
+from greenroom.protocol.data import Json, JsonObject, copy, decode, encode
 
 
 def assemble(effect: Effect, tools: Tools, history: History, start: int, stop: int, borrow: bool = False) -> JsonObject:
@@ -21,30 +21,27 @@ def assemble(effect: Effect, tools: Tools, history: History, start: int, stop: i
     return prompt
 
 
-def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject, list[JsonObject]]:
-    """A copy that is safe to give to a user's code, and the messages to put back in `history.lent` afterwards.
+def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject, Lent]:
+    """A copy that is safe to give to a user's code, and what to put back in `history.lent` afterwards.
 
     Checking that the last call's copies are untouched is several times cheaper than making new ones.
     """
     messages = prompt["messages"]
-    copies, history.lent = history.lent or [], None
+    (copies, specs), history.lent = history.lent or ([], []), None
     kept = len(copies)
     copies += messages[kept:]  # These compare equal at once, which spares a slice of all the rest.
     if copies != messages:
         copies, kept = messages[:], 0
-    for index in range(kept, len(copies)):
-        message = copies[index]
-        if type(message["content"]) is not str:
-            copies[index] = copy(message)  # This shares an image's data.
-        elif "tool_calls" in message or "native" in message:
-            copies[index] = decode(encode(message))
-        else:
-            copies[index] = message.copy()
-    lent = {
-        "system": prompt["system"],
-        "messages": copies[:],
-        "tools": decode(tools.offered_json) if tools.offered else [],
-    }
+    copies[kept:] = map(_copy, messages[kept:])
+    if specs != tools.offered:
+        specs = decode(tools.offered_json)
+    lent = {"system": prompt["system"], "messages": copies[:], "tools": specs[:]}
     if len(prompt) > len(lent):
         lent |= {name: copy(value) for name, value in prompt.items() if name not in lent}
-    return lent, copies
+    return lent, (copies, specs)
+
+
+def _copy(message: JsonObject) -> Json:
+    if type(message["content"]) is not str:
+        return copy(message)  # This shares an image's data.
+    return decode(encode(message)) if "tool_calls" in message or "native" in message else message.copy()

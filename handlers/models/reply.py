@@ -11,16 +11,11 @@ from greenroom.protocol.usage import Usage
 
 
 def to_reply(message: Message, status: Literal["done", "cancelled"], usage: Usage, output: Any) -> Reply:
-    marks = message.marks or {}
-    cited = marks.get("citations")
+    text, stop, sources = whole_text(message), None, None
+    if message.marks:
+        stop, sources = message.marks.get("stop"), message.marks.get("citations")
+    citations = tuple(Citation(source["url"], source["title"]) for source in sources) if sources else ()
+    thinking = message.body.get("thinking", "")
     return Reply(
-        message.id,
-        whole_text(message),
-        status,
-        message.timestamp,
-        usage,
-        output,
-        stop=marks.get("stop"),
-        thinking=message.body.get("thinking", ""),
-        citations=tuple(Citation(source["url"], source["title"]) for source in cited) if cited else (),
+        message.id, text, status, message.timestamp, usage, output, stop=stop, thinking=thinking, citations=citations
     )

@@ -37,19 +37,19 @@ class ModelRequest:
 
 async def send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -> JsonObject:
     """The agent's own model's reply to a prompt that shares its messages with the history."""
-    llm, hooks, history, copies = effect.options.llm, effect.options.middleware.model, effect.turn.history, None
-    if not hooks:
-        effect.turn.record_prompt(effect, llm, prompt, tools.offered_json if prompt["tools"] is tools.offered else None)
-    if hooks or llm.changes_prompts:
-        prompt, copies = lend(prompt, history, tools)
-    if hooks:
+    turn, llm, copies = effect.turn, effect.options.llm, None
+    if effect.options.middleware.model:
+        prompt, copies = lend(prompt, turn.history, tools)
         reply = await _through_middleware(ModelRequest(prompt, llm, effect), draft)
     else:
+        turn.record_prompt(effect, llm, prompt, tools.offered_json if prompt["tools"] is tools.offered else None)
+        if llm.changes_prompts:
+            prompt, copies = lend(prompt, turn.history, tools)
         reply = await _attempt(effect, llm, prompt, draft)
-    if copies and len(copies) > 1:  # Many agents are asked only once, and one message is quick to copy again.
-        history.lent = copies
+    if len(turn.history.messages) > 1:  # Many agents are asked only once, and one message is quick to copy again.
+        turn.history.lent = copies
     if reply["stop"] == "refusal":  # The model may be asked again.
-        effect.turn.record_reply(effect, reply)
+        turn.record_reply(effect, reply)
     return reply
 
 
@@ -110,10 +110,7 @@ async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -
             raise refusal
     try:
         backend = llm if llm is effect.options.llm else to_backend(llm)
-        if isinstance(backend, CallableBackend):
-            await backend.fill(prompt, draft, effect.turn.threads, effect.options.limits.model_seconds)
-        else:
-            await backend.fill(prompt, draft, effect.turn.threads)
+        await backend.fill(prompt, draft, effect)
         if draft.usage and not isinstance(backend, CallableBackend):  # A function may send less than it is given.
             await check_count(effect.turn, backend, prompt, draft.usage.get("input_tokens", 0))
         if draft.failures:

@@ -8,8 +8,7 @@ from typing import Any
 import httpx
 
 from greenroom.handlers.concurrency.calling import on_thread
-from greenroom.handlers.concurrency.threads import Threads
-from greenroom.handlers.models.backend import Backend
+from greenroom.handlers.models.backend import Backend, Caller
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.providers import direct
 from greenroom.handlers.providers.direct import ModelStream, Prompt
@@ -120,7 +119,7 @@ class Model(Backend):
         """Whether the provider's own output mode takes this schema as it is, and not only inside an object."""
         return self._endpoint.provider.takes_root(schema)
 
-    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
+    async def fill(self, prompt: JsonObject, draft: Draft, caller: Caller) -> None:
         if refusal := await self._ask(prompt, draft):
             draft.add_text(refusal)
 

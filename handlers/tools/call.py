@@ -18,6 +18,7 @@ from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.invocation import RUNNING, refusal, unknown_outcome
 from greenroom.handlers.models.final_answer import accept
+from greenroom.handlers.models.output import Output
 from greenroom.handlers.playback import ARGUMENTS, CHANGED_ARGUMENTS, REWRITTEN, note_failure
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.arguments import keep, take, validate
@@ -249,26 +250,27 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
 
 
 async def _prepare(result: ToolResult, tool: Tool, effect: Effect) -> Rendered:
-    output, limit = effect.options.output, effect.options.limits.message_mb
     ends_turn = result.ends_turn or (tool.policy.ends_turn and not result.is_error)
-    answers = output if ends_turn else None
-
-    def serialise() -> Rendered:
-        content, is_json = (
-            (to_json(answers.named(result.value), "the result").decode(), False) if answers else render(result.value)
-        )
-        if over(size_of(content), limit, MB):
-            raise UsageError(f"its result is over Limits.message_mb={limit}")
-        details = to_plain(result.details, "the result's details", limit)
-        return Rendered(content, is_json, result.is_error, ends_turn, details)
-
-    rendered = await serialised(effect, serialise, (result.value, result.details), tool.policy.seconds(effect))
+    answers = effect.options.output if ends_turn else None
+    work = partial(_render, result, ends_turn, answers, effect.options.limits.message_mb)
+    value = result.value if result.details is None else (result.value, result.details)
+    rendered = await serialised(effect, work, value, tool.policy.seconds(effect))
     if answers:
         try:
             await accept(effect.turn, effect.options, text_of(rendered.content))
         except Invalid as error:
             raise UsageError(f"its result is not a valid final answer: {error}") from error
     return rendered
+
+
+def _render(result: ToolResult, ends_turn: bool, answers: Output | None, limit: float | None) -> Rendered:
+    content, is_json = (
+        (to_json(answers.named(result.value), "the result").decode(), False) if answers else render(result.value)
+    )
+    if over(size_of(content), limit, MB):
+        raise UsageError(f"its result is over Limits.message_mb={limit}")
+    details = to_plain(result.details, "the result's details", limit)
+    return Rendered(content, is_json, result.is_error, ends_turn, details)
 
 
 def _listing(tools: Tools) -> str:

@@ -55,14 +55,12 @@ async def serialised(effect: Effect, serialise: Callable[[], T], value: object, 
 
 
 def _is_small_data(value: object) -> bool:
-    pending, room = [value], _SMALL
-    while pending:
-        item: Any = pending.pop()
-        if type(item) in _SCALARS:
-            continue
-        if type(item) not in (dict, list, tuple) or (room := room - len(item)) < 0:
-            return False
-        pending += item.values() if type(item) is dict else item
+    seen: list[Any] = [value]
+    for item in seen:
+        if type(item) not in _SCALARS:
+            if type(item) not in (dict, list, tuple) or len(seen) + len(item) > _SMALL:
+                return False
+            seen += item.values() if type(item) is dict else item
     return True
 
 

@@ -18,6 +18,10 @@ _IMAGE_SIZE = 1600 * BYTES_PER_TOKEN
 _FRAME_SIZE = 4 * BYTES_PER_TOKEN
 
 
+Lent = tuple[list[JsonObject], list[JsonObject]]
+"""Copies of a prompt's messages, and of its tools."""
+
+
 def text_size(text: str) -> int:
     """The bytes that text takes as UTF-8."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
@@ -79,7 +83,7 @@ class History:
         """Tool results that the model saw only the start of, by call id."""
         self.has_clipped = False
         """Whether there is any such result, loaded or not."""
-        self.lent: list[JsonObject] | None = None
+        self.lent: Lent | None = None
         """The copies that the last model was given, for the next to reuse."""
         self.edited: tuple[JsonObject, History] | None = None
         """The repairs that the last prompt had, and the messages with those repairs made."""

@@ -154,7 +154,7 @@ def test_a_childs_tokens_are_counted_once_across_a_pause_and_a_restart(tmp_path)
 
 def test_a_known_model_is_charged_at_its_own_price(rt):
     class Priced(Backend):
-        async def fill(self, prompt, draft, threads):
+        async def fill(self, prompt, draft, caller):
             draft.model = "openai:gpt-4o"
             draft.add(using(100_000, "ok"))
 
@@ -195,7 +195,7 @@ class Dollar(Backend):
     def __init__(self):
         self.calls = 0
 
-    async def fill(self, prompt, draft, threads):
+    async def fill(self, prompt, draft, caller):
         self.calls += 1
         await asyncio.sleep(0.01)
         draft.model = "openai:gpt-4o"

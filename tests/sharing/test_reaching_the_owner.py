@@ -88,7 +88,7 @@ def test_a_message_does_not_overtake_a_change_that_was_asked_for_before_it(pair,
     gate.hold(owner)
     with ThreadPoolExecutor() as pool:
         cleared = pool.submit(other.clear_history)
-        wait_until(lambda: other._actor.waiting)
+        wait_until(other._actor.waiting)
         turn = other.send("fresh")
         gate.opened.set()
         cleared.result()

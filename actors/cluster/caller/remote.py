@@ -38,7 +38,6 @@ class RemoteActor(AgentAddress):
         self._open_calls = 0
         self.definition = PackedDefinition(packed, {})
 
-    @property
     def waiting(self) -> int:
         return self._open_calls
 

@@ -69,7 +69,9 @@ class Reader(AgentAddress):
     """Stands where an agent's actor would. It reads the journal afresh for each question."""
 
     restarts = 0
-    waiting = 0
+
+    def waiting(self) -> int:
+        return 0
 
     def require_code(self) -> NoReturn:
         raise UsageError(_REFUSAL)

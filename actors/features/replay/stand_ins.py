@@ -9,9 +9,8 @@ import msgspec
 
 from greenroom.actors.features.replay.results import error_of
 from greenroom.actors.features.timeline.calls import Call
-from greenroom.handlers.concurrency.threads import Threads
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.models.backend import Backend
+from greenroom.handlers.models.backend import Backend, Caller
 from greenroom.handlers.models.draft import Draft
 from greenroom.handlers.playback import WINDOW
 from greenroom.handlers.tools.tool import Tool
@@ -60,7 +59,7 @@ class PlayedModel(Backend):
         sent = (each.prompt["output"] for each in self._calls() if each.prompt and "output" in each.prompt)
         return bool(next(sent, schema) == schema)
 
-    async def fill(self, prompt: JsonObject, draft: Draft, threads: Threads) -> None:
+    async def fill(self, prompt: JsonObject, draft: Draft, caller: Caller) -> None:
         if self._ended is None:
             raise ModelError("a replay's model answers only through the replay")
         call = self._call
