@@ -11,19 +11,28 @@ from greenroom.jsruntime.context import Context
 from greenroom.jsruntime.session import ContextLost
 from greenroom.protocol.recency import Recency
 
+_FIRST_CAPACITY = 16
 _MAX_IN_USE = 128
+_STEPS_PER_CONTEXT = 64
+"""Replaying this many steps costs about as much as making a context."""
 
 
 class Pool:
     """Lends each running turn a context, and takes it back for reuse.
 
-    A context takes about 190 KB, and making one costs more than replaying a turn. So past `_MAX_IN_USE` turns at once,
-    the one that has waited longest gives its context up, and is rebuilt from its journal when its result comes.
+    A context takes about 190 KB, and making one costs more than replaying a short turn. So when all are lent, the turn
+    that has waited longest gives its context up, and is rebuilt from its journal when its result comes. Another
+    context is allowed each time that replays have cost as much as one.
     """
 
     def __init__(self) -> None:
-        self.in_use: Recency[Loan] = Recency(_MAX_IN_USE, Loan.close)
+        self.in_use: Recency[Loan] = Recency(_FIRST_CAPACITY, Loan.close)
         self._spare: defaultdict[bytes, list[Context]] = defaultdict(list)
+        self._replayed = 0
+
+    def count_replayed_step(self) -> None:
+        self._replayed += 1
+        self.in_use.capacity = min(_FIRST_CAPACITY + self._replayed // _STEPS_PER_CONTEXT, _MAX_IN_USE)
 
     def open(self, script: Script) -> Loan:
         spare = self._spare[script.digest]
@@ -43,6 +52,8 @@ class Loan(msgspec.Struct, eq=False):
     def feed(self, inputs: str, *, recorded: bool = False) -> str:
         if self._context is None:
             raise ContextLost
+        if recorded:
+            self._pool.count_replayed_step()
         self._pool.in_use.use(self)
         try:
             return self._context.feed(inputs)

@@ -13,7 +13,7 @@ class Recency(Generic[T]):
     """Past `capacity`, the item that has gone unused longest is taken out and given to `evict`."""
 
     def __init__(self, capacity: int, evict: Callable[[T], object]) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._evict = evict
         self._items: OrderedDict[T, None] = OrderedDict()
 
@@ -24,7 +24,7 @@ class Recency(Generic[T]):
         if item in self._items:
             return self._items.move_to_end(item)
         self._items[item] = None
-        if len(self._items) > self._capacity:
+        if len(self._items) > self.capacity:
             self.evict_oldest()
 
     def evict_oldest(self) -> None:

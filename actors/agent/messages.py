@@ -285,7 +285,7 @@ class Checked(TurnMessage, frozen=True):
 
 
 class Concluded(TurnMessage, frozen=True):
-    """Turn middleware has returned or raised."""
+    """Turn middleware, or else the conclusions of features, have returned or raised."""
 
     result: object
 

@@ -26,7 +26,7 @@ _Hook = Callable[[RunningTurn, bool], Awaitable[None]]
 def cleanup_for(turn: RunningTurn, is_erased: bool) -> Callable[[], Awaitable[None]] | None:
     """What must be awaited before the turn's outcome is recorded, if there is anything."""
     notes = turn.log.notes
-    if not notes and turn.middleware_task is None:
+    if not notes and turn.value_task is None:
         return None
     hooks = [hook for name, hook in turn.ports.hooks.on_turn_stop.items() if name in turn.log.note_names]
     goes_on = turn.journal.failure is not None or (turn.ending in ("paused", "suspended") and not is_erased)
@@ -35,15 +35,13 @@ def cleanup_for(turn: RunningTurn, is_erased: bool) -> Callable[[], Awaitable[No
         and turn.journal.failure is None
         and (turn.ending in ("failed", "cancelled") or (turn.ending == "done" and turn.has_left_effects))
     )
-    return (
-        partial(_clean_up, turn, hooks, not goes_on, withdraws) if hooks or withdraws or turn.middleware_task else None
-    )
+    return partial(_clean_up, turn, hooks, not goes_on, withdraws) if hooks or withdraws or turn.value_task else None
 
 
 async def _clean_up(turn: RunningTurn, hooks: list[_Hook], for_good: bool, withdraws: bool) -> None:
     # It has been cancelled, and may have something to do as it unwinds.
-    if turn.middleware_task is not None and not turn.is_warm:
-        await asyncio.wait([turn.middleware_task])
+    if turn.value_task is not None and not turn.is_warm:
+        await asyncio.wait([turn.value_task])
     for hook in hooks:
         await hook(turn, for_good)
     if withdraws:

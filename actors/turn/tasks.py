@@ -64,17 +64,25 @@ async def run_preparations(turn: Any, options: Options) -> None:
 
 async def run_middleware(
     turn: OpenTurn, options: Options, own_script: Callable[[Context, asyncio.Future[Any]], StartScript]
-) -> None:
+) -> Json:
     async def proceed() -> Json:
         # Middleware may have set context variables, such as a span.
         value = await await_script(turn, own_script(copy_context(), turn.loop.asyncio.create_future()))
-        for conclude in options.conclusions:
-            value = await conclude(turn, value)
-        return value
+        return await conclude(turn, options, value)
 
-    hooks = options.middleware.turn
+    return await around_script(turn, options.middleware.turn, proceed)
+
+
+async def conclude(turn: OpenTurn, options: Options, value: Json) -> Json:
+    for conclusion in options.conclusions:
+        value = await conclusion(turn, value)
+    return value
+
+
+async def report_value(turn: OpenTurn, work: Callable[..., Awaitable[Json]], *arguments: object) -> None:
+    """Run what gives the turn its value: `run_middleware` or, without any, `conclude`."""
     try:
-        result = await (around_script(turn, hooks, proceed) if hooks else proceed())
+        result = await work(turn, *arguments)
     except Exception as error:
         result = error
     except asyncio.CancelledError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from types import MappingProxyType
@@ -63,8 +63,8 @@ class RunningTurn(OpenTurn):
     """The questions that its effects were waiting for when it stopped, by id."""
     has_left_effects = False
     """Whether a script has ended without waiting for all that it asked for."""
-    middleware_task: asyncio.Task[None] | None = None
-    """Set until its turn middleware has returned or raised."""
+    value_task: asyncio.Task[None] | None = None
+    """Runs its turn middleware or its conclusions, until they have returned or raised."""
     _is_started = False
     _taken: tuple[str, ...] = ()
     """The steering and follow-up messages that have been let in."""
@@ -113,13 +113,10 @@ class RunningTurn(OpenTurn):
     def start(self) -> None:
         """Start the script, once the messages that wait to join have been checked."""
         self._is_started = True
-        if self.ending is not None or self._checking is not None or self.middleware_task is not None or self._runs:
+        if self.ending is not None or self._checking is not None or self.value_task is not None or self._runs:
             return
-        options = self.launch.options
-        if options.middleware.turn or options.conclusions:
-            self.middleware_task = self._start_task(
-                tasks.run_middleware(self, options, self._own_script), self._variables
-            )
+        if self.launch.options.middleware.turn:
+            self._await_value(tasks.run_middleware, self._own_script)
         else:
             self._start_script(self._own_script(self._variables))
 
@@ -131,7 +128,7 @@ class RunningTurn(OpenTurn):
                 self.left_open = self._parking.questions.copy()
             if None in self._runs:
                 self._stop_run(self._runs[None])
-            for task in (self.middleware_task, self._checking, self._deadline):
+            for task in (self.value_task, self._checking, self._deadline):
                 if task is not None:
                     task.cancel()
 
@@ -172,8 +169,11 @@ class RunningTurn(OpenTurn):
         self._check_next()
         self.start()
 
+    def _await_value(self, work: Callable[..., Awaitable[Json]], given: object) -> None:
+        self.value_task = self._start_task(tasks.report_value(self, work, self.launch.options, given), self._variables)
+
     def _on_concluded(self, message: messages.Concluded) -> None:
-        self.middleware_task = None
+        self.value_task = None
         self._finish(message.result)
 
     def _finish(self, result: object) -> None:
@@ -211,7 +211,7 @@ class RunningTurn(OpenTurn):
         if (step := run.advance(answer)) is not None:
             run.awaited = self.ports.start_task(tasks.await_step(self, run.started, step), Context())
         elif run.has_ended:
-            return self._finish(run.result) if run.started.ended is None else self._end_run(run, run.started.ended)
+            return self._end_run(run)
         for number, (kind, payload, ordinal) in run.take_requests().items():
             key = f"{run.codec.scope}{number}"
             options = self.options if self.options.options_for is None else self.options.options_for(self)
@@ -219,10 +219,15 @@ class RunningTurn(OpenTurn):
             work = tasks.serve(self, effect, run.codec.handlers[kind], payload)
             self._effects[effect] = run, number, self.ports.start_task(work, run.started.variables.copy())
 
-    def _end_run(self, run: ScriptRun, ended: asyncio.Future[Any]) -> None:
+    def _end_run(self, run: ScriptRun) -> None:
         left_behind = self._stop_run(run)
-        if not ended.done():
-            ended.set_result((run.result, left_behind))
+        if (ended := run.started.ended) is not None:
+            if not ended.done():
+                ended.set_result((run.result, left_behind))
+        elif self.launch.options.conclusions and not isinstance(run.result, Exception):
+            self._await_value(tasks.conclude, run.result)
+        else:
+            self._finish(run.result)
 
     def _stop_run(self, run: ScriptRun) -> list[Effect]:
         """Returns the effects that it leaves behind."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -78,16 +78,16 @@ class Wakeup:
             with suppress(RuntimeError):  # Its loop has closed.
                 future.get_loop().call_soon_threadsafe(_resolve, future, True)
 
-    async def wait(self, timeout: float | None = None) -> bool:
-        """Whether it was woken in time."""
-        future = self._future
-        if future is None:
+    def wait(self, timeout: float | None = None) -> Awaitable[bool]:
+        """Gives whether it was woken in time."""
+        return self._future if self._future is not None and timeout is None else self._wait(timeout)
+
+    async def _wait(self, timeout: float | None) -> bool:
+        if self._future is None or timeout is None:
             return self._block(timeout)
-        if timeout is None:
-            return await future
-        timer = future.get_loop().call_later(timeout, _resolve, future, False)
+        timer = self._future.get_loop().call_later(timeout, _resolve, self._future, False)
         try:
-            return await future
+            return await self._future
         finally:
             timer.cancel()
 
