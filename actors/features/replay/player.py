@@ -127,7 +127,7 @@ class Player:
         history = self.turn.history
         is_private = not self._take.is_live and len(effect.options.middleware.model) == len(self._layers)
         if is_private:
-            history.lent = history.seen(0, len(history.messages))
+            history.lent = history.seen(0, len(history.messages)), []
         try:
             yield
         finally:
