@@ -227,6 +227,12 @@ class Admission(Struct):
 
     def _retell(self, turn_id: str, waiting: Iterable[Interest], result: Reply | Error) -> None:
         """Answer those who came after a turn had ended or paused. Their streams get its final event."""
+        if events := self.ports.watches.events_to_come(self.journal.name, turn_id):
+            self.ports.run(events, lambda _: self._tell(turn_id, waiting, result))
+        else:
+            self._tell(turn_id, waiting, result)
+
+    def _tell(self, turn_id: str, waiting: Iterable[Interest], result: Reply | Error) -> None:
         for message in waiting:
             if message.waiter.stream is not None and message.waiter.parent is None:
                 message.waiter.stream.put(final_event(self.journal.name, turn_id, self.publisher.seq, result))

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from greenroom.actors.agent.messages import Poke, Post, Waiter
@@ -15,6 +18,8 @@ from greenroom.protocol.events import Done, Event, Failed, StatusEvent
 
 _LINGER_SECONDS = 1
 """A topic is kept this long after its last watcher, so one who comes straight back has missed nothing."""
+_LAST_EVENTS_SECONDS = 0.25
+"""How long a stream waits for the rest of a turn's events, once the store has shown that the turn is over."""
 
 
 class Watcher:
@@ -47,15 +52,22 @@ class _Follower(Watcher):
         self.waiters: Sequence[Waiter] = ()
         self.streaming: Sequence[Waiter] = ()
         self.topics: list[bytes] = []
+        self.stopped: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        """By the id of a turn that is streamed here. It is set when the turn's last event has come."""
 
     def changed(self) -> None:
         self.post(Poke())
 
     def put(self, event: Event) -> None:
-        if not isinstance(event, Done | Failed):  # A stream's last event is made here, from the journal.
-            for waiter in self.streaming:
-                if waiter.stream is not None and waiter.turn_id == event.turn and not waiter.outcome.done:
-                    waiter.stream.put(event)
+        for waiter in self.streaming:
+            if waiter.stream is not None and waiter.turn_id == event.turn and not waiter.outcome.done:
+                # A stream's last event is made here, from the journal.
+                self.stopped[event.turn].set() if isinstance(event, Done | Failed) else waiter.stream.put(event)
+
+    async def await_events(self, turn_id: str) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.stopped[turn_id].wait(), _LAST_EVENTS_SECONDS)
+        self.stopped.pop(turn_id, None)
 
 
 class Watches:
@@ -110,6 +122,13 @@ class Watches:
         added = [topic for topic in wanted if topic not in follower.topics]
         follower.topics += added
         self.watch(added, follower)
+
+    def events_to_come(self, agent: str, turn_id: str) -> Callable[[], Awaitable[None]] | None:
+        """What to await before a stream is told of a turn's end, since a reading can overtake the last chunks."""
+        follower = self._followers.get(agent) if self._channel.is_live else None
+        if follower is None or all(waiter.turn_id != turn_id or waiter.outcome.done for waiter in follower.streaming):
+            return None
+        return partial(follower.await_events, turn_id)
 
     def _announce(self, added: list[bytes], removed: list[bytes], is_whole: bool = False) -> None:
         if self._channel.is_live:

@@ -1,12 +1,14 @@
 """With every poll switched off, whatever crosses between runtimes has come by a notification."""
 
+import asyncio
 import threading
 
 import pytest
 
 import greenroom
+from greenroom.actors.agent.messages import Poke
 from greenroom.actors.runtime import ports
-from greenroom.actors.sharing import sweeper
+from greenroom.actors.sharing import sweeper, watches
 from greenroom.actors.stores import to_store
 from support import PATIENCE, said, wait_until
 from support.durable import payer
@@ -19,6 +21,7 @@ from support.storage import KEY
 def no_polling(monkeypatch):
     monkeypatch.setattr(sweeper, "BEAT_SECONDS", 10 * PATIENCE)
     monkeypatch.setattr(ports, "_SAFETY_POLL_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr(watches, "_LAST_EVENTS_SECONDS", 10 * PATIENCE)
 
 
 def listening(runtime, **options):
@@ -81,6 +84,28 @@ def test_a_stream_gets_the_chunks_of_its_turn_from_another_runtime(runtimes):
     model.go.set()
     chunk, done = (event for event in stream if event.type != "status")
     assert (chunk.delta, done.reply.content) == ("after", "before after")
+
+
+def test_a_stream_gets_its_last_chunks_though_a_reading_finds_the_end_first(tmp_path):
+    class Late(Spy):
+        async def listen(self, address):
+            async for payload in super().listen(address):
+                if model.go.is_set():
+                    await asyncio.sleep(0.02)
+                    other._actor.send(Poke())
+                    await asyncio.sleep(0.02)
+                yield payload
+
+    model, began, path = Model(), threading.Event(), tmp_path / "store.db"
+    with greenroom.Runtime(path) as one, greenroom.Runtime(Late(to_store(path))) as two:
+        owner = listening(one, llm=model, subscribers=[lambda event: event.type == "chunk" and began.set()])
+        other = listening(two, llm=model)
+        owner.send("hold", key="k")
+        assert began.wait(PATIENCE)
+        stream = other.chat_stream("hold", key="k")
+        wait_until(lambda: one._registry.ports.audience.watches("a"))
+        model.go.set()
+        assert [event.type for event in stream if event.type != "status"] == ["chunk", "done"]
 
 
 def test_the_turn_of_a_runtime_that_closes_goes_on_in_another(runtimes):
