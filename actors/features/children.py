@@ -17,12 +17,11 @@ from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Cancel, Submit, Waiter, Watch
 from greenroom.actors.journal.conversation import Conversation
-from greenroom.actors.journal.erasure import erase, erase_orphans
+from greenroom.actors.journal.erasure import erase
 from greenroom.actors.journal.reading import stored_records
 from greenroom.actors.journal.records import Record, pack
 from greenroom.actors.journal.turn_log import CANCELLED
 from greenroom.actors.runtime.registry import Registry
-from greenroom.actors.stores.base import Conflict
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.configuring import fold
@@ -220,7 +219,8 @@ class Delegation:
         registry = cast(Registry, self._turn.ports.directory)
         if self._actor is None and self.is_child:
             # A turn that is being cancelled runs none of its code, so any options will do for that.
-            self._actor = registry.child(self.name, self._options or fold({}))
+            options = self._options or fold({})
+            self._actor = registry.child(self.name, options, self._turn.agent, self._turn.journal.stream)
         elif self._actor is None:
             self._actor = _find_peer(registry, self.name)
         _held.setdefault(self._turn, {})[self.key] = self
@@ -269,11 +269,6 @@ async def stop_children(turn: OpenTurn, for_good: bool) -> None:
             with suppress(Exception):  # The children must stop all the same, and the journal keeps its failure.
                 await turn.commit()
         await asyncio.gather(*(delegation.stop(for_good) for delegation in unfinished.values()))
-    if isinstance(turn.journal.failure, Conflict):
-        asked = (notes[ASKED] for notes in turn.log.notes.values() if ASKED in notes)
-        await erase_orphans(
-            turn.ports.store, turn.journal, [name for name, _, is_child in asked if is_child], turn.root
-        )
     if children := {delegation.key: delegation.name for delegation in noted if delegation.is_child}:
         journals = await asyncio.gather(*(_journal_of(turn, name) for name in children.values()))
         for key, records in zip(children, journals, strict=True):

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 import greenroom.handlers.features
 import greenroom.handlers.providers  # noqa: F401  These two register what options and model strings call for.
+from greenroom.actors.features.branches.deletion import Elsewhere
 from greenroom.actors.features.runs import Runs
-from greenroom.actors.journal import prompts
+from greenroom.actors.journal import erasure, prompts
 from greenroom.actors.runtime.registry import Registry
+from greenroom.actors.sharing.notices import Deleted
 from greenroom.actors.stores.base import Store
 from greenroom.actors.turn.codec import UntrustedCodecs
 from greenroom.actors.turn.preparing import Overrides
@@ -57,8 +59,10 @@ def with_features(registry: R) -> R:
     hooks.services |= {Overrides: _attachments, Playbacks: playbacks, Runs: partial(Runs, registry)}
     hooks.on_options.append(partial(_sweep_runs, registry))
     hooks.on_turn_stop["asked"] = _stop_children
-    hooks.on_erase.before += [partial(_erase_tasks, registry), _erase_memory, _erase_schedules, prompts.release]
-    hooks.on_erase.after += [_erase_orphaned_tasks, _erase_memory, _erase_schedules, prompts.release]
+    hooks.on_erase += [_erase_tasks, _erase_memory, _erase_schedules, prompts.release]
+    deletions = Elsewhere(ports)
+    hooks.on_due[erasure.SUBJECT] = deletions.remind
+    ports.channel.on(Deleted, deletions.on_deleted)
     hooks.on_options.append(partial(_declare_schedules, registry))
     hooks.on_due["schedule "] = lambda *due: ports.service(Schedules).remind(*due)
     hooks.on_due["task "] = lambda *due: ports.service(Tasks).remind(*due)
@@ -84,30 +88,22 @@ async def _stop_children(turn: Any, for_good: bool) -> None:
     await stop_children(turn, for_good)
 
 
-async def _erase_tasks(registry: Registry, store: Store, name: str, scrub: bool) -> None:
+async def _erase_tasks(store: Store, name: str) -> None:
     from greenroom.actors.features.tasks.rows import erase_tasks
 
-    if registry.ports.has_service(Tasks):
-        await registry.ports.service(Tasks).stop(name)
-    await erase_tasks(store, name, scrub)
+    await erase_tasks(store, name)
 
 
-async def _erase_orphaned_tasks(store: Store, name: str, scrub: bool) -> None:
-    from greenroom.actors.features.tasks.rows import erase_tasks
-
-    await erase_tasks(store, name, scrub, spares_namesake=True)
-
-
-async def _erase_memory(store: Store, name: str, scrub: bool) -> None:
+async def _erase_memory(store: Store, name: str) -> None:
     from greenroom.actors.features.memory.rows import erase_memory
 
-    await erase_memory(store, name, scrub=scrub)
+    await erase_memory(store, name)
 
 
-async def _erase_schedules(store: Store, name: str, scrub: bool) -> None:
+async def _erase_schedules(store: Store, name: str) -> None:
     from greenroom.actors.features.schedules.timetable import erase_timetable
 
-    await erase_timetable(store, name, scrub)
+    await erase_timetable(store, name)
 
 
 def _declare_schedules(registry: Registry, name: str, options: Options, before: Options | None) -> None:

@@ -1,78 +1,54 @@
-"""Taking an agent out of the store."""
+"""Taking an agent out of the store.
+
+One change drops its stream, and puts a tombstone in place of its row. Every writer is fenced on one of those two, so
+nothing more can be stored under the name, by the old agent or a new one. Whoever meets the tombstone may erase what
+is left, and the tombstone goes last.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from typing import TypeGuard
+
+import msgspec
 
 from greenroom.actors.journal import forks, questions, snapshots
-from greenroom.actors.journal.journal import Journal
-from greenroom.actors.journal.records import AGENTS, DECISIONS, INBOX, OPEN, PENDING, SEPARATOR, pack, unpack
-from greenroom.actors.stores.base import Change, Conflict, Row, Store
-from greenroom.protocol.names import children_prefix
-from greenroom.protocol.replies import Question
+from greenroom.actors.journal.records import AGENTS, DECISIONS, DUE, INBOX, OPEN, PENDING, SEPARATOR, pack, unpack
+from greenroom.actors.stores.base import Change, Conflict, Row, Store, stream_in
+from greenroom.protocol.names import children_prefix, depth_of, is_run
 
-EraseHook = Callable[[Store, str, bool], Awaitable[None]]
-"""Erases what a feature keeps for the agent of this name. It also gets `scrub`, as `Change` has it."""
+SUBJECT = "erasure"
+"""A tombstone has a row in `DUE`, so that a sweeper finishes what was cut off."""
 
-
-@dataclass
-class EraseHooks:
-    before: list[EraseHook] = field(default_factory=list)
-    after: list[EraseHook] = field(default_factory=list)
-    """For what another process added until the agent's row was gone. A new agent may have the name by then."""
+EraseHook = Callable[[Store, str], Awaitable[None]]
+"""Erases what a feature keeps for the agent of this name."""
+EraseHooks = list[EraseHook]
 
 
-async def erase_family(store: Store, name: str, hooks: EraseHooks, scrub: bool) -> None:
-    """The agent's own row goes late, so that a deletion which is cut off can be repeated."""
-    for hook in hooks.before:
-        await hook(store, name, scrub)
-    if children := await store.scan_prefix(AGENTS, children_prefix(name).encode()):
-        for hook in hooks.before:  # A row that another process has added since could start an erased child again.
-            await hook(store, name, scrub)
-    for key, _ in children:
-        await erase(store, key.decode())
-    await erase(store, name, scrub=scrub)
-    for hook in hooks.after:
-        await hook(store, name, scrub)
-
-
-async def erase(store: Store, name: str, *, scrub: bool = False) -> None:
-    """Erase an agent's stream and rows in one change. Only its forks need its records, so a damaged one can go too."""
-    key = name.encode()
-    while (row := await store.get(AGENTS, key)) is not None:
-        stream = unpack(row)[0]
-        rows, expect = await forks.detachment(store, stream, name)
-        cached, latest = await snapshots.erasure(store, stream)
-        expect |= latest
-        rows |= cached | await _own_rows(store, name) | {(AGENTS, key): None, (OPEN, key): None}
-        with suppress(Conflict):
-            await store.commit(Change(rows=rows, expect=expect | {(AGENTS, key): row}, drop=stream, scrub=scrub))
-            break
-    if late := await _own_rows(store, name):  # Another process may have added some before it lost the stream.
+async def erase(store: Store, name: str, hooks: Sequence[EraseHook] = (), *, scrub: bool = False) -> None:
+    """Erase an agent and its descendants. Only its forks need its records, so a damaged one can go too."""
+    row = found = await store.get(AGENTS, name.encode())
+    while row is not None and row == found and not is_tombstone(row):
         try:
-            await store.commit(Change(rows=late, expect={(AGENTS, key): None}, scrub=scrub))
+            row = await _bury(store, name, row, scrub)
         except Conflict:
-            await _erase_strays(store, name, scrub)
+            row = await store.get(AGENTS, name.encode())
+    # An agent that has never been stored may have schedules, unless it is a child or a run.
+    if is_tombstone(row) or not (found or depth_of(name) or is_run(name)):
+        await _sweep(store, name, row, hooks, scrub)
 
 
-async def erase_orphans(store: Store, parent: Journal, children: Sequence[str], root: str) -> None:
-    """If another process has deleted an agent, erase the children that it began too late for that process to see.
-
-    `root` is the agent that their questions were put to.
-    """
-    if children and await store.get(AGENTS, parent.name.encode()) != pack([parent.stream]):
-        for name in children:
-            await _erase_descendants(store, name)
-            await erase(store, name)
-        asked = await store.scan_prefix(PENDING, root.encode() + SEPARATOR)
-        await _erase_questions(store, asked, lambda question: question.asker.startswith(tuple(children)), False)
+async def finish_erasing(store: Store, name: str, hooks: Sequence[EraseHook]) -> bytes | None:
+    """An agent's row, once no tombstone holds its name."""
+    while is_tombstone(row := await store.get(AGENTS, name.encode())):
+        await _sweep(store, name, row, hooks, unpack(row)[2])
+    return row
 
 
-async def _erase_descendants(store: Store, name: str) -> None:
-    for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
-        await erase(store, key.decode())
+def is_tombstone(row: bytes | None) -> TypeGuard[bytes]:
+    """It names the stream 0, so it is read as a conversation that has not begun."""
+    return row is not None and not stream_in(row)
 
 
 async def family_rows(store: Store, table: str, name: str) -> list[tuple[bytes, bytes]]:
@@ -81,29 +57,66 @@ async def family_rows(store: Store, table: str, name: str) -> list[tuple[bytes, 
     return own + await store.scan_prefix(table, children_prefix(name).encode())
 
 
-async def _erase_strays(store: Store, name: str, scrub: bool) -> None:
-    """A new agent has the name already, so erase only the questions of turns that are not its own."""
-    asked = await store.scan_prefix(PENDING, name.encode() + SEPARATOR)
-    with suppress(Conflict):  # It has been deleted too, and that erased them all.
-        await (journal := Journal(name, store.durable)).catch_up(store)
-        knows = journal.conversation.knows
-        await _erase_questions(store, asked, lambda each: each.asker == name and not knows(each.turn), scrub)
+async def _bury(store: Store, name: str, row: bytes, scrub: bool) -> bytes:
+    key, stream = name.encode(), stream_in(row)
+    rows, expect = await forks.detachment(store, stream, name)
+    cached, latest = await snapshots.erasure(store, stream)
+    tombstone = pack([0, stream, scrub])
+    rows |= cached | {(AGENTS, key): tombstone, (OPEN, key): None, _reminder(name): b""}
+    await store.commit(Change(rows=rows, expect=expect | latest | {(AGENTS, key): row}, drop=stream))
+    return tombstone
 
 
-async def _erase_questions(
-    store: Store, asked: list[tuple[bytes, bytes]], is_stray: Callable[[Question], bool], scrub: bool
-) -> None:
-    rows: list[Row] = []
-    for key, value in asked:
-        if is_stray(Question(*unpack(value))):
-            rows += [(PENDING, key), *questions.reminders(PENDING, value)]
-    if rows:
-        await store.commit(Change(rows=dict.fromkeys(rows), scrub=scrub))
+async def _sweep(store: Store, name: str, row: bytes | None, hooks: Sequence[EraseHook], scrub: bool) -> None:
+    """Each step comes after those that stop its rows' writers. A decision, for one, needs its pending question."""
+    store = _While(store, (AGENTS, name.encode()), row)
+    with suppress(_Overtaken):
+        for key, _ in await store.scan_prefix(AGENTS, children_prefix(name).encode()):
+            await erase(store, key.decode())
+        for table in (INBOX, PENDING, DECISIONS):
+            rows: list[Row] = []
+            for key, value in await family_rows(store, table, name):
+                rows += [(table, key), *(() if table == INBOX else questions.reminders(table, value))]
+            if rows:
+                await store.commit(Change(rows=dict.fromkeys(rows)))
+        for hook in hooks:
+            await hook(store, name)
+        await store.commit(Change(rows=dict.fromkeys([(AGENTS, name.encode()), _reminder(name)]), scrub=scrub))
 
 
-async def _own_rows(store: Store, name: str) -> dict[Row, bytes | None]:
-    rows: list[Row] = []
-    for table in (INBOX, PENDING, DECISIONS):
-        for key, value in await family_rows(store, table, name):
-            rows += [(table, key), *(() if table == INBOX else questions.reminders(table, value))]
-    return dict.fromkeys(rows)
+def _reminder(name: str) -> Row:
+    return DUE, questions.due_key(0.001, name, SUBJECT)  # The time 0 would mark an answer.
+
+
+class _Overtaken(Exception):
+    """Another process has finished the erasure, so what is under the name may be a new agent's."""
+
+
+class _While(Store):
+    """A store that takes changes only while a row has a value."""
+
+    def __init__(self, store: Store, row: Row, value: bytes | None) -> None:
+        self._store, self._row, self._value, self.durable = store, row, value, store.durable
+
+    async def commit(self, change: Change) -> None:
+        expect = (change.expect or {}) | {self._row: self._value}
+        try:
+            await self._store.commit(msgspec.structs.replace(change, expect=expect))
+        except Conflict:
+            if not change.expect or await self.get(*self._row) != self._value:
+                raise _Overtaken from None
+            raise
+
+    async def read(self, stream: int, start: int = 0) -> list[bytes]:
+        return await self._store.read(stream, start)
+
+    async def get(self, table: str, key: bytes) -> bytes | None:
+        return await self._store.get(table, key)
+
+    async def scan(
+        self, table: str, start: bytes = b"", stop: bytes | None = None, limit: int | None = None
+    ) -> list[tuple[bytes, bytes]]:
+        return await self._store.scan(table, start, stop, limit)
+
+    async def close(self) -> None:
+        """The store is its runtime's to close."""

@@ -23,6 +23,10 @@ class Posted(_Notice, frozen=True):
     agent: str
 
 
+class Deleted(_Notice, frozen=True):
+    agent: str
+
+
 class Decided(_Notice, frozen=True):
     agent: str
     question_id: str
@@ -58,7 +62,7 @@ class Left(_Notice, frozen=True):
     """Agents that it changed before it knew who watches them."""
 
 
-Notice = Changed | Posted | Decided | Watching | WhoWatches | Relayed | Left
+Notice = Changed | Posted | Deleted | Decided | Watching | WhoWatches | Relayed | Left
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[bytes, list[Notice]]).decode

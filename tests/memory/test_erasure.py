@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import greenroom
 from greenroom.actors.features.memory import rows
+from greenroom.actors.stores import to_store
 from greenroom.testing import ScriptedModel, call
+from support.sharing import Spy
 from support.storage import raw_bytes
 
 
@@ -70,7 +72,8 @@ def test_what_a_sub_agent_stored_lasts_as_long_as_its_topmost_agent(tmp_path):
 
 
 def test_a_call_that_ends_after_another_runtime_deleted_its_agent_stores_nothing(tmp_path):
-    with greenroom.Runtime(tmp_path / "s.db") as one, greenroom.Runtime(tmp_path / "s.db") as two:
+    deaf = Spy(to_store(tmp_path / "s.db"), notifies=False)  # Word of the deletion would stop the call first.
+    with greenroom.Runtime(deaf) as one, greenroom.Runtime(tmp_path / "s.db") as two:
         deleted = threading.Event()
 
         def embed(texts):

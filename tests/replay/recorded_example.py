@@ -17,7 +17,7 @@ from greenroom.testing import ScriptedModel
 
 MOST_CONVERSATIONS = 12
 options_by_turn, recordings, names = {}, [], {}
-real_run, real_close, real_erase = AgentActor._await_write, Registry._close, deletion.erase_family
+real_run, real_close, real_erase = AgentActor._await_write, Registry._close, deletion.erase
 
 
 def is_a_replay(conversation):
@@ -64,7 +64,7 @@ def run_here_or_there(command, real=subprocess.run, **settings):
 
 
 subprocess.run, Runs.erase = run_here_or_there, erase_run
-AgentActor._await_write, Registry._close, deletion.erase_family = run, close, erase
+AgentActor._await_write, Registry._close, deletion.erase = run, close, erase
 report, sys.argv = sys.argv[1], sys.argv[2:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 for store, (registry, _) in list(names.items()):
@@ -73,7 +73,7 @@ for store, (registry, _) in list(names.items()):
 for model in gc.get_objects():
     if type(model) is ScriptedModel:  # One that a guard calls starts again too.
         model.prompts.clear()
-AgentActor._await_write, Registry._close, deletion.erase_family = real_run, real_close, real_erase
+AgentActor._await_write, Registry._close, deletion.erase = real_run, real_close, real_erase
 
 turns, differences = 0, []
 for text in recordings:

@@ -175,19 +175,20 @@ def test_a_result_is_dropped_if_another_runtime_deletes_its_agent_at_the_last_mo
 
 
 def test_a_slow_deletion_spares_the_tasks_of_a_new_agent_of_that_name(tmp_path, monkeypatch, gate):
-    erase, erased, go_on = erasure.erase, [], Gate()
+    sweep, erased, go_on = erasure._sweep, [], Gate()
 
-    async def erase_slowly(store, name, **named):
-        await erase(store, name, **named)
+    async def sweep_slowly(store, name, *rest):
         erased.append(name)
-        await go_on.passed()
+        if len(erased) == 1:
+            await go_on.passed()
+        await sweep(store, name, *rest)
 
     @greenroom.tool(background=True)
     async def export() -> str:
         await gate.passed()
         return "exported"
 
-    monkeypatch.setattr(erasure, "erase", erase_slowly)
+    monkeypatch.setattr(erasure, "_sweep", sweep_slowly)
     path = tmp_path / "s.db"
     with greenroom.Runtime(path) as first, greenroom.Runtime(path) as second, ThreadPoolExecutor() as pool:
         agent = first.define("k", llm=model, tools=[export])("1")

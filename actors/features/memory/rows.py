@@ -11,6 +11,7 @@ import hashlib
 from contextlib import suppress
 from typing import NamedTuple
 
+from greenroom.actors.journal.erasure import is_tombstone
 from greenroom.actors.journal.records import AGENTS, MEMORY, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.protocol.data import new_id
@@ -23,10 +24,10 @@ _PAGE = 2000
 _CLEARED_AT_ONCE = 250
 
 
-async def erase_memory(store: Store, agent: str, *, scrub: bool = True) -> None:
+async def erase_memory(store: Store, agent: str) -> None:
     """Erase what a plain `Memory()` stored for this agent and its children. Other entries of its namespace stay."""
     if (secret := await store.get(*SECRET)) is not None:
-        await Rows(store, secret, agent).clear(owned_only=True, scrub=scrub)
+        await Rows(store, secret, agent).clear(owned_only=True, scrub=False)
 
 
 class Head(NamedTuple):
@@ -65,7 +66,7 @@ class Rows:
 
     async def owner(self) -> bytes:
         """The row of the conversation that the namespace is named after. A later namesake has another."""
-        if (row := await self._store.get(*self._agent)) is None:
+        if (row := await self._store.get(*self._agent)) is None or is_tombstone(row):
             raise AgentStopped(_DELETED)
         return row
 

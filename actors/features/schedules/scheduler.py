@@ -131,7 +131,7 @@ class Scheduler:
     async def _update(self, agent: str, edit: Callable[[Timetable], object] | None) -> Timetable:
         """One at a time, or an agent's schedules that fall due together would keep undoing each other's writes."""
         async with self._locks.setdefault(agent, asyncio.Lock()):
-            return await update(self._store, agent, edit)
+            return await update(self._store, agent, edit, self._registry.ports.hooks.on_erase)
 
     async def _declared(self, agent: str) -> None:
         if declaring := self._declaring.get(agent):

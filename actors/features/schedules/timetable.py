@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 import msgspec
 
-from greenroom.actors.journal.erasure import family_rows
+from greenroom.actors.journal.erasure import EraseHooks, family_rows, finish_erasing
 from greenroom.actors.journal.questions import due_key
-from greenroom.actors.journal.records import DUE, SCHEDULES, SEPARATOR, pack, unpack
+from greenroom.actors.journal.records import AGENTS, DUE, SCHEDULES, SEPARATOR, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.handlers.features.triggers.schedule import MAX_SCHEDULES, Schedule
 from greenroom.protocol.data import JsonObject, new_id
@@ -80,14 +80,16 @@ def enter(timetable: Timetable, schedule: Schedule, declared: bool, now: float) 
         timetable[schedule.name] = Slot(new_id(), settings, declared, due, paused=old.paused if old else None)
 
 
-async def update(store: Store, agent: str, edit: Callable[[Timetable], object] | None = None) -> Timetable:
+async def update(store: Store, agent: str, edit: Callable[[Timetable], object] | None, hooks: EraseHooks) -> Timetable:
     """Read the timetable and store any edit, by compare-and-set. The edit runs again if another writer was first."""
     row = SCHEDULES, agent.encode() + SEPARATOR
+    if edit is None:
+        return _unpack(await store.get(*row))
     while True:
+        # A deletion that is under way would take a new agent's schedules for the old one's.
+        fence = {(AGENTS, agent.encode()): await finish_erasing(store, agent, hooks)}
         stored = await store.get(*row)
         timetable = _unpack(stored)
-        if edit is None:
-            return timetable
         before = _reminders(agent, timetable)
         edit(timetable)
         packed = pack([agent, [msgspec.structs.astuple(slot) for slot in timetable.values()]]) if timetable else None
@@ -95,17 +97,16 @@ async def update(store: Store, agent: str, edit: Callable[[Timetable], object] |
             return timetable
         after = _reminders(agent, timetable)
         rows: dict[Row, bytes | None] = dict.fromkeys(before.keys() - after.keys())
+        rows |= dict(after.items() - before.items()) | {row: packed}
         with suppress(Conflict):
-            await store.commit(
-                Change(rows=rows | dict(after.items() - before.items()) | {row: packed}, expect={row: stored})
-            )
+            await store.commit(Change(rows=rows, expect=fence | {row: stored}))
             return timetable
 
 
-async def erase_timetable(store: Store, agent: str, scrub: bool) -> None:
+async def erase_timetable(store: Store, agent: str) -> None:
     for key, stored in await family_rows(store, SCHEDULES, agent):
         reminders = _reminders(unpack(stored)[0], _unpack(stored))
-        await store.commit(Change(rows=dict.fromkeys([(SCHEDULES, key), *reminders]), scrub=scrub))
+        await store.commit(Change(rows=dict.fromkeys([(SCHEDULES, key), *reminders])))
 
 
 def _unpack(stored: bytes | None) -> Timetable:

@@ -13,7 +13,7 @@ from greenroom.actors.features.tasks import rows, work
 from greenroom.actors.features.tasks.accounts import Call, account_of
 from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, Entry
 from greenroom.actors.journal import questions
-from greenroom.actors.journal.erasure import EraseHooks, erase_family
+from greenroom.actors.journal.erasure import erase
 from greenroom.actors.journal.records import unpack
 from greenroom.actors.journal.turn_log import Request
 from greenroom.actors.runtime.answer_board import AnswerBoard
@@ -91,7 +91,7 @@ class Monitor:
             if (message := unpack(data)) is not None:
                 await self._deliver(*message)
         await self._let_go()
-        await erase_family(self._store, self._entry.name, EraseHooks(), False)
+        await erase(self._store, self._entry.name)
         if entry is not None:  # Otherwise the write that holds it may yet arrive, and its reminder brings it back.
             await rows.remove(self._store, self._entry)
         return True
@@ -112,7 +112,7 @@ class Monitor:
             # A turn that is being cancelled runs none of its code, so any options will do for that.
             options = work.options_for(entry, call, self._agent().options, self._origin) if is_running else fold({})
             self._registry.check_open()
-            self._child = self._registry.child(entry.name, options)
+            self._child = self._registry.child(entry.name, options, entry.agent, entry.stream)
         child, waiter = self._child, Waiter(Outcome(), entry.id)
         if is_running:
             waiter.stream, waiter.variables = _Relay(self._registry, entry), self._origin and self._origin.variables
@@ -134,9 +134,7 @@ class Monitor:
         account = await child.read(partial(account_of, entry, call))
         parts: dict[bytes, Json] = {DATA: self._message(call, child, result) if is_running else None}
         await self._let_go()
-        await rows.advance(
-            self._store, entry, "ended", parts | ({ACCOUNT: [entry.stream, *account]} if any(account) else {})
-        )
+        await rows.advance(self._store, entry, "ended", parts | ({ACCOUNT: [*account]} if any(account) else {}))
 
     def _message(self, call: Call, child: AgentActor, result: Reply | Error | None) -> Json:
         if isinstance(result, Reply) and result.status == "done":

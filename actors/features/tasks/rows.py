@@ -19,7 +19,7 @@ ENTRY = b"t"
 DATA = b"d"
 """The call until the task has ended, and then the message that tells of it."""
 ACCOUNT = b"a"
-"""Its agent's stream, and what an ended task has spent and changed, until a turn of its agent takes that over."""
+"""What an ended task has spent and changed, until a turn of its agent takes that over."""
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -97,15 +97,7 @@ async def remove(store: Store, entry: Entry) -> None:
     await store.commit(Change(rows=dict.fromkeys([entry.row(ENTRY), entry.row(DATA), entry.reminder])))
 
 
-async def erase_tasks(store: Store, agent: str, scrub: bool, spares_namesake: bool = False) -> None:
-    """With `spares_namesake`, the agent is gone, and the tasks of one that has taken its name stay."""
-    found = await store.scan_prefix(TASKS, prefix(agent, b""))
-    namesake = await store.get(AGENTS, agent.encode()) if found and spares_namesake else None
-    rows: list[Row] = []
-    for key, value in found:
-        if key.startswith(prefix(agent, ENTRY)) and pack([(entry := Entry(*unpack(value))).stream]) != namesake:
-            rows += [entry.row(ENTRY), entry.row(DATA), entry.reminder]
-        elif key.startswith(prefix(agent, ACCOUNT)) and pack(unpack(value)[:1]) != namesake:
-            rows.append((TASKS, key))
-    if rows:
-        await store.commit(Change(rows=dict.fromkeys(rows), scrub=scrub))
+async def erase_tasks(store: Store, agent: str) -> None:
+    if rows := [(TASKS, key) for key, _ in await store.scan_prefix(TASKS, prefix(agent, b""))]:
+        rows += [entry.reminder for entry in await entries(store, agent)]
+        await store.commit(Change(rows=dict.fromkeys(rows)))

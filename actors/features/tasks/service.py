@@ -97,9 +97,7 @@ class TaskService:
             if effect.active and not any(note in notes for notes in turn.log.notes.values()):
                 effect.note(note, True)
                 turn.journal.put(TASKS, key, None)
-                stream, *account = unpack(value)
-                if stream in (0, turn.journal.stream):  # Otherwise it is left from a deleted agent of this name.
-                    accounts.take_over(turn, accounts.Account(*account))
+                accounts.take_over(turn, accounts.Account(*unpack(value)))
 
     async def wait(self, effect: Effect) -> None:
         turn = cast(RunningTurn, effect.turn)

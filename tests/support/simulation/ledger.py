@@ -5,6 +5,7 @@ from collections import Counter
 from greenroom.actors.features.tasks.rows import ENTRY, Entry
 from greenroom.actors.journal import records, snapshots
 from greenroom.actors.journal.conversation import FOLD, Conversation
+from greenroom.actors.journal.erasure import is_tombstone
 from greenroom.actors.stores.base import position_in
 from greenroom.protocol.conversation.history import History
 from greenroom.protocol.replies import Decision, Question
@@ -29,9 +30,6 @@ class Ledger:
         """By the id of its result: each task's latest entry, and the conversation that started it."""
         self.edits = Counter()
         """How many users are changing each agent's history, which withdraws questions as a message does."""
-        self.deletions = Counter()
-        """How many deletions of each agent have begun and not finished. One that is cut off may have ended tasks."""
-        self._erased = set()
         self._overtaken = set()
         """The turns behind which a user's message has stood."""
         self._labels = set()
@@ -47,8 +45,10 @@ class Ledger:
 
     def written(self, change):
         for (table, key), value in (change.rows or {}).items():
-            if table == records.AGENTS and value is not None:
+            if table == records.AGENTS and value is not None and not is_tombstone(value):
                 self._streams[records.unpack(value)[0]] = self.conversations[key.decode()] = Conversation()
+                parent = key.decode().rpartition("/~")[0]
+                self.check(not parent or parent in self.conversations, f"{key} began without a parent")
             elif table == records.AGENTS:
                 self.conversations.pop(key.decode(), None)
         if change.append:
@@ -64,8 +64,6 @@ class Ledger:
                 self.check(all(woken.has_left_out(each, None) for each in whole.ended), "a snapshot lacks a request")
             elif table == records.TASKS and value is not None and records.SEPARATOR + ENTRY in key:
                 self._task_changed(Entry(*records.unpack(value)), change)
-            elif table == records.TASKS and value is None and change.scrub:
-                self._erased.add(key)
             elif table == records.DECISIONS and value is not None:
                 question, decision = records.unpack(value)
                 self._decided(Question(*question), Decision(*decision))
@@ -87,6 +85,11 @@ class Ledger:
             is_of_task = any(question.asker.startswith(entry.name) for entry, _ in self._tasks.values())
             self.check(not is_of_task, "a message withdrew a task's question")
 
+    def edit_failed(self, name):
+        """It withdraws the turn's questions at once, so some writes may land after its caller has had the error."""
+        if name in self.conversations:
+            self._overtaken.add(self.conversations[name].current)
+
     def _result_came(self, conversation, entry, home):
         self.struck[f"result of {entry.tool}"] += 1
         self.struck["result behind a question"] += bool(conversation.turn and conversation.turn.questions)
@@ -96,8 +99,7 @@ class Ledger:
     def check_results(self):
         """A result that was accepted is in the conversation, unless a user cancelled the turn that it began."""
         for result, (entry, home) in self._tasks.items():
-            is_half_deleted = self.deletions[entry.agent] and entry.row(ENTRY)[1] in self._erased
-            if entry.status == "running" and self.conversations.get(entry.agent) is home and not is_half_deleted:
+            if entry.status == "running" and self.conversations.get(entry.agent) is home:
                 is_cancelled = result in home.ended and home.ended[result].status == "cancelled"
                 self.check(result in home.nodes or is_cancelled, f"the result of {entry.name} never arrived")
 

@@ -11,10 +11,11 @@ from unittest import mock
 
 import greenroom
 from greenroom.actors.agent.messages import Sleep
-from greenroom.actors.journal import folding, records, snapshots
+from greenroom.actors.journal import folding, prompts, records, snapshots
 from greenroom.actors.stores import MemoryStore
 from greenroom.actors.turn import turn as turns
 from greenroom.actors.turn import warmth
+from greenroom.protocol.names import lasting_name
 from support.simulation.ledger import Ledger
 from support.simulation.process import Process, Watchful
 from support.simulation.time import VirtualClock, VirtualLoop
@@ -176,13 +177,14 @@ class World:
         self.ledger.edits[agent.name] += 1
         try:
             yield
+        except greenroom.StoreError:
+            self.ledger.edit_failed(agent.name)
+            raise
         finally:
             self.ledger.edits[agent.name] -= 1
 
     async def delete(self, process, agent):
-        self.ledger.deletions[agent.name] += 1
         await agent.aio.delete()
-        self.ledger.deletions[agent.name] -= 1
 
     # What happens to processes
 
@@ -256,6 +258,17 @@ class World:
         rows = [(table, key) for table in tables for key, _ in await self.store.scan(table)]
         return [row for row in rows if b"/~" not in row[1] or self.is_calm] + self.ledger.unended()
 
+    async def remains(self):
+        """The rows of agents that have no conversation, and of their children."""
+        tables = (records.AGENTS, records.DECISIONS, records.TASKS, records.USED_PROMPTS)
+        rows = [(table, key) for table in tables for key, _ in await self.store.scan(table)]
+        names = {row: lasting_name(row[1].partition(records.SEPARATOR)[0].decode()) for row in rows}
+        return [row for row, name in names.items() if name not in self.ledger.conversations]
+
+    async def lost_prompts(self):
+        used = prompts.shared_texts(each.frame for each in self.ledger.conversations.values())
+        return used - {key for key, _ in await self.store.scan(records.PROMPTS)}
+
     async def check_rest(self):
         check, conversations = self.ledger.check, self.ledger.conversations
         check(not self.waiting(), f"callers still wait: {self.waiting()}")
@@ -264,6 +277,8 @@ class World:
         streams = {records.unpack(row)[0] for _, row in await self.store.scan(records.AGENTS)}
         kept = Counter(int.from_bytes(key[:8]) for key, _ in await self.store.scan(records.SNAPSHOTS))
         check(kept.keys() <= streams and set(kept.values()) <= {2}, "a snapshot outlived its stream or its successor")
+        check(not await self.remains(), f"a deletion left rows: {await self.remains()}")
+        check(not await self.lost_prompts(), "a deletion erased a prompt that is in use")
         check(not self.ledger.resurrected(), "a deleted request came back")
         check(not (self.is_calm and self.ledger.lost_calls), "a living process lost a call")
         self.ledger.check_results()
