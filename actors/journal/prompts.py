@@ -139,7 +139,7 @@ def _unfolded(pieces: list[Any], texts: Mapping[bytes, Any]) -> Iterator[Any]:
         yield from part
 
 
-async def release(store: Store, name: str, scrub: bool) -> None:
+async def release(store: Store, name: str) -> None:
     """Erase the texts that only this agent used. Its own rows go last, so that this can be repeated."""
     prefix = name.encode() + SEPARATOR
     digests = [key.removeprefix(prefix) for key, _ in await store.scan_prefix(USED_PROMPTS, prefix)]
@@ -155,4 +155,4 @@ async def release(store: Store, name: str, scrub: bool) -> None:
                 unused[PROMPTS, digest] = row
         rows = dict.fromkeys([*unused, *((USED_PROMPTS, prefix + digest) for digest in digests)])
         with suppress(Conflict):
-            return await store.commit(Change(rows=rows, expect=unused, scrub=scrub))
+            return await store.commit(Change(rows=rows, expect=unused))

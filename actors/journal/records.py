@@ -6,7 +6,7 @@ A record is an array whose first item is one of the numbers below. The records o
 
 from __future__ import annotations
 
-import secrets
+import os
 import struct
 import threading
 import zlib
@@ -53,7 +53,7 @@ _KEPT_BUFFER_BYTES = 1 << 20
 _HEADER = struct.Struct(">BI")
 
 # Tables
-AGENTS = "agents"  # name: [stream]
+AGENTS = "agents"  # name: [stream], or a tombstone: see erasure.py
 SCRIPTS = "scripts"  # digest: the script
 OPEN = "open"  # name: the owner of work that is under way, or nothing if it has none
 OWNERS = "owners"  # owner: [machine, process id, heartbeat]
@@ -77,7 +77,7 @@ SEPARATOR = b"\xff"
 
 def new_stream() -> int:
     """A stream is not named after its agent, so a writer from before a delete cannot add to a namesake."""
-    return secrets.randbits(63) or 1
+    return int.from_bytes(os.urandom(8)) >> 1 or 1
 
 
 class _Packers(threading.local):

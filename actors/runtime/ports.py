@@ -56,6 +56,8 @@ class Directory(Protocol):
 
     def tell(self, name: str, message: object) -> None: ...
 
+    async def create(self, name: str, change: Change) -> None: ...
+
 
 @dataclass
 class RuntimeHooks:
@@ -166,7 +168,8 @@ class Ports:
 
     async def _commit(self, journal: Journal, change: Change) -> None:
         self.audience.announce(journal.name, change)
-        await self.store.commit(change)
+        is_first = change.append is not None and not change.append[1]
+        await (self.directory.create(journal.name, change) if is_first else self.store.commit(change))
 
     def _linger(self, times: int) -> None:
         self.call_later(_LINGER_SECONDS, self._flush_lingering, self.loop.asyncio.time(), times)

@@ -41,7 +41,10 @@ async def delete(handled: AgentAddress) -> None:
     # The agent keeps its name meanwhile, so that nothing starts it again half erased.
     if (actor := Registry.of(handled).running(name)) is not None:
         await actor.stop_because(AgentStopped(f"the agent {name!r} was deleted"), erase_and_tell)
-    await (erased if erased.done else _erase(ports, name))
+    if not erased.done:
+        await _erase(ports, name)
+    elif erased.error is not None:
+        raise erased.error
     _deleted.add(handled)
 
 
