@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from greenroom.handlers.effect import TurnView
+from msgspec.structs import replace
+
+from greenroom.handlers.effect import Effect, TurnView
 from greenroom.handlers.hooks import Hook, MiddlewareError, Proceed
 from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.tools.call import ToolCall
@@ -14,8 +17,9 @@ from greenroom.handlers.tools.result import ToolResult, render
 from greenroom.handlers.turn_context import TurnContext, call_for
 from greenroom.protocol.conversation.content import Content, text_of
 from greenroom.protocol.conversation.messages import to_input
-from greenroom.protocol.data import Json, clean_text
+from greenroom.protocol.data import Json, clean_text, parse
 from greenroom.protocol.errors import Error, Refused, UsageError
+from greenroom.protocol.replies import Reply
 
 Check = Callable[[str, TurnContext[Any]], Awaitable[str | None] | str | None]
 
@@ -36,7 +40,7 @@ class Guard:
 
     Args:
         input: Sees each of the user's messages before the model and the history do.
-        output: Sees each of the model's replies, and of its sub-agents', before subscribers and the history do.
+        output: Sees the replies of the model, of sub-agents and of peers, before subscribers and the history do.
     """
 
     def __init__(self, *, input: Check | None = None, output: Check | None = None) -> None:
@@ -137,6 +141,16 @@ class Guard:
         checked = await self._checked_output(text, call.effect.turn)
         return given if checked == text else ToolResult(checked, details=result.details, ends_turn=True)
 
+    async def _guard_answer(self, reply: Reply, turn: TurnView) -> Reply:
+        text = reply.content or ("" if reply.output is None else text_of(render(reply.output)[0]))
+        if not text or (checked := await self._checked_output(text, turn)) == text:
+            return reply
+        output = None
+        if reply.output is not None:
+            with suppress(ValueError):
+                output = parse(checked)
+        return replace(reply, content=checked, output=output)
+
     async def _checked_output(self, text: str, turn: TurnView) -> str:
         try:
             return await self._check(self._output, "output", text, TurnContext(turn))
@@ -161,3 +175,12 @@ class Guard:
                 f"the {side} guard returned {instead!r:.40}; it returns None or text, or raises greenroom.Refused"
             )
         return text if instead is None else clean_text(instead)
+
+
+async def guard_peers_answer(effect: Effect, reply: Reply) -> Reply:
+    """A peer has a conversation of its own and inherits no guard, so its asker's check the answer as it arrives."""
+    options = effect.options
+    for item in reversed(options.middleware.items):
+        if isinstance(item, Guard) and item.holds_replies and item not in options.runtime_middleware.items:
+            reply = await item._guard_answer(reply, effect.turn)
+    return reply

@@ -1,4 +1,5 @@
 import threading
+from contextlib import suppress
 from itertools import pairwise
 
 import msgspec
@@ -257,3 +258,38 @@ def test_regenerating_without_the_guard_does_not_bring_the_message_back(rt):
     agent = rt.spawn("a", llm=heard, middleware=[greenroom.Guard(input=lambda text, turn: f"{redact(text, turn)}!")])
     assert agent.chat("secret").content == agent.regenerate().content == "***!"
     assert agent.regenerate(middleware=[]).content == "***!"
+
+
+def askers(peer):
+    """The options of an agent that asks a peer, for each way of doing so."""
+    model = ScriptedModel(call("peer", task="go"), then="Done.")
+    script = (
+        "const chat = async () => (await host.ask('peer', 'go').catch((error) => ({content: error.message}))).content"
+    )
+    return {
+        "tool": {"llm": model, "tools": [greenroom.SubAgent(peer, shared=True)]},
+        "task": {"llm": model, "tools": [greenroom.SubAgent(peer, shared=True, background=True)]},
+        "script": {"script": script, "peers": [peer]},
+        "node": {"graph": greenroom.Graph().add_node("n", peer).add_edge(greenroom.START, "n")},
+    }
+
+
+@pytest.mark.parametrize("way", ["tool", "task", "script", "node"])
+@pytest.mark.parametrize(("word", "instead"), [("secret", "the ***"), ("forbidden", "Refused")])
+def test_a_peers_answer_is_guarded(rt, way, word, instead):
+    events = []
+    options = askers(rt.spawn("peer", llm=ScriptedModel(f"the {word}")))[way]
+    agent = rt.spawn("a", middleware=[greenroom.Guard(output=redact)], subscribers=[events.append], **options)
+    with suppress(greenroom.NodeError, greenroom.Refused):
+        agent.chat("hi")
+    wait_until(lambda: instead in f"{events} {agent.history()}")
+    assert word not in f"{events} {agent.history()} {agent.record()} {agent.timeline()}"
+
+
+def test_a_peers_typed_answer_stays_json_and_a_runtimes_guard_sees_it_once():
+    seen = []
+    with greenroom.Runtime(middleware=[greenroom.Guard(output=lambda text, turn: seen.append(text))]) as rt:
+        rt.spawn("peer", llm=ScriptedModel('["secret"]'), output=list[str])
+        agent = rt.spawn("a", peers=["peer"], middleware=[greenroom.Guard(output=redact)])
+        assert agent.call("askAll", [{"agent": "peer", "message": "go"}]).output[0]["output"] == ["***"]
+    assert seen == ['["secret"]']
