@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from greenroom.handlers.checks import check_amount, check_count
 from greenroom.handlers.concurrency.calling import call as call_function
-from greenroom.handlers.effect import Effect
+from greenroom.handlers.effect import Effect, TurnView
 from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.middleware.pools import Pool, create_pool, find_pool, hand_on
 from greenroom.handlers.models.request import ModelRequest
@@ -64,7 +65,7 @@ class CallBudget:
             raise UsageError(f"per is 'turn' or 'conversation'; got {self.per!r:.40}")
 
     async def model(self, request: ModelRequest, proceed: Proceed) -> Any:
-        ledger = _Ledger(self, request.effect)
+        ledger = _Ledger(self, request.effect.turn, request.effect)
         if self.tokens is None and self.cost is None:
             if self.model_calls is not None:
                 await ledger.reserve({})
@@ -79,11 +80,29 @@ class CallBudget:
 
     async def tool(self, call: ToolCall, proceed: Proceed) -> Any:
         if self.tool_calls is not None and not call.tool.only_calls_tools:
-            ledger = _Ledger(self, call.effect)
+            ledger = _Ledger(self, call.effect.turn, call.effect)
             if refusal := ledger.count("tool_calls"):
                 raise ToolError(f"The tool did not run: {refusal}. Answer with what you have.")
             await ledger.store()
         return await proceed(call)
+
+    async def around_function(
+        self, turn: TurnView, what: str, calls: list[ModelCall], run: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        """Run one of the application's functions, such as a guard, and count the model `calls` that it has made.
+
+        They cannot be reserved. So with nothing left, a function that has made any before cannot begin another turn.
+        """
+        ledger, spender = _Ledger(self, turn, None), f"calls by {what}"
+        if not turn.is_admitted and ledger.has(spender):
+            ledger.require("model_calls", "tokens", "cost")
+        try:
+            return await run()
+        finally:
+            if calls and turn.ending is None:
+                ledger.add(spender, len(calls))
+                ledger.add("model_calls", len(calls))
+                await self._settle(ledger, {"tokens": 0, "cost": 0}, calls)
 
     async def _spend(self, request: ModelRequest, proceed: Proceed, ledger: _Ledger, estimate: JsonObject) -> Any:
         """A call that is cancelled or cut off by a crash reports no usage, so its estimate stays on the ledger."""
@@ -127,23 +146,23 @@ class CallBudget:
 def share_with_task(effect: Effect) -> None:
     """The effect is about to start a background task, which is to draw on the same counts as its agent."""
     budgets = (item for item in effect.options.middleware.items if isinstance(item, CallBudget))
-    hand_on([_Ledger(budget, effect).share() for budget in budgets])
+    hand_on([_Ledger(budget, effect.turn, effect).share(effect.id) for budget in budgets])
 
 
 class _Ledger:
     """What a budget has spent. It is kept in the private state of the topmost agent that has the budget."""
 
-    def __init__(self, budget: CallBudget, effect: Effect) -> None:
+    def __init__(self, budget: CallBudget, turn: TurnView, effect: Effect | None) -> None:
         self._budget, self._effect = budget, effect
-        while (parent := effect.turn.parent) and any(item is budget for item in parent.options.middleware.items):
-            effect = parent
+        while (parent := turn.parent) and any(item is budget for item in parent.options.middleware.items):
+            turn, effect = parent.turn, parent
         self._holder = effect
         """The effect of that agent which this call is, or works for."""
-        self.turn = effect.turn
+        self.turn = turn
         # By position and not by amounts, so that a budget which is raised keeps its count.
-        hooks = effect.options.middleware
-        alike = [item for item in hooks.items if isinstance(item, CallBudget) and item.per == budget.per]
-        member = "" if budget in self.turn.options.middleware.items else effect.options.role
+        options = (effect or turn).options
+        alike = [item for item in options.middleware.items if isinstance(item, CallBudget) and item.per == budget.per]
+        member = "" if budget in self.turn.options.middleware.items else options.role
         self._key = f"budget {budget.per} {member}/{alike.index(budget)}"
         self._period = self.turn.id if budget.per == "turn" else None
 
@@ -156,8 +175,8 @@ class _Ledger:
     def _pool(self) -> Pool | None:
         return find_pool(self.turn, self._key, self._spent)
 
-    def share(self) -> Pool:
-        return self._pool or create_pool(self.turn, self._key, self._spent, self._effect.id)
+    def share(self, pool_id: str) -> Pool:
+        return self._pool or create_pool(self.turn, self._key, self._spent, pool_id)
 
     def lock(self) -> asyncio.Lock:
         """The same lock for all the calls that draw on this count."""
@@ -169,6 +188,14 @@ class _Ledger:
                 pool.spent[name] = pool.spent.get(name, 0) + amount
             spent = self._spent
             self.turn.patch(True, {self._key: spent | {name: spent.get(name, 0) + amount}})
+
+    def has(self, name: str) -> bool:
+        return name in self._spent
+
+    def require(self, *names: str) -> None:
+        """Raise if nothing is left of one of these amounts."""
+        for refusal in filter(None, map(self._refusal, names)):
+            raise LimitExceeded(refusal)
 
     async def reserve(self, estimate: JsonObject) -> None:
         """Count a model call and its estimate, or raise. Nothing is awaited between the check and the count."""
@@ -183,6 +210,7 @@ class _Ledger:
 
     def count(self, name: str) -> str | None:
         """Count the call, once however often its handler runs, or say why it cannot be made."""
+        assert self._effect is not None and self._holder is not None
         counted = f"{self._key} {self._effect.id}"
         if getattr(self._budget, name) is None or counted in self._holder.notes:
             return None

@@ -308,3 +308,39 @@ def test_a_task_and_later_turns_share_a_conversations_budget_until_the_history_i
     assert "CallBudget" not in agent.chat("call work").content
     agent.clear_history()
     assert "CallBudget" not in agent.chat("|".join(["call work"] * 4)).content and len(ran) == 8
+
+
+@pytest.mark.parametrize("limit", [{"tokens": 2000}, {"model_calls": 2}, {"cost": 0.002, "price": (1, 1)}])
+def test_the_models_that_a_guard_calls_count_even_if_it_refuses(rt, limit):
+    model = ScriptedModel(then={"content": "no", "usage": {"input_tokens": 1000}})
+    judge = rt.define("judge", llm=model)
+
+    def check(text, turn):
+        raise greenroom.Refused(judge.run(text).content)
+
+    agent = rt.spawn("a", middleware=[greenroom.Guard(input=check), CallBudget(per="conversation", **limit)])
+    for error in (greenroom.Refused, greenroom.Refused, greenroom.LimitExceeded):
+        with pytest.raises(error):
+            agent.chat("hi")
+    assert len(model.prompts) == 2
+
+
+@pytest.mark.parametrize("where", ["output", "validate", "system", "child"])
+def test_the_models_that_the_applications_functions_call_use_up_a_budget(rt, where):
+    judge = rt.define("judge", llm=lambda _: {"content": "ok", "usage": {"input_tokens": 1000}})
+
+    def ask(*_):
+        return judge.run("Well?").content
+
+    budget, guard = CallBudget(tokens=1000, per="conversation"), greenroom.Guard(output=ask)
+    child = greenroom.SubAgent({"llm": lambda _: "Hi", "validate": ask}, name="child", ends_turn=True)
+    options = {
+        "output": {"middleware": [budget, guard]},
+        "validate": {"validate": ask},
+        "system": {"system": ask},
+        "child": {"llm": ScriptedModel(then=call("child", task="go")), "tools": [child]},
+    }[where]
+    agent = rt.spawn("a", **{"llm": lambda _: "Hi", "middleware": [budget]} | options)
+    with pytest.raises(greenroom.LimitExceeded, match="CallBudget"):
+        for _ in range(2):
+            agent.chat("hi")
