@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 
 import pytest
 
@@ -58,6 +59,35 @@ def test_a_definitions_turn_goes_on_only_once_it_has_its_workspace(cli, server, 
     cli("approve", json.loads(cli("pending", "--json")[1])[0]["id"])
     status, out, _ = cli("chat", *options)
     assert (status, out.splitlines()[-1], (tmp_path / "a.txt").read_text()) == (0, "Done", "A")
+
+
+APPLICATION = """
+import time, greenroom
+rt = greenroom.Runtime({store!r})
+own, desk = rt.spawn("own", llm={model!r}), rt.define("desk", llm={model!r})
+rt.spawn("helper", llm=lambda prompt: "Ready").chat("A module may chat.")
+time.sleep(0.7)
+"""
+
+
+@pytest.mark.parametrize("target", ["own", "desk"])
+def test_an_imported_agents_turn_goes_on_only_once_it_has_its_workspace(cli, server, tmp_path, monkeypatch, target):
+    def chat(folder, stdin=""):
+        try:
+            return cli("chat", f"--agent=shop_app:{target}", "--workspace", tmp_path / folder, stdin=stdin)
+        finally:
+            sys.modules.pop("shop_app").rt.close()
+
+    store = str(tmp_path / "app.db")
+    write(tmp_path, {"shop_app.py": APPLICATION.format(store=store, model=MODEL[1]), "a/.keep": "", "b/.keep": ""})
+    monkeypatch.syspath_prepend(tmp_path)
+    server.steps += [[("write_file", {"path": "a.txt", "content": "A"})], ["Done"], ["Done"]]
+    chat("a", "write\n")
+    cli("approve", json.loads(cli("pending", "--json", "--store", store)[1])[0]["id"], "--store", store)
+    if target == "desk":  # Another folder has another conversation.
+        chat("b", "hi\n")
+    status, out, _ = chat("a")
+    assert (status, out.splitlines()[-1], (tmp_path / "a/a.txt").read_text()) == (0, "Done", "A")
 
 
 def test_undo_uses_the_agents_own_workspace_and_spares_a_file_that_has_changed(cli, rt, server, application, tmp_path):

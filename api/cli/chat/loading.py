@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import hashlib
 import json
 import os
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import greenroom
 from greenroom import Agent, AgentNotFound, Kind, Runtime, ToolSet, UsageError
+from greenroom.cli.chat.holding import holding_stored_work
 from greenroom.cli.chat.session import ChatSession, Inbox
 from greenroom.cli.references import import_reference
 from greenroom.cli.storage import DEFAULT_AGENT, open_runtime
 from greenroom.protocol.limits import MB
-
-if TYPE_CHECKING:
-    from greenroom.handlers.hooks import Proceed
 
 FOLDERS = {"skills": "skills", "prompts": "prompt templates", "extensions": "Python extensions, which are trusted"}
 
@@ -44,17 +40,6 @@ class _Instructions(ToolSet):
         return self._text
 
 
-class _Gate:
-    """Middleware that holds an unfinished turn back until its agent has all the tools that the turn began with."""
-
-    def __init__(self) -> None:
-        self.opened: Future[None] = Future()
-
-    async def turn(self, turn: object, proceed: Proceed) -> object:
-        await asyncio.shield(asyncio.wrap_future(self.opened))
-        return await proceed(turn)
-
-
 def open_session(arguments: argparse.Namespace, resources: ExitStack) -> ChatSession:
     given = {"llm": arguments.model, "system": arguments.system} | {name: getattr(arguments, name) for name in FOLDERS}
     options = {name: value for name, value in given.items() if value is not None}
@@ -75,30 +60,28 @@ def open_session(arguments: argparse.Namespace, resources: ExitStack) -> ChatSes
             agent, inbox, arguments.model or "offline echo", workspace or (_own(agent) if tools else None)
         )
 
-    found, gate = _find(arguments.agent), _Gate()
-    if isinstance(found, Agent | Kind):
-        if arguments.store is not None:
-            raise UsageError(f"--store is for definitions; {arguments.agent} has a store of its own")
-        agent = found(name) if isinstance(found, Kind) else _choose([found], arguments.name)
-    else:
-        rt = resources.enter_context(open_runtime(arguments.store, create=True))
-        agents = rt.load(
-            found, tools=tools, middleware=[gate], llm=options.get("llm"), system=options.pop("system", None)
-        )
-        agent, tools = _choose(agents, arguments.name), []
-        for other in agents:
-            if other != agent:
-                other.stop()
-    inbox = Inbox()
-    agent.subscribe(inbox.receive)
-    own = _own(agent)
-    if workspace:
-        if own and own.root != workspace.root:
-            raise UsageError(f"{arguments.agent} has a workspace of its own, at {own.root}")
-        tools += [*([] if own else [workspace]), _project_instructions(workspace.root)]
-    agent.add_tools(*tools)
-    agent.configure(**options)
-    gate.opened.set_result(None)
+    with holding_stored_work():
+        found = _find(arguments.agent)
+        if isinstance(found, Agent | Kind):
+            if arguments.store is not None:
+                raise UsageError(f"--store is for definitions; {arguments.agent} has a store of its own")
+            agent = found(name) if isinstance(found, Kind) else _choose([found], arguments.name)
+        else:
+            rt = resources.enter_context(open_runtime(arguments.store, create=True))
+            agents = rt.load(found, tools=tools, llm=options.get("llm"), system=options.pop("system", None))
+            agent, tools = _choose(agents, arguments.name), []
+            for other in agents:
+                if other != agent:
+                    other.stop()
+        inbox = Inbox()
+        agent.subscribe(inbox.receive)
+        own = _own(agent)
+        if workspace:
+            if own and own.root != workspace.root:
+                raise UsageError(f"{arguments.agent} has a workspace of its own, at {own.root}")
+            tools += [*([] if own else [workspace]), _project_instructions(workspace.root)]
+        agent.add_tools(*tools)
+        agent.configure(**options)
     return ChatSession(agent, inbox, arguments.model, _own(agent))
 
 
