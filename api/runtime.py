@@ -7,7 +7,7 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from importlib import import_module
@@ -46,6 +46,8 @@ _EXIT_SECONDS = 2
 
 all_read_only = ContextVar("greenroom.all_read_only", default=False)
 """Set while a command imports an application that it only wants to look at."""
+make_registry: ContextVar[Callable[..., Registry]] = ContextVar("greenroom.make_registry", default=Registry)
+"""Set while a command imports an application whose agents it has yet to set up."""
 
 _lock = threading.RLock()
 _on_own_threads: set[Registry] = set()
@@ -249,7 +251,7 @@ class Runtime:
             from greenroom.actors.features.checks.read_only import ReadOnlyRegistry
 
             return ReadOnlyRegistry(loop, *self._settings)
-        return Registry(loop, *self._settings)
+        return make_registry.get()(loop, *self._settings)
 
     @overload
     def spawn(

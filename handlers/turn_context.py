@@ -62,10 +62,19 @@ class TurnContext(Generic[DepsT]):
 
 async def call_for(turn: TurnView, what: str, function: Callable[..., Any], *arguments: object) -> Any:
     """Call a plain or async function of the application's. The models that it calls count as the turn's usage."""
-    seconds = turn.limits.tool_seconds
-    metered = meter.set(partial(turn.loop.call_if_open, turn.spend))
+    seconds, spent = turn.limits.tool_seconds, list[ModelCall]()
+
+    def spend(model_call: ModelCall) -> None:
+        spent.append(model_call)
+        turn.loop.call_if_open(turn.spend, model_call)
+
+    run = partial(call, partial(function, *arguments), None if is_async(function) else turn.threads, seconds)
+    for item in turn.options.middleware.items:
+        if hasattr(item, "around_function"):  # A budget.
+            run = partial(item.around_function, turn, what, spent, run)
+    metered = meter.set(spend)
     try:
-        return await call(partial(function, *arguments), None if is_async(function) else turn.threads, seconds)
+        return await run()
     except Overdue:
         raise LimitExceeded(f"{what} took over Limits.tool_seconds={seconds}") from None
     except Error:

@@ -26,6 +26,7 @@ from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.configuring import fold
 from greenroom.handlers.effect import Effect
+from greenroom.handlers.features.guard import guard_peers_answer
 from greenroom.handlers.inheritance import with_inherited_middleware
 from greenroom.handlers.options import Options
 from greenroom.handlers.playback import call_outside
@@ -117,7 +118,7 @@ class OtherAgents:
             raise
         if reply.status == "cancelled":
             raise ToolError(f"the turn of {delegation.name!r} was cancelled before it had an answer")
-        return reply
+        return await guard_peers_answer(effect, reply) if options is None and function == "chat" else reply
 
     async def signal(self, effect: Effect, agent: str, name: str, data: Json) -> None:
         from greenroom.actors.features.schedules.signals import signal_peer
