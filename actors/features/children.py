@@ -19,7 +19,7 @@ from greenroom.actors.agent.messages import Cancel, Submit, Waiter, Watch
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.erasure import erase
 from greenroom.actors.journal.reading import stored_records
-from greenroom.actors.journal.records import Record, pack
+from greenroom.actors.journal.records import OPEN, Record, pack
 from greenroom.actors.journal.turn_log import CANCELLED
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.turn.view import OpenTurn
@@ -221,7 +221,8 @@ class Delegation:
         if self._actor is None and self.is_child:
             # A turn that is being cancelled runs none of its code, so any options will do for that.
             options = self._options or fold({})
-            self._actor = registry.child(self.name, options, self._turn.agent, self._turn.journal.stream)
+            fence = {(OPEN, self._turn.agent.encode()): registry.ports.leases.owner}
+            self._actor = registry.child(self.name, options, fence)
         elif self._actor is None:
             self._actor = _find_peer(registry, self.name)
         _held.setdefault(self._turn, {})[self.key] = self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
 from weakref import WeakValueDictionary
@@ -13,10 +14,10 @@ from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.mailbox import unregister
 from greenroom.actors.agent.messages import Poke
 from greenroom.actors.journal.erasure import finish_erasing
-from greenroom.actors.journal.records import AGENTS, pack
+from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.sharing.sweeper import sweep
-from greenroom.actors.stores.base import Change, Conflict, Store
+from greenroom.actors.stores.base import Change, Conflict, Row, Store
 from greenroom.handlers.concurrency.clock import Clock
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.concurrency.outcome import Outcome
@@ -30,6 +31,8 @@ from greenroom.protocol.names import check_name, check_own_name, depth_of, kind_
 
 _SUBSCRIBER_SECONDS = 1
 _POKE = Poke()
+_NO_PARENT = {(AGENTS, b""): b""}
+"""No store has this row, so only a parent can start a child."""
 
 
 class Registry:
@@ -45,8 +48,8 @@ class Registry:
         # An agent of a kind can be made again from its name and the store, so it goes once nothing refers to it.
         self._loose: WeakValueDictionary[str, AgentAddress] = WeakValueDictionary()
         self._in_both: set[str] = set()
-        self._parents: dict[str, tuple[str, int]] = {}
-        """For each running child, its parent's name and stream."""
+        self._fences: dict[str, Mapping[Row, bytes | None]] = {}
+        """For each running child, the rows that show that it is still wanted."""
         self.kinds: dict[str, Options] = {}
         self._sweeper: asyncio.Task[None] | None = None
         self._closed: Outcome[None] | None = None
@@ -95,24 +98,26 @@ class Registry:
                 (self._loose if self.ports.store.durable else self._pinned)[name] = actor
         return actor
 
-    def child(self, name: str, options: Options, parent: str, stream: int) -> AgentActor:
+    def child(self, name: str, options: Options, fence: Mapping[Row, bytes | None]) -> AgentActor:
         """Start a child. Its parent stops it, so it may start while a closing runtime waits for that parent."""
         with self._lock:
             actor = self._pinned[name] = AgentActor(name, options, self.ports)
-            self._parents[name] = parent, stream
+            self._fences[name] = fence
         return actor
 
     async def create(self, name: str, change: Change) -> None:
-        """Commit a journal's first change. A child's is fenced on its parent's row, so that none is orphaned."""
+        """Commit a journal's first change.
+
+        A child's may arrive after its parent was deleted, or after another runtime has run and erased the same child.
+        """
         store = self.ports.store
-        parent, stream = self._parents.get(name, (name, 0))  # No row matches this, so only a parent starts a child.
-        fence = {(AGENTS, parent.encode()): pack([stream])} if depth_of(name) else {}
+        fence = self._fences.get(name, _NO_PARENT) if depth_of(name) else {}
         change.expect = {**(change.expect or {}), **fence}
         try:
             await store.commit(change)
         except Conflict:
             if any([await store.get(*row) != value for row, value in fence.items()]):
-                raise AgentStopped(f"{name!r} was deleted with its parent's turn") from None
+                raise AgentStopped(f"{name!r} was stopped with its parent's turn") from None
             await finish_erasing(store, name, self.ports.hooks.on_erase)
             raise
 
@@ -128,7 +133,7 @@ class Registry:
                 self._pinned.pop(actor.name, None)
                 self._loose.pop(actor.name, None)
                 self._in_both.discard(actor.name)
-                self._parents.pop(actor.name, None)
+                self._fences.pop(actor.name, None)
         if self._closed is None:
             unregister([actor])
             self.ports.audience.tell_of_change(actor.name)  # It may have been erased.

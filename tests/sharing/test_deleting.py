@@ -1,6 +1,7 @@
 """One runtime deletes an agent while another uses it, at each step of the deletion."""
 
 import asyncio
+from functools import partial
 from itertools import count
 
 import pytest
@@ -19,7 +20,7 @@ class Link(greenroom.Store):
     """One runtime's way to a shared store. It holds up the first call that `stops_at` picks, until `go` is set."""
 
     def __init__(self, shared):
-        self.shared, self.stops_at = shared, None
+        self.shared, self.stops_at, self.holds_all = shared, None, False
         self.stopped, self.go = asyncio.Event(), asyncio.Event()
 
     async def commit(self, change):
@@ -40,6 +41,8 @@ class Link(greenroom.Store):
     async def _ask(self, method, *arguments):
         if self.stops_at and not self.stopped.is_set() and self.stops_at(*arguments):
             self.stopped.set()
+            await self.go.wait()
+        if self.holds_all:
             await self.go.wait()
         await asyncio.sleep(0)
         return await method(*arguments)
@@ -152,16 +155,48 @@ def test_children_that_begin_during_a_deletion_go_with_it(how):
     at_each_step(scenario)
 
 
+def is_birth(depth, change, *_):
+    rows = getattr(change, "rows", None) or {}
+    return any(table == "agents" and key.count(b"/~") == depth for table, key in rows)
+
+
+@pytest.mark.parametrize("how", ["sub-agent", "task", "tool task"])
+def test_a_child_that_has_done_its_work_and_been_erased_is_not_begun_again_by_a_late_write(how):
+    paid = []
+
+    async def pay(task: str) -> str:
+        paid.append(task)
+        return "paid"
+
+    async def model(prompt):
+        has_called = any("tool_calls" in message for message in prompt["messages"])
+        return "Done" if has_called else call("worker", task="bob")
+
+    tool = greenroom.tool(pay, name="worker", background=how == "tool task")
+    if how != "tool task":
+        tool = greenroom.SubAgent({"llm": model, "tools": [tool]}, name="worker", background=how == "task")
+
+    async def scenario(pair):
+        pair.workers_link.stops_at = partial(is_birth, 1)
+        pair.worker.define("k", llm=model, tools=[tool])("a").send("Go")
+        await pair.workers_link.stopped.wait()
+        pair.workers_link.holds_all = True
+        pair.desk.define("k", llm=model, tools=[tool])
+        await asyncio.sleep(PATIENCE / 2)
+        assert (paid, [key for key, _ in await pair.store.scan("agents")]) == (["bob"], [b"k/a"])
+        pair.workers_link.go.set()
+        await asyncio.sleep(PATIENCE / 4)
+        assert (paid, [key for key, _ in await pair.store.scan("agents")]) == (["bob"], [b"k/a"])
+
+    play(scenario)
+
+
 @pytest.mark.parametrize("has_namesake", [False, True])
 @pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.parametrize("how", ["sub-agent", "task"])
 def test_a_child_whose_first_write_comes_after_the_deletion_is_never_stored(how, depth, has_namesake):
-    def is_birth(change, *_):
-        rows = getattr(change, "rows", None) or {}
-        return any(table == "agents" and key.count(b"/~") == depth for table, key in rows)
-
     async def scenario(pair):
-        pair.workers_link.stops_at = is_birth
+        pair.workers_link.stops_at = partial(is_birth, depth)
         pair.worker.define("k", **boss(how))("a").send("bob")
         await pair.workers_link.stopped.wait()
         await (await pair.desk.aio.get("k/a")).aio.delete()

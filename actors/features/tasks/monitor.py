@@ -112,7 +112,7 @@ class Monitor:
             # A turn that is being cancelled runs none of its code, so any options will do for that.
             options = work.options_for(entry, call, self._agent().options, self._origin) if is_running else fold({})
             self._registry.check_open()
-            self._child = self._registry.child(entry.name, options, entry.agent, entry.stream)
+            self._child = self._registry.child(entry.name, options, entry.unchanged)
         child, waiter = self._child, Waiter(Outcome(), entry.id)
         if is_running:
             waiter.stream, waiter.variables = _Relay(self._registry, entry), self._origin and self._origin.variables

@@ -52,6 +52,11 @@ class Entry(msgspec.Struct, frozen=True):
         """What the store holds until its agent is deleted. A namesake has another stream."""
         return {(AGENTS, self.agent.encode()): pack([self.stream])} if self.stream else {}
 
+    @property
+    def unchanged(self) -> dict[Row, bytes | None]:
+        """What the store holds until its status changes, or its agent is deleted."""
+        return self.agent_rows | {self.row(ENTRY): self.packed()}
+
     def row(self, part: bytes) -> Row:
         return TASKS, prefix(self.agent, part) + self.id.encode()
 
@@ -87,7 +92,7 @@ async def advance(
     if store.durable:  # In place of the process that started it, this tells whichever has it to look again.
         rows[entry.reminder] = b""
     try:
-        await store.commit(Change(rows=rows, expect=entry.agent_rows | {entry.row(ENTRY): entry.packed()}))
+        await store.commit(Change(rows=rows, expect=entry.unchanged))
     except Conflict:
         return False
     return True
