@@ -13,9 +13,10 @@ import msgspec
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.features.branches.lines import to_text
+from greenroom.actors.features.replay.prompt_changes import Restorer, Shortener, unread_prompt
 from greenroom.actors.features.replay.redaction import Redact, Redactor
-from greenroom.actors.features.replay.turns import RecordedTurn, Transcriber, shared_length
-from greenroom.actors.features.timeline.calls import Call, Settled, family
+from greenroom.actors.features.replay.turns import RecordedTurn, Transcriber
+from greenroom.actors.features.timeline.calls import Settled, family
 from greenroom.actors.features.timeline.timeline import decisions_in, records_so_far
 from greenroom.actors.journal import prompts
 from greenroom.actors.journal.reading import PastTurn, turns_in
@@ -61,7 +62,7 @@ async def record(address: AgentAddress) -> str:
     """An agent's finished turns, on every branch, in the order that they ran."""
     store, threads = address.ports.store, address.ports.threads
     finished = (turn for turn in turns_in(await records_so_far(address)) if turn.ended)
-    transcriber, changes = Transcriber({}), _PromptChanges()
+    transcriber, changes = Transcriber(unread_prompt), Shortener()
     lines = [encode(_Heading(_FORMAT, address.name))]
 
     def read() -> tuple[list[PastTurn], list[PastTurn]]:
@@ -108,7 +109,7 @@ def read(source: str | bytes | Path) -> tuple[str, Iterator[RecordedTurn]]:
 
 
 def _turns(lines: list[tuple[int, str]]) -> Iterator[RecordedTurn]:
-    changes = _PromptChanges()
+    changes = Restorer()
     for number, line in lines:
         try:
             changes.restore(turn := _read_turn(line))
@@ -127,33 +128,3 @@ def _check(turn: RecordedTurn) -> None:
             msgspec.convert(each.prompt.get("tools"), list[_Spec] | None)
     for child in turn.children.values():
         _check(child)
-
-
-class _PromptChanges:
-    """An agent's prompts follow one another, and so do those of its children of one name."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, JsonObject] = {}
-
-    def shorten(self, turn: RecordedTurn) -> None:
-        for role, each, prompt in _prompts(turn, ""):
-            last, self._last[role] = self._last.get(role, {"messages": []}), prompt
-            kept = shared_length(zip(last["messages"], prompt["messages"], strict=False))
-            same = [name for name in prompt if name != "messages" and name in last and last[name] == prompt[name]]
-            changed = {name: value for name, value in prompt.items() if name not in same}
-            each.prompt = {"same": same, "kept": kept, "new": changed | {"messages": prompt["messages"][kept:]}}
-
-    def restore(self, turn: RecordedTurn) -> None:
-        for role, each, change in _prompts(turn, ""):
-            last = self._last.get(role, {"messages": []})
-            messages = last["messages"][: change["kept"]] + change["new"]["messages"]
-            whole = {name: last[name] for name in change["same"]} | change["new"] | {"messages": messages}
-            each.prompt = self._last[role] = whole
-
-
-def _prompts(turn: RecordedTurn, role: str) -> Iterator[tuple[str, Call, Any]]:
-    for each in turn.calls:
-        if each.prompt is not None:
-            yield role, each, each.prompt
-        if each.kind == "agent" and each.key in turn.children:
-            yield from _prompts(turn.children[each.key], f"{role}/{each.name}")

@@ -107,7 +107,7 @@ class Session:
         self._ports.hooks.on_options.clear()  # No schedule starts.
         self._ports.hooks.services[Playbacks] = lambda: self
         self._is_live, self._compare, self._meter = is_live, compare, meter
-        self._transcriber = Transcriber({})
+        self._transcriber = Transcriber(prompts.rebuild)
         self._messages: list[Message] = []
         self._agreed = 0
         """How many of those the replayed conversation is known to start with."""

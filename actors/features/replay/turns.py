@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,8 +10,9 @@ import msgspec
 from greenroom.actors.features.timeline.calls import Call, Settled, attempts_of, calls_of, children_of, shown_input
 from greenroom.actors.journal.paths import patches_between
 from greenroom.actors.journal.reading import PastTurn
-from greenroom.actors.journal.turn_log import Request, TurnLog
+from greenroom.actors.journal.turn_log import Attempt, Request, TurnLog
 from greenroom.handlers.tools.clipping import whole_text
+from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import Version
 from greenroom.protocol.data import Json, JsonObject, decode
@@ -72,8 +73,9 @@ class RecordedTurn(msgspec.Struct, omit_defaults=True):
 class Transcriber:
     """Give it a conversation's finished turns in order. `texts` must have the shared ones that their prompts use."""
 
-    def __init__(self, texts: dict[bytes, Any]) -> None:
-        self.texts = texts
+    def __init__(self, read_prompt: Callable[[Attempt, History, Mapping[bytes, Any]], JsonObject | None]) -> None:
+        self.texts: dict[bytes, Any] = {}
+        self._read_prompt = read_prompt
         self._last: PastTurn | None = None
 
     def transcribe(self, turn: PastTurn, settled: Settled) -> RecordedTurn:
@@ -104,7 +106,7 @@ class Transcriber:
             None if log.request.again is None else {"continues": True} if log.continues else {},
             log.frame is None and not log.attempts and bool(attempts_of(log)),
             joined=[_input(each, each.final_input, _next_result(log, each.id)) for each in log.joined],
-            calls=calls_of(turn, settled, self.texts),
+            calls=calls_of(turn, settled, lambda attempt, history: self._read_prompt(attempt, history, self.texts)),
             children={key: self.alone(child, settled) for key, child in children_of(log).items() if child.ended},
             clock={
                 scope: [log.request.time + step[0] for step in steps]

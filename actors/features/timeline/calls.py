@@ -5,13 +5,12 @@ Prompts, recordings, replays and regenerated turns all rest on this one reading.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from greenroom.actors.features.children import ANSWER, ASKED, JOURNAL
-from greenroom.actors.journal import prompts
 from greenroom.actors.journal.reading import PastTurn, turns_in
 from greenroom.actors.journal.records import unpack
 from greenroom.actors.journal.turn_log import Attempt, Failure, TurnLog
@@ -22,6 +21,7 @@ from greenroom.handlers.playback import CallKind
 from greenroom.handlers.tools.call import CALL
 from greenroom.handlers.tools.clipping import whole_text
 from greenroom.handlers.tools.result import render
+from greenroom.protocol.conversation.history import History
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, decode
 from greenroom.protocol.errors import ModelError, rebuild
@@ -30,6 +30,7 @@ from greenroom.protocol.usage import ModelCall
 
 Settled = Mapping[str, tuple[Question, Decision]]
 """By the question's id."""
+ReadPrompt = Callable[[Attempt, History], JsonObject | None]
 
 
 class Asked(msgspec.Struct):
@@ -127,8 +128,8 @@ def family(turn: PastTurn) -> Iterator[PastTurn]:
         yield from family(child)
 
 
-def calls_of(turn: PastTurn, settled: Settled, texts: Mapping[bytes, Any] | None) -> list[Call]:
-    """In the order that they were asked for. Without `texts`, the prompts are left out."""
+def calls_of(turn: PastTurn, settled: Settled, read_prompt: ReadPrompt | None) -> list[Call]:
+    """In the order that they were asked for. Without `read_prompt`, the prompts are left out."""
     log, nodes, attempts = turn.log, node_names(turn.log), attempts_of(turn.log)
     order = {key: place for place, key in enumerate(log.results)}
     questions: dict[str, list[Asked]] = {}
@@ -152,7 +153,7 @@ def calls_of(turn: PastTurn, settled: Settled, texts: Mapping[bytes, Any] | None
             calls = [Call(key, "question", "interrupt", questions[key][0].payload)]
         for attempt in attempts.get(key, ()):
             calls.append(call := model_call(key, attempt, result))
-            call.prompt = None if texts is None else prompts.rebuild(attempt, turn.history, texts)
+            call.prompt = None if read_prompt is None else read_prompt(attempt, turn.history)
         for call in calls:
             call.order, call.notes = order.get(key), {name: noted[name] for name in _KEPT_NOTES if name in noted}
         if calls:
