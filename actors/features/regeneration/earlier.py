@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from greenroom.actors.features.regeneration.reading import each_turn
 from greenroom.actors.features.replay.stand_ins import signature
 from greenroom.actors.features.timeline.calls import Call, Settled, calls_of, family, tool_result
 from greenroom.actors.features.timeline.timeline import decisions_in
@@ -49,10 +50,13 @@ async def load(turn: OpenTurn) -> Earlier:
     """`turn` is the one that regenerates."""
     assert turn.log.request.again is not None
     store, origin, conversation = turn.ports.store, turn.log.request.again["of"], Conversation()
-    past = await read_turns(await stored_records(store, turn.agent), conversation)
+    past: list[PastTurn] = []
+    async for each in each_turn(await stored_records(store, turn.agent), conversation):
+        if past or each.log.request.id == origin:
+            past.append(each)
     # If no turn is the origin, its message is older than them all.
-    first = next((place for place, each in enumerate(past) if each.log.request.id == origin), 0)
-    turns = [[*family(each)] for each in past[first:] if each.log.request.id != turn.id]
+    past = past or await read_turns(await stored_records(store, turn.agent), Conversation())
+    turns = [[*family(each)] for each in past if each.log.request.id != turn.id]
     settled = await decisions_in(store, turn.agent, (member for members in turns for member in members))
     kept = {message.id for message in turn.history.messages[: turn.log.start_length]}
     return await _read(turns, settled, conversation, origin, kept)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.features.regeneration.reading import each_turn
 from greenroom.actors.features.timeline.timeline import records_so_far
 from greenroom.actors.journal.conversation import Conversation, TreeEntry
 from greenroom.actors.journal.paths import path_to
-from greenroom.actors.journal.reading import read_turns
 from greenroom.actors.journal.turn_log import Request
 from greenroom.handlers.features.guard import REPLACED
 from greenroom.protocol.conversation.history import History
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 async def plan(address: AgentAddress, at: str | None, is_guarded: bool) -> Plan:
     """Unless the new turn `is_guarded` by an input guard, it gets the message as the old turn's guard left it."""
     conversation, requests, firsts = Conversation(), dict[str, Request](), set[str]()
-    for turn in await read_turns(await records_so_far(address), conversation):
+    async for turn in each_turn(await records_so_far(address), conversation):
         added = turn.history.messages[turn.log.start_length : turn.length]
         if REPLACED in turn.log.notes and not is_guarded:
             turn.log.request.input = turn.log.request.final_input
