@@ -28,9 +28,10 @@ class AsyncTimeline(Handle):
 
         If the store lacks any of these, it is `None`, and `missing` lists it.
         """
-        from greenroom.actors.features.timeline.timeline import prompt
+        from greenroom.actors.features.timeline.timeline import prompt_and_reply
 
-        return await self._actor.perform(prompt, check_name(span_id, "a span's id"))
+        prompt, _ = await self._actor.perform(prompt_and_reply, check_name(span_id, "a span's id"))
+        return prompt
 
     async def graph(self) -> JsonObject | None:
         """The `nodes` and `edges` of the agent's graph, or `None` if it has no graph."""

@@ -9,25 +9,26 @@ from msgspec.structs import replace
 
 from greenroom.actors.features.history.pages import Page
 from greenroom.actors.features.history.recent import recent
-from greenroom.actors.features.timeline.timeline import reply
+from greenroom.actors.features.timeline.timeline import prompt_and_reply
 from greenroom.actors.features.timeline.transcript import Transcript, TurnEnd, open_turn, transcript
 from greenroom.actors.runtime.listing import Summary
 from greenroom.agent import Agent
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.events import Failed
+from greenroom.protocol.names import check_name
 from greenroom.runtime import Runtime
 from greenroom.server.access import Access
 from greenroom.server.withholding import shown_event, shows_message
 
-__all__ = ["Transcript", "read_open_turn", "read_recent", "read_reply", "read_transcript"]
+__all__ = ["Transcript", "read_model_call", "read_open_turn", "read_recent", "read_transcript"]
 
 
 async def read_open_turn(agent: Agent) -> str | None:
     return await agent._actor.read(open_turn, whole=False)
 
 
-async def read_reply(agent: Agent, span_id: str) -> JsonObject | None:
-    return await agent._actor.perform(reply, span_id)
+async def read_model_call(agent: Agent, span_id: str) -> tuple[JsonObject, JsonObject | None]:
+    return await agent._actor.perform(prompt_and_reply, check_name(span_id, "a span's id"))
 
 
 async def read_transcript(agent: Agent, access: Access, after: str, before: str, limit: int | None) -> Transcript:

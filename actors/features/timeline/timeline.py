@@ -33,7 +33,8 @@ async def timeline(address: AgentAddress, limit: int) -> list[TimedTurn]:
     return read
 
 
-async def prompt(address: AgentAddress, span_id: str) -> JsonObject:
+async def prompt_and_reply(address: AgentAddress, span_id: str) -> tuple[JsonObject, JsonObject | None]:
+    """The reply need not have become a message. It is `None` if the call failed or has not ended."""
     ports, drafts = address.ports, _drafts(address)
     records = await records_so_far(address)
     turn, attempt, texts = await call(partial(_find, records, span_id, drafts), ports.threads)
@@ -44,16 +45,9 @@ async def prompt(address: AgentAddress, span_id: str) -> JsonObject:
         ids = [message.id for message in turn.history.messages[: turn.length]]
         found["messages"] = turn.history.seen(0, ids.index(span_id) if span_id in ids else turn.length)
     missing = [name for name, value in found.items() if value is None]
-    whole: JsonObject = copy(found | {"missing": missing} if missing else found)
-    return whole
-
-
-async def reply(address: AgentAddress, span_id: str) -> JsonObject | None:
-    """What a model call answered, whether or not that became a message. It is `None` if it failed or has not ended."""
-    drafts, key = _drafts(address), span_id.partition(".")[2]
-    turn, attempt, _ = await call(partial(_find, await records_so_far(address), span_id, drafts), address.ports.threads)
-    given: JsonObject | None = copy(model_call(key, attempt, turn.log.results.get(key)).result)
-    return given
+    key = span_id.partition(".")[2]
+    reply = model_call(key, attempt, turn.log.results.get(key)).result
+    return copy(found | {"missing": missing} if missing else found), copy(reply)
 
 
 async def records_so_far(address: AgentAddress) -> Iterable[Record]:

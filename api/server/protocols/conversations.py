@@ -16,7 +16,7 @@ from greenroom.protocol.data import JsonObject, Record
 from greenroom.protocol.names import check_own_name
 from greenroom.protocol.replies import Reply
 from greenroom.protocol.tasks import Task
-from greenroom.server.history import Transcript, read_reply, read_transcript
+from greenroom.server.history import Transcript, read_model_call, read_transcript
 from greenroom.server.protocols.agents import Accepted, Cancelled, accepted
 from greenroom.server.protocols.content import Name
 from greenroom.server.protocols.events import turn_frames
@@ -86,8 +86,7 @@ async def search(
 
 async def prompt(caller: Caller, agent: Name, span: Name) -> Exchange:
     """What a model call of the timeline was sent, and what it answered. It needs the grant `inspect`."""
-    found = await caller.granted(agent, "inspect")
-    return Exchange(await found.aio.prompt(span), await read_reply(found, span))
+    return Exchange(*await read_model_call(await caller.granted(agent, "inspect"), span))
 
 
 async def record(caller: Caller, agent: Name) -> Recording:
