@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from inspect import isroutine
 from typing import Any
@@ -84,7 +84,7 @@ def _preview(part: Any) -> Any:
         inner = node["schema"]
         while inner["type"] == "chain" and not node.get("root_model"):
             inner = inner["steps"][0]
-        make = partial(_instance, node["cls"], bool(node.get("root_model")))
+        make = _maker(node["cls"], bool(node.get("root_model")))
         fields = inner if node.get("root_model") else _as_typed_dict(inner, node.get("config"))
         return core_schema.no_info_after_validator_function(make, fields, ref=ref)
     return node
@@ -110,12 +110,24 @@ def _as_typed_dict(inner: dict[str, Any], config: Any) -> Any:
     return core_schema.typed_dict_schema(fields, config=config, extra_behavior="ignore")
 
 
-def _instance(cls: Any, is_root: bool, value: Any) -> Any:
-    made, fields = object.__new__(cls), {"root": value} if is_root else value
-    if hasattr(cls, "model_fields"):  # As unpickling does. `model_construct` would call `model_post_init`.
-        state = {"__pydantic_fields_set__": set(fields), "__pydantic_extra__": None, "__pydantic_private__": None}
-        made.__setstate__(state | {"__dict__": fields})
-    else:
+def _maker(cls: Any, is_root: bool) -> Callable[[Any], Any]:
+    """It runs for every object of every `partial` event, so all that depends on the class is decided here."""
+    new, put = object.__new__, object.__setattr__
+
+    def model(value: Any) -> Any:
+        """`model_construct` would call `model_post_init`."""
+        made, fields = new(cls), {"root": value} if is_root else value
+        put(made, "__dict__", fields)
+        put(made, "__pydantic_fields_set__", set(fields))
+        if not is_root:
+            put(made, "__pydantic_extra__", None)
+            put(made, "__pydantic_private__", None)
+        return made
+
+    def dataclass(fields: dict[str, Any]) -> Any:
+        made = new(cls)
         for name, item in fields.items():
-            object.__setattr__(made, name, item)
-    return made
+            put(made, name, item)
+        return made
+
+    return model if hasattr(cls, "model_fields") else dataclass

@@ -52,7 +52,9 @@ class TextIndex:
             if len(hits) < depth or _level(hits[-1][0]) < _level(hits[limit - 1][0]):
                 break
         numbers = cast(list[int], searcher.fast_field_values("number", [address for _, address in hits]))
-        ranked = sorted(zip((_level(score) for score, _ in hits), numbers, strict=True), reverse=True)
+        scores = [score for score, _ in hits]
+        levels = {score: _level(score) for score in set(scores)}
+        ranked = sorted(zip(map(levels.__getitem__, scores), numbers, strict=True), reverse=True)
         return [number for _, number in ranked[:limit]]
 
 
