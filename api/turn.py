@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from greenroom.actors.agent.address import AgentAddress, cancel_quietly
 from greenroom.actors.agent.messages import Submit, Watch
-from greenroom.handlers import metering
+from greenroom.actors.features.metered import count_usage
 from greenroom.handlers.concurrency.channel import Channel
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.concurrency.waiting import run_blocking
@@ -31,6 +31,7 @@ class Turn(Generic[OutputT]):
         self.accepted: Outcome[None] = Outcome(actor.loop.asyncio)
         """Settles once the message is stored. It has `result(timeout)`, and can be awaited."""
         self._waiter.accepted = self.accepted
+        count_usage(actor, self._waiter)
 
     @property
     def id(self) -> str:
@@ -112,12 +113,11 @@ class EventStream(Turn[OutputT]):
 async def await_reply(actor: AgentAddress, message: Submit, timeout: float | None) -> Reply:
     """Send a request and wait. If the caller gives up, nobody could get the result without a key, so cancel it."""
     actor.check_wait()
+    count_usage(actor, message.waiter)
     actor.send(message)
     try:
-        reply = await message.waiter.outcome.wait(timeout)
+        return await message.waiter.outcome.wait(timeout)
     except (Exception, KeyboardInterrupt, asyncio.CancelledError):
         if not message.waiter.outcome.done and message.target.key is None:
             cancel_quietly(actor, message.target)
         raise
-    metering.report(reply.usage.calls)
-    return reply

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Generic
 
 from greenroom.actors.agent import answers
 from greenroom.actors.agent.messages import Waiter, Watch
+from greenroom.actors.features.metered import count_usage
 from greenroom.actors.features.runs import erase_after_answer
 from greenroom.agent.handle import Handle
 from greenroom.faces import blocking
@@ -35,10 +36,15 @@ class Answering(Handle, Generic[OutputT]):
     def _stream_answer(
         self, id: str, verdict: Verdict, value: object, reason: str | None, by: str | None
     ) -> EventStream[OutputT]:
-        waiter = Waiter(self._actor.new_outcome())
+        waiter = self._new_waiter()
         stream: EventStream[OutputT] = EventStream(self._actor, Watch(None, waiter))
         self._answer(waiter, id, verdict, value, reason, by)
         return stream
+
+    def _new_waiter(self) -> Waiter:
+        waiter = Waiter(self._actor.new_outcome())
+        erase_after_answer(self._actor, waiter)
+        return waiter
 
     def _answer(
         self, waiter: Waiter, id: str, verdict: Verdict, value: object, reason: str | None, by: str | None
@@ -46,7 +52,6 @@ class Answering(Handle, Generic[OutputT]):
         actor = self._actor
         reason, by = (None if text is None else clean_text(str(text)) for text in (reason, by))
         decision = Decision(verdict, to_plain(value, "the answer"), reason, by, actor.ports.clock.now())
-        erase_after_answer(actor, waiter)
         answers.give(actor, check_name(id, "a question's id"), decision, waiter)
 
 
@@ -75,7 +80,8 @@ class AsyncQuestions(Answering[OutputT]):
         self, id: str, verdict: Verdict, value: object, reason: str | None, by: str | None
     ) -> Reply[OutputT]:
         self._actor.check_wait()
-        waiter = Waiter(self._actor.new_outcome())
+        waiter = self._new_waiter()
+        count_usage(self._actor, waiter)
         self._answer(waiter, id, verdict, value, reason, by)
         return await waiter.outcome
 

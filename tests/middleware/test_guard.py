@@ -150,6 +150,65 @@ def test_the_models_that_a_guard_calls_are_counted_and_it_does_not_guard_itself(
         assert agent.chat("hi").usage.input_tokens == agent.usage().input_tokens == 21
 
 
+def _failed_run(judge):
+    with pytest.raises(greenroom.OutputError):
+        judge.run("hi", output=int)
+
+
+def _failed_stream(judge):
+    with pytest.raises(greenroom.OutputError):
+        list(judge("1").chat_stream("hi", output=int))
+
+
+def _waited_for_twice(judge):
+    turn = judge("1").send("hi", key="once")
+    assert turn.result() == turn.result() == judge("1").chat("hi", key="once")
+
+
+def _approved(judge):
+    judge("1").approve(judge("1").chat("act").pending[0].id)
+
+
+def _approved_in_a_stream(judge):
+    list(judge("1").approve_stream(judge("1").chat("act").pending[0].id))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda judge: judge("1").send("hi").result(),
+        lambda judge: judge("1").steer("hi").result(),
+        lambda judge: list(judge("1").chat_stream("hi")),
+        lambda judge: list(judge.run_stream("hi")),
+        _failed_run,
+        _failed_stream,
+        _waited_for_twice,
+        _approved,
+        _approved_in_a_stream,
+    ],
+)
+def test_a_guards_model_calls_count_once_however_it_asks(store, ask):
+    prompts = []
+
+    def judging(prompt):
+        prompts.append(prompt)
+        calls = [{"name": "act"}] * (prompt["messages"][-1]["content"] == "act")
+        return {"content": "fine", "tool_calls": calls, "usage": {"input_tokens": 10}}
+
+    def check(text, turn):
+        ask(judge)
+
+    with greenroom.Runtime(store) as rt:
+        judge = rt.define("judge", llm=judging, tools=[act])
+        agent = rt.spawn("a", llm=heard, middleware=[greenroom.Guard(input=check)])
+        assert agent.chat("hi").usage.input_tokens == 10 * len(prompts) > 0
+        assert not rt.summaries("~once/")
+        judge = rt.define("other", llm=judging, tools=[act])
+        agent.configure(middleware=[greenroom.CallBudget(model_calls=1), greenroom.Guard(input=check)])
+        with pytest.raises(greenroom.LimitExceeded, match="model_calls"):
+            agent.chat("hi")
+
+
 def test_turn_middleware_gets_a_reply_plain_messages_and_state(rt):
     class Audit:
         async def turn(self, turn: greenroom.TurnContext, proceed):
