@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import heapq
+from collections.abc import Iterator
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.views import state_of
-from greenroom.actors.journal.questions import due_key, pending_under, read_due_key
+from greenroom.actors.journal.questions import due_key, pending, pending_under, read_due_key
 from greenroom.actors.journal.records import AGENTS, DUE, OPEN, PENDING, SEPARATOR
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.stores.base import Store, after_prefix
 from greenroom.protocol.data import Record, clean_text
 from greenroom.protocol.errors import UsageError
-from greenroom.protocol.names import kind_of
+from greenroom.protocol.names import children_prefix, depth_of, kind_of, lasting_name
 from greenroom.protocol.replies import AgentState, Question
 
 
@@ -81,5 +82,21 @@ async def _unfinished(store: Store, page: list[str]) -> dict[str, AgentState]:
         *(store.scan_prefix(PENDING, prefix) for prefix in prefixes),
     )
     paused = [key.partition(SEPARATOR)[0].decode() for rows in questions for key, _ in rows]
-    states: dict[str, AgentState] = dict.fromkeys([*paused, *(read_due_key(key)[0] for key, _ in answered)], "paused")
+    paused += [*await _paused_children(store, page), *(read_due_key(key)[0] for key, _ in answered)]
+    states: dict[str, AgentState] = dict.fromkeys(paused, "paused")
     return states | {key.decode(): "thinking" for key, _ in working}
+
+
+async def _paused_children(store: Store, page: list[str]) -> set[str]:
+    """A child's questions are kept under its topmost ancestor's name, and pause those in between too."""
+    roots = {lasting_name(name) for name in page if depth_of(name)}
+    asked = await asyncio.gather(*(pending(store, root, 0) for root in roots))
+    askers = {question.asker for questions in asked for question in questions}
+    return {name for asker in askers for name in _lineage(asker)}
+
+
+def _lineage(name: str) -> Iterator[str]:
+    """A child's name, and those of its ancestors that are children."""
+    while depth_of(name):
+        yield name
+        name = name.rpartition(children_prefix(""))[0]

@@ -93,6 +93,20 @@ def test_summaries_give_each_state(store):
         assert rt.kinds() == asyncio.run(rt.aio.kinds()) == {"a/b": support}
 
 
+def test_a_sub_agent_that_waits_for_an_answer_is_listed_as_paused(durable_store):
+    def parent_of(**children):
+        calls = {"tool_calls": [{"name": name, "arguments": {"task": "x"}} for name in children]}
+        tools = [greenroom.SubAgent(options, name=name) for name, options in children.items()]
+        return {"llm": ScriptedModel(calls, "ok"), "tools": tools}
+
+    with greenroom.Runtime(durable_store) as rt:
+        rt.spawn("top", **parent_of(middle=parent_of(inner=asker()), done={"llm": ScriptedModel("ok")})).chat("hi")
+        found = rt.summaries()
+        roles = {name.rpartition("~")[2].partition(".")[0]: state for name, state in states(found).items()}
+        assert roles == {"top": "paused", "middle": "paused", "inner": "paused", "done": "idle"}
+        assert [rt.summaries(after=each.name, limit=1)[0] for each in found[:-1]] == found[1:]
+
+
 def test_pages_cover_stored_and_running_agents_once_and_start_nothing(durable_store):
     seeded = random.Random(8)
     names = sorted({"".join(seeded.choices("ab\0é", k=seeded.randint(1, 3))) for _ in range(25)})
