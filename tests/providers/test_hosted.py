@@ -81,6 +81,8 @@ def test_a_pdf_is_a_document_however_it_is_given_and_survives_an_export(rt):
         (lambda: greenroom.HostedTool("web_search"), "dict"),
         (lambda: greenroom.WebSearch(allowed_domains="a.test"), "list of domains"),
         (lambda: greenroom.WebSearch(allowed_domains=[]), "at least one"),
+        (lambda: greenroom.WebSearch(blocked_domains="a.test"), "list of domains"),
+        (lambda: greenroom.WebSearch(allowed_domains=["a.test"], blocked_domains=["b.test"]), "cannot go with"),
         (lambda: greenroom.WebSearch(location={"street": "x"}), "city"),
         (lambda: greenroom.model("claude-x", extra_body={"tools": None}), "added to the agent's own"),
     ],
@@ -91,6 +93,7 @@ def test_wrong_input_is_refused_with_its_cause(make, cause):
 
 
 OPTIONS = {"allowed_domains": ["tides.test"], "max_uses": 2, "location": {"city": "Oslo"}}
+BLOCKED = {"blocked_domains": ["ads.test"]}
 
 
 @pytest.mark.parametrize(
@@ -98,6 +101,7 @@ OPTIONS = {"allowed_domains": ["tides.test"], "max_uses": 2, "location": {"city"
     [
         ("anthropic", OPTIONS, ['"web_search_20250305"', '"max_uses":2', "tides.test", "Oslo"]),
         ("openai-responses", OPTIONS, ['"type":"web_search"', '"max_tool_calls":2', "tides.test", "Oslo"]),
+        ("anthropic", BLOCKED, ['"blocked_domains":["ads.test"]']),
         ("gemini", {}, ['{"googleSearch":{}}', '"includeServerSideToolInvocations":true']),
     ],
 )
@@ -110,13 +114,27 @@ def test_a_web_search_goes_beside_the_agents_tools(rt, form, options, words):
 
 @pytest.mark.parametrize(
     ("form", "options", "cause"),
-    [("ollama", {}, "hosted tools"), ("openai", {}, "no WebSearch"), ("gemini", OPTIONS, "allowed_domains")],
+    [
+        ("ollama", {}, "hosted tools"),
+        ("openai", {}, "no WebSearch"),
+        ("gemini", OPTIONS, "allowed_domains"),
+        ("gemini", BLOCKED, "blocked_domains"),
+        ("openai-responses", BLOCKED, "blocked_domains"),
+    ],
 )
 def test_a_search_that_cannot_be_made_as_asked_is_not_made(rt, form, options, cause):
     mock = Mock(form)
     with pytest.raises(greenroom.ModelError, match=cause):
         rt.spawn("a", llm=mock.model, tools=[greenroom.WebSearch(**options)]).chat("hi")
     assert not mock.requests
+
+
+def test_openrouter_gets_blocked_domains_under_its_own_name(rt):
+    mock = Mock("openai", name="openrouter:a/b", api_key="test")
+    rt.run("hi", llm=mock.model, tools=[greenroom.WebSearch(**BLOCKED)])
+    assert mock.bodies[0]["tools"] == [
+        {"type": "openrouter:web_search", "parameters": {"excluded_domains": ["ads.test"]}}
+    ]
 
 
 @pytest.mark.parametrize("form", FORMATS[:4])
