@@ -37,6 +37,8 @@
   let insertions = [];
   /** The characters that the variable being written may still take. */
   let room = 0;
+  /** The objects in the variable being written, and whether it holds any of them twice. */
+  let met = { objects: new Set(), repeats: false };
   /** @type {Set<string>} */
   let reserved;
   /** @type {CodeStart} */
@@ -289,6 +291,8 @@
     if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
     if (ancestors.has(value)) throw new TypeError("it contains itself");
     if (ancestors.size >= 100) throw new TypeError("it is nested more than 100 deep");
+    met.repeats ||= met.objects.has(value);
+    met.objects.add(value);
     ancestors.add(value);
     const source = objectSource(value, (item) => dataSource(item, ancestors));
     ancestors.delete(value);
@@ -348,6 +352,10 @@
     const changes = new Map();
     /** @type {[string, string][]} */
     const skipped = [];
+    /** The first variable that holds each object. @type {Map<object, string>} */
+    const holders = new Map();
+    /** Pairs of variables that hold one object. A variable may be paired with itself. @type {string[][]} */
+    const sharing = [];
     const found = given.budget ? gather() : new Map();
     for (const name of Object.keys(given.variables)) if (!found.has(name)) changes.set(name, null);
     for (const [name, variable] of found) {
@@ -356,14 +364,22 @@
         if (reserved.has(name)) throw new TypeError("its name is that of a built-in");
         const { value } = variable;
         room = given.budget;
+        met = { objects: new Set(), repeats: false };
         const source = typeof value === "function" ? functionSource(name, value) : dataSource(value, new Set());
         if (source.length > given.budget) throw new TypeError("it is over the size budget");
         if (source !== given.variables[name]) changes.set(name, source);
+        const partners = new Set(met.repeats ? [name] : []);
+        for (const object of met.objects) {
+          const holder = holders.get(object);
+          if (holder === undefined) holders.set(object, name);
+          else partners.add(holder);
+        }
+        for (const partner of partners) sharing.push([partner, name]);
       } catch (error) {
         changes.set(name, null);
         skipped.push([name, error instanceof Error ? error.message : "it could not be read"]);
       }
     }
-    return [lines.join("\n"), Object.fromEntries(changes), Object.fromEntries(skipped)];
+    return [lines.join("\n"), Object.fromEntries(changes), Object.fromEntries(skipped), sharing];
   }
 })();

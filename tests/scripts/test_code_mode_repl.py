@@ -59,6 +59,23 @@ def test_a_value_that_would_come_back_different_is_reported(rt, calls):
     assert "The variable f was not kept" in report and kind == "undefined"
 
 
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("const a = {n: 1}, b = a", "a, b"),
+        ("const a = [{n: 1}], b = a.filter(x => x.n), c = [{n: 1}]", "a, b"),
+        ("const a = Array(2).fill([])", "a"),
+        ("const row = {}, lost = [row, Symbol()], a = [row]", "a, row"),
+        ("const a = {}, lost = [a, Symbol()]", None),
+        ("const a = {n: 1}, b = {...a}", None),
+    ],
+)
+def test_the_model_is_told_once_of_shared_objects_that_become_copies(rt, code, names):
+    report, later = say(coder(rt), code, "typeof a")
+    assert f"objects shared in {names} are separate copies" in report if names else "shared" not in report
+    assert later == "object"
+
+
 def test_functions_of_the_top_level_are_kept(rt):
     declare = """let same = x => x; let twin = x => x; const doubled = [1].map(x => x * 2)
         function* count() { yield 1 }

@@ -95,7 +95,7 @@ class _RunJs(Tool):
         }
         calls = _Calls(effect, self._toolbox)
         try:
-            text, changes, skipped = _read(
+            text, changes, skipped, sharing = _read(
                 await effect.turn.run_script(effect, _PROGRAM, {"use": calls.serve}, start, trusted=False)
             )
         except (ScriptError, LimitExceeded) as error:
@@ -106,6 +106,8 @@ class _RunJs(Tool):
             crowded_out = variables.save(effect.turn, changes, self._budget)
             skipped |= dict.fromkeys(crowded_out, "it is over the size budget")
         notices = [f"[The variable {name} was not kept: {why}.]" for name, why in skipped.items()]
+        if names := sorted({name for pair in sharing if skipped.keys().isdisjoint(pair) for name in pair}):
+            notices.append(f"[In later calls, objects shared in {', '.join(names)} are separate copies.]")
         return "\n".join([text or "(no output)", *notices])
 
 
@@ -143,10 +145,10 @@ def _without_fences(code: str) -> str:
     return text[opening.end() : -len(opening[1])] if opening and text.endswith(opening[1]) else code
 
 
-def _read(result: Json) -> tuple[str, dict[str, str | None], dict[str, str]]:
+def _read(result: Json) -> tuple[str, dict[str, str | None], dict[str, str], list[list[str]]]:
     match result:
-        case [str(text), dict(changes), dict(skipped)] if all(
+        case [str(text), dict(changes), dict(skipped), list(sharing)] if all(
             source is None or type(source) is str for source in changes.values()
-        ):
-            return text, changes, skipped
+        ) and all(type(pair) is list and all(type(name) is str for name in pair) for pair in sharing):
+            return text, changes, skipped, sharing
     raise ScriptError("the code sent a malformed result")
