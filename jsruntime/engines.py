@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.agent_scripts import Script
 from greenroom.jsruntime.metered import Metered
-from greenroom.jsruntime.pool import Pool
+from greenroom.jsruntime.pool import ContextPool
 from greenroom.jsruntime.session import Session
 from greenroom.jsruntime.trusted import MAX_LIVE, TrustedSession
 from greenroom.protocol.limits import Limits
@@ -21,7 +21,7 @@ class Engines:
     """One runtime's contexts. Use it on the runtime's loop only."""
 
     def __init__(self) -> None:
-        self._pool = Pool()
+        self._pool = ContextPool()
         self._trusted: Recency[TrustedSession] = Recency(MAX_LIVE, TrustedSession.close)
         self._worker_pool: WorkerPool | None = None
 

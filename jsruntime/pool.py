@@ -17,7 +17,7 @@ _STEPS_PER_CONTEXT = 64
 """Replaying this many steps costs about as much as making a context."""
 
 
-class Pool:
+class ContextPool:
     """Lends each running turn a context, and takes it back for reuse.
 
     A context takes about 190 KB, and making one costs more than replaying a short turn. So when all are lent, the turn
@@ -45,7 +45,7 @@ class Pool:
 class Loan(msgspec.Struct, eq=False):
     """A `Session` on a pooled context."""
 
-    _pool: Pool
+    _pool: ContextPool
     _context: Context | None
     _spare: list[Context]
 

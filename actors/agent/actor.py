@@ -36,7 +36,6 @@ class AgentActor(AgentAddress):
     """`on_receive` is the transition function. What must wait runs as a task, and ends by posting a message."""
 
     _supervision: Supervision | None = None
-    _warm: WarmTurn | None = None
     _dead_owner: bytes | None = None
     """The runtime that the journal names as its owner, if the last reading found that one dead."""
 
@@ -44,8 +43,9 @@ class AgentActor(AgentAddress):
 
     def __init__(self, name: str, options: Options, ports: Ports, can_run: bool = True) -> None:
         super().__init__(name, options, ports, can_run)
-        self._phase: phases.Phase = phases.ASLEEP
+        self._phase: phases.Loaded | phases.Unloaded = phases.ASLEEP
         self._waiters = Waiters()
+        self._warm: WarmTurn | None = None
         self.is_busy = False
         if options.middleware.on_start:
             self._report_stop = report_start(self)
@@ -67,7 +67,7 @@ class AgentActor(AgentAddress):
 
     @property
     def journal(self) -> Journal | None:
-        return self._phase.journal if isinstance(self._phase, phases.Loaded) else None
+        return self._phase.journal
 
     @property
     def turn(self) -> RunningTurn | None:
@@ -92,10 +92,10 @@ class AgentActor(AgentAddress):
         phase = self._phase
         if self._warm is not None and not isinstance(phase, phases.KEEP_WARM):
             self._cool()
-        is_busy = phase.is_busy
-        if isinstance(phase, phases.Loaded) and (phase.journal.durable or phase.journal.is_wanted):
-            self.ports.write(phase.journal, self.post)
-            is_busy = is_busy or (phase.journal.durable and not phase.journal.is_stored)
+        is_busy, journal = phase.is_busy, phase.journal
+        if journal is not None and (journal.durable or journal.is_wanted):
+            self.ports.write(journal, self.post)
+            is_busy = is_busy or (journal.durable and not journal.is_stored)
         if is_busy != self.is_busy:
             self.is_busy = is_busy
             self.ports.activity.update(self, is_busy)
@@ -114,7 +114,7 @@ class AgentActor(AgentAddress):
 
     def _on_arrival(self, message: Arrival) -> None:
         phase = self._phase
-        if isinstance(phase, phases.ENDED):
+        if type(phase) in phases.ENDED:
             return refuse(message, self.stopped_error())
         self._waiters.arrivals.append(message)
         if type(phase) is phases.Running:
@@ -239,12 +239,13 @@ class AgentActor(AgentAddress):
             self._load(journal)  # Only a reading shows whether the other owner lives.
 
     def _may_write(self, journal: Journal) -> bool:
-        return journal.conversation.owner in (None, self.ports.leases.owner, self._dead_owner)
+        owner = journal.conversation.owner
+        return owner is None or owner in (self.ports.leases.owner, self._dead_owner)
 
     def _admission(self, journal: Journal, turn: RunningTurn | None = None) -> Admission:
         return Admission(journal, self._waiters, self.publisher, self.options, self.ports, turn)
 
-    def _start(self, phase: phases.Phase, work: Callable[[], Awaitable[object]]) -> None:
+    def _start(self, phase: phases.Loaded | phases.Unloaded, work: Callable[[], Awaitable[object]]) -> None:
         self._phase = phase
         self.ports.run(work, lambda result: self.post(PhaseDone(phase, result)))
 

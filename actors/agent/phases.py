@@ -16,6 +16,10 @@ class Phase(Struct, frozen=True, eq=False):
     """False if it lasts until a message comes from outside, and nobody waits for that."""
 
 
+class Unloaded(Phase, frozen=True):
+    journal: ClassVar[None] = None
+
+
 class Loaded(Phase, frozen=True):
     """The phases in which the conversation is in memory."""
 
@@ -28,13 +32,13 @@ class Writing(Loaded, frozen=True):
     mark: int
 
 
-class Asleep(Phase, frozen=True):
+class Asleep(Unloaded, frozen=True):
     """The conversation is only in the store."""
 
     is_busy: ClassVar[bool] = False
 
 
-class Loading(Phase, frozen=True):
+class Loading(Unloaded, frozen=True):
     """A task reads the conversation, or what is new of it."""
 
 
@@ -102,11 +106,11 @@ class Releasing(Writing, frozen=True):
     """The agent is stopping, and leaves its unfinished work to whoever comes next."""
 
 
-class Erasing(Phase, frozen=True):
+class Erasing(Unloaded, frozen=True):
     """The agent has stopped, and keeps its name while a task erases it."""
 
 
-class Stopped(Phase, frozen=True):
+class Stopped(Unloaded, frozen=True):
     is_busy: ClassVar[bool] = False
 
 

@@ -18,7 +18,7 @@ from greenroom.actors.journal.scripts import Scripts
 from greenroom.actors.runtime.activity import Activity
 from greenroom.actors.runtime.answer_board import AnswerBoard
 from greenroom.actors.sharing.audience import Audience
-from greenroom.actors.sharing.channel import Channel
+from greenroom.actors.sharing.channel import NoticeChannel
 from greenroom.actors.sharing.leases import Leases
 from greenroom.actors.sharing.notices import Left
 from greenroom.actors.sharing.watches import Watches
@@ -88,7 +88,7 @@ class Ports:
         self.scripts = Scripts(store)
         self.activity = activity = Activity()
         self.leases = Leases(store, clock, lambda: bool(activity.busy))
-        self.channel = Channel(store, self.leases.owner)
+        self.channel = NoticeChannel(store, self.leases.owner)
         self.audience = Audience(self.channel, directory.running, self.resubscribe)
         self.watches = Watches(self.channel)
         self.hooks = RuntimeHooks()

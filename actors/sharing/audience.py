@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from greenroom.actors.journal.records import INBOX
-from greenroom.actors.sharing.channel import Channel
-from greenroom.actors.sharing.notices import Changed, Left, Posted, Relayed, Watching, WhoWatches
+from greenroom.actors.sharing.channel import NoticeChannel
+from greenroom.actors.sharing.notices import JournalChanged, Left, Posted, Relayed, Watching, WhoWatches
 from greenroom.actors.sharing.topics import Topics, agent_in, changes_of, events_of, is_changes
 from greenroom.actors.stores.base import Change
 from greenroom.protocol.events import Event
@@ -31,7 +31,7 @@ class Audience:
     """It is also the sink of each turn that is watched."""
 
     def __init__(
-        self, channel: Channel, has_actor: Callable[[str], object], resubscribe: Callable[[str], None]
+        self, channel: NoticeChannel, has_actor: Callable[[str], object], resubscribe: Callable[[str], None]
     ) -> None:
         """`resubscribe` has an agent's running turn choose its sinks again or, given no name, every running turn."""
         self.events_so_far: Callable[[str], Sequence[Event]] = lambda _: ()
@@ -72,7 +72,7 @@ class Audience:
             self._channel.start()
             self._untold[agent] = None
         for address in self._topics.covering(changes_of(agent)) if self.peers else ():
-            self._channel.send(Changed(agent), address)
+            self._channel.send(JournalChanged(agent), address)
 
     def untold(self) -> list[str]:
         """The agents that were changed before it was known who watches them."""
@@ -140,7 +140,7 @@ class Audience:
             self._resubscribe("")
         elif is_changes(topic):
             if self._has_actor(agent) or agent in self._untold:
-                self._channel.send(Changed(agent), address)
+                self._channel.send(JournalChanged(agent), address)
         elif not was_covered:
             for event in self.events_so_far(agent):
                 self._relay(event, [address])

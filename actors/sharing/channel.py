@@ -19,7 +19,7 @@ _MAX_WAITING_BYTES = 16 * 2**20
 _NOTICE_BYTES = 100
 
 
-class Channel:
+class NoticeChannel:
     """It listens from its first use on. Notices go with the next write, or else in one of their own."""
 
     def __init__(self, store: Store, address: bytes) -> None:

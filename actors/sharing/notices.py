@@ -11,7 +11,7 @@ class _Notice(msgspec.Struct, frozen=True, array_like=True, tag=True):
     pass
 
 
-class Changed(_Notice, frozen=True):
+class JournalChanged(_Notice, frozen=True):
     """An agent's journal has changed."""
 
     agent: str
@@ -62,7 +62,7 @@ class Left(_Notice, frozen=True):
     """Agents that it changed before it knew who watches them."""
 
 
-Notice = Changed | Posted | Deleted | Decided | Watching | WhoWatches | Relayed | Left
+Notice = JournalChanged | Posted | Deleted | Decided | Watching | WhoWatches | Relayed | Left
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[bytes, list[Notice]]).decode

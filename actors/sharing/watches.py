@@ -11,8 +11,8 @@ from typing import Protocol
 
 from greenroom.actors.agent.messages import Poke, Post, Waiter
 from greenroom.actors.sharing.audience import RENEW_SECONDS
-from greenroom.actors.sharing.channel import Channel
-from greenroom.actors.sharing.notices import Changed, Left, Relayed, Watching, WhoWatches, to_event
+from greenroom.actors.sharing.channel import NoticeChannel
+from greenroom.actors.sharing.notices import JournalChanged, Left, Relayed, Watching, WhoWatches, to_event
 from greenroom.actors.sharing.topics import Topics, agent_in, changes_of, events_of, is_changes
 from greenroom.protocol.events import Done, Event, Failed, StatusEvent
 
@@ -73,7 +73,7 @@ class _Follower(Watcher):
 class Watches:
     """The others keep the list in memory. They are told of each change, and ask for all of it if they miss one."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: NoticeChannel) -> None:
         self.recorder: Recorder | None = None
         self._channel = channel
         self._topics = Topics[Watcher]()
@@ -85,7 +85,7 @@ class Watches:
         """For each turn that is being relayed: its last `seq`, and whether all its events have come."""
         self._tidying: asyncio.Task[None] | None = None
         channel.on(WhoWatches, lambda *_: self._announce_all())
-        channel.on(Changed, lambda _, notice: self._changed(notice.agent))
+        channel.on(JournalChanged, lambda _, notice: self._changed(notice.agent))
         channel.on(Relayed, self._on_relayed)
         channel.on(Left, self._on_left)
         channel.on_live.append(self._on_live)
