@@ -1,12 +1,16 @@
-"""What the benchmarks share: a timer, a temporary store, and models."""
+"""What the benchmarks share: a timer, a temporary store, a model, and the way to the tests' helpers."""
 
 import ctypes
 import os
 import statistics
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+NO_TELEMETRY = os.environ | {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
+"""The environment for a peer's process."""
 
 _other_clocks = []
 
@@ -99,3 +103,8 @@ def calling(step):
 def conversation(length, text="word " * 20):
     """A history of this many messages."""
     return [{"role": ("user", "assistant")[index % 2], "content": text} for index in range(length)]
+
+
+def use_test_support():
+    """Let `support`, the tests' package of helpers, be imported."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))

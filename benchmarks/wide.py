@@ -26,6 +26,7 @@ from wide_cases.calls import CALLERS, CALLS
 from wide_cases.command_line import COMMANDS
 from wide_cases.faces import FACES
 from wide_cases.jobs import JOBS
+from wide_cases.routes import REQUESTS, ROUTES, time_route
 from wide_cases.runtimes import RUNTIMES, shared
 from wide_cases.turns import STYLES, TURNS
 
@@ -85,6 +86,8 @@ def rows():
     for title, (case, *sizes, runtimes) in JOBS.items():
         for runtime in runtimes:
             yield Row(title, runtime, "", partial(time_job, case, RUNTIMES[runtime]), *sizes)
+    for (title, (case, *sizes)), (name, route) in itertools.product(REQUESTS.items(), ROUTES.items()):
+        yield Row(f"{title}, on the {name} route", "HTTP", "", partial(time_route, case, route, TIMES), *sizes)
     for title, (case, *sizes) in COMMANDS.items():
         yield Row(title, "command line", "", partial(time_job, case, temporary_store), *sizes)
 

@@ -1,19 +1,21 @@
 """Work that is more than one turn. Given a runtime and a size, each returns the timer of the whole job."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from timing import Timer, answer, calling, conversation, timed
+from timing import Timer, answer, calling, conversation, temporary_store, timed
 
 import greenroom
-from greenroom.testing import ScriptedModel, call
+from greenroom.testing import FakeClock, ScriptedModel, call
 from wide_cases.calls import spoken
 from wide_cases.runtimes import RUNTIMES
 from wide_cases.turns import new_tool, workspace
@@ -298,3 +300,136 @@ def edits(rt, size):
             agent.chat("Go on.")
             assert tools.undo(agent) == ["m0.py"]
     return timer
+
+
+def tool_turns(rt, tools, request):
+    """The median leaves out the first turn, which may start a process."""
+    agent = rt.spawn("a", llm=calling(request), tools=[tools], window=0)
+    return timed(lambda: agent.chat("Go on."), 7)
+
+
+_MCP_SERVER = """
+import sys
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("bench", log_level="ERROR")
+for number in range(int(sys.argv[1])):
+    server.add_tool(lambda text: text, name=f"echo{number}")
+server.run()
+"""
+
+
+@job("tools of an MCP server, in a turn that calls one", 20, 200, LOCAL)
+def mcp(rt, size):
+    return tool_turns(rt, greenroom.MCP([sys.executable, "-c", _MCP_SERVER, str(size)]), call("echo0", text="hi"))
+
+
+@job("files, in `ast_search`", 20, 200, LOCAL)
+def ast_search(rt, size):
+    with folder_of(size, "m{}.py", "total = old(a, {})\n" * 200) as folder:
+        return tool_turns(rt, greenroom.CodeTools(folder, approval=False), call("ast_search", pattern="rare($A)"))
+
+
+@job("objects in a variable of code mode", 500, 5000, LOCAL)
+def code_variable(rt, size):
+    code = f"const rows = Array.from({{length: {size}}}, (_, id) => ({{id}}))"
+    return tool_turns(rt, greenroom.CodeMode(), call("run_js", code=code))
+
+
+@contextmanager
+def folder_of(count, name, text):
+    """Each file has its number in the place of `{}`, in its name and its text."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(count):
+            path = Path(folder, name.format(number))
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text.replace("{}", str(number)))
+        yield Path(folder)
+
+
+_SKILL = f"---\nname: s{{}}\ndescription: {'word ' * 40}\n---\n{'Step $1. ' * 400}"
+
+
+@job("skills, loaded and offered in a turn", 100, 1000, LOCAL)
+def skills(rt, size):
+    with folder_of(size, "s{}/SKILL.md", _SKILL) as folder:
+        return timed(lambda: rt.spawn("a", llm=answer, skills=folder).chat("Hello"))
+
+
+@job("prompt templates, loaded and one used", 100, 1000, LOCAL)
+def templates(rt, size):
+    with folder_of(size, "s{}.md", _SKILL) as folder:
+        return timed(lambda: rt.spawn("a", llm=answer, prompts=folder).chat("/s0 one"))
+
+
+@job("definitions, in `load()`", 100, 1000, ["blocking"])
+def definitions(rt, size):
+    text = json.dumps({"id": "a{}", "name": "A", "description": "d" * 200, "goal": "g", "tools": ["answer"]})
+    with folder_of(size, "a{}.json", text) as folder:
+        return timed(lambda: rt.load(folder, tools=[answer]))
+
+
+@job("signals, one by one", 100, 1000)
+def signals(rt, size):
+    agent = rt.spawn("a", signals=[greenroom.Signal("ping", abs, schema=int)])
+    return timed(lambda: [agent.signal("ping", -1).result() for _ in range(size)])
+
+
+@job("agents whose schedules are due at once", 100, 1000, ["SQLite"])
+def schedules(_, size):
+    """It makes its own runtime, for the clock."""
+    clock, ran = FakeClock(), threading.Semaphore(0)
+    every_minute = greenroom.Schedule("s", every=60, tool="note")
+    with temporary_store() as store, greenroom.Runtime(store, clock=clock) as rt:
+        kind = rt.define("a", tools={"note": lambda: ran.release()}, schedules=[every_minute])
+        for key in range(size):
+            kind(str(key)).schedules()
+        with Timer() as timer:
+            clock.advance(60)
+            assert all(ran.acquire(timeout=60) for _ in range(size))
+    return timer
+
+
+@job("turns with a tool call, traced by OpenTelemetry's SDK", 50, 500, LOCAL)
+def traced(rt, size):
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+    from opentelemetry.sdk.trace import TracerProvider
+
+    sdk = {"tracer_provider": TracerProvider(), "meter_provider": MeterProvider([InMemoryMetricReader()])}
+    middleware = [greenroom.Telemetry(**sdk)]
+    agent = rt.spawn("a", llm=calling(call("look_up")), tools=[new_tool(0)], middleware=middleware, window=0)
+    return timed(lambda: [agent.chat("Hello") for _ in range(size)])
+
+
+@job("agents, in `stats()` and a page of `summaries()`", 300, 3000)
+def overview(rt, size):
+    talked(rt, size)
+    return timed(lambda: (rt.stats(), rt.summaries()), 5)
+
+
+@job("messages, in `compact()`", 1000, 10_000)
+def compacted(rt, size):
+    agent = rt.spawn("a", llm=answer, history=conversation(size), compaction=greenroom.Compaction(context_window=8000))
+    agent.status()
+    return timed(agent.compact)
+
+
+@job("messages, forked, exported and imported", 1000, 10_000)
+def copied(rt, size):
+    agent = rt.spawn("a", history=conversation(size))
+    agent.status()
+    return timed(lambda: rt.spawn("c").import_history(agent.fork("b").export_history()))
+
+
+@job("turns with a swarm's handoff", 30, 300)
+def handoffs(rt, size):
+    members = {name: {"llm": calling(call(f"transfer_to_{other}"))} for name, other in ("ab", "ba")}
+    agent = rt.spawn("a", team=greenroom.Swarm(members), window=0)
+    return timed(lambda: [agent.chat("Go on.") for _ in range(size)])
+
+
+@job("turns with a supervisor's delegation", 30, 300)
+def delegations(rt, size):
+    team = greenroom.Supervisor({"llm": calling(call("delegate_to_w", task="x"))}, {"w": {"llm": answer}})
+    agent = rt.spawn("a", team=team, window=0)
+    return timed(lambda: [agent.chat("Go on.") for _ in range(size)])

@@ -230,6 +230,19 @@ def guarded_messages(size, style):
     yield {"llm": style(ok), "middleware": [guard(style)], "history": conversation(size)}, "Go on."
 
 
+@turn("messages behind a budget, retries, a fallback and a rate limit", 200, 2000)
+def behind_middleware(size, style):
+    budget, limit = greenroom.CallBudget(model_calls=9, tokens=10**9), greenroom.RateLimit(10**9, concurrent=8)
+    middleware = [budget, greenroom.Retry(), greenroom.Fallback(style(ok)), limit]
+    yield {"llm": style(ok), "middleware": middleware, "history": conversation(size)}, "Go on."
+
+
+@turn("messages, measured for compaction", 1000, 10_000)
+def measured(size, style):
+    compaction = greenroom.Compaction(context_window=10**9)
+    yield {"llm": style(ok), "compaction": compaction, "history": conversation(size)}, "Go on."
+
+
 @turn("tools in a `ToolSearch`, searched and called", 100, 1000)
 def tool_search(size, style):
     search = {"name": "search_tools", "arguments": {"query": "weather"}}
