@@ -11,7 +11,7 @@ from typing import Any
 from greenroom.actors.features.replay import recording
 from greenroom.actors.features.replay.differences import Compare, Difference
 from greenroom.actors.features.replay.player import Meter
-from greenroom.actors.features.replay.session import Replay, Session
+from greenroom.actors.features.replay.session import Replay, ReplaySession
 from greenroom.agent import AsyncAgent
 from greenroom.agent.handle import Handle
 from greenroom.handlers.concurrency.loop import Loop
@@ -57,6 +57,6 @@ async def play(
     name, turns = await off_loop(partial(recording.read, source))
     loop = Loop(None)
     try:
-        return await loop.start(Session(loop, is_live, compare, meter).run(name, turns, options))
+        return await loop.start(ReplaySession(loop, is_live, compare, meter).run(name, turns, options))
     finally:
         loop.stop()

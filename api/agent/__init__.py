@@ -9,7 +9,7 @@ from greenroom.agent.questions import AsyncQuestions, QuestionCalls
 from greenroom.agent.replay import AsyncReplaying, Replaying
 from greenroom.agent.settings import AsyncSettings, SettingCalls
 from greenroom.agent.tasks import AsyncTasks, TaskCalls
-from greenroom.agent.timeline import AsyncTimeline, Timeline
+from greenroom.agent.timeline import AsyncTimeline, TimelineCalls
 from greenroom.agent.triggers import AsyncTriggers, Triggers
 from greenroom.agent.turns import AsyncTurns, Turns
 from greenroom.faces import blocking
@@ -50,7 +50,7 @@ class Agent(
     Functions,
     Triggers,
     Commands,
-    Timeline,
+    TimelineCalls,
     TaskCalls,
     Replaying[OutputT],
 ):

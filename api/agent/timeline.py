@@ -40,7 +40,7 @@ class AsyncTimeline(Handle):
         return outline(self._actor.options)
 
 
-class Timeline(Handle):
+class TimelineCalls(Handle):
     timeline = blocking(AsyncTimeline.timeline)
     prompt = blocking(AsyncTimeline.prompt)
     graph = blocking(AsyncTimeline.graph)

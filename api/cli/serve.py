@@ -54,7 +54,7 @@ async def _serve(arguments: argparse.Namespace, imported: Runtime | None, listen
 
     from greenroom.server import bearer, create_app
 
-    class Server(uvicorn.Server):
+    class DrainingServer(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             """Take no more requests, let turns finish, and then drop the clients that are not reading."""
             closing = asyncio.create_task(super().shutdown(sockets))
@@ -70,7 +70,7 @@ async def _serve(arguments: argparse.Namespace, imported: Runtime | None, listen
     async with open_target(arguments, imported) as runtime:
         app = create_app(runtime, authorize=authorize)
         config = uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", use_colors=False, backlog=_BACKLOG)
-        server = Server(config)
+        server = DrainingServer(config)
         for number in (signal.SIGINT, signal.SIGTERM):  # Uvicorn raises the signal again once it has stopped.
             signal.signal(number, server.handle_exit)
         host, port = listener.getsockname()[:2]

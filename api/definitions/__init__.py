@@ -10,8 +10,8 @@ from greenroom.agent import Agent
 from greenroom.definitions.building import Builder
 from greenroom.definitions.errors import DefinitionError, combined, wrong
 from greenroom.definitions.inheritance import Definition
-from greenroom.definitions.sources import Source, find
-from greenroom.handlers.features.skills.files import Reader
+from greenroom.definitions.sources import DefinitionSource, find
+from greenroom.handlers.features.skills.files import FileReader
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import UsageError
@@ -53,7 +53,7 @@ def load(
     builder, registry = Builder(tools, handlers, models, graphs, options), runtime._registry
     ready: dict[str, tuple[str, Options]] = {}
     errors: list[DefinitionError] = []
-    reader = Reader()
+    reader = FileReader()
     for file in find(source):
         for label, data in _split(file, reader, errors):
             if len(ready) + len(errors) >= _MAX_DEFINITIONS:
@@ -78,7 +78,7 @@ def load(
     return [Agent(registry.spawn(name, built)) for name, (_, built) in ready.items()]
 
 
-def _split(source: Source, reader: Reader, errors: list[DefinitionError]) -> Iterator[tuple[str, Json]]:
+def _split(source: DefinitionSource, reader: FileReader, errors: list[DefinitionError]) -> Iterator[tuple[str, Json]]:
     """A source holds one definition, or a list of them."""
     try:
         data = source.read(reader)

@@ -9,7 +9,7 @@ from pathlib import Path
 from greenroom.definitions.errors import blame, wrong
 from greenroom.definitions.fields import FILES, REQUIRED, check
 from greenroom.definitions.sources import SUFFIXES, parse, read_beside
-from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, Reader
+from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, FileReader
 from greenroom.protocol.data import Json, JsonObject
 
 _MERGED = ("settings", "limits", "signals", "options")
@@ -20,7 +20,7 @@ _MAX_TEMPLATES = 8
 class Definition:
     """Checked fields, each of which knows the file that it came from."""
 
-    def __init__(self, label: str, data: Json, folder: Path | None, reader: Reader) -> None:
+    def __init__(self, label: str, data: Json, folder: Path | None, reader: FileReader) -> None:
         self.label = label
         self._reader = reader
         self.fields: JsonObject = {}
@@ -75,7 +75,7 @@ class Definition:
         return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
-def _layers(label: str, data: Json, folder: Path | None, reader: Reader) -> list[tuple[str, JsonObject]]:
+def _layers(label: str, data: Json, folder: Path | None, reader: FileReader) -> list[tuple[str, JsonObject]]:
     """The definition, then its template, then that one's."""
     layers = [(label, check(label, data))]
     while template := layers[-1][1].get("template"):

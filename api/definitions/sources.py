@@ -11,7 +11,7 @@ from pathlib import Path
 import rapidjson
 
 from greenroom.definitions.errors import blame, wrong
-from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, Reader, entries, inside, to_paths
+from greenroom.handlers.features.skills.files import MAX_FILE_BYTES, FileReader, entries, inside, to_paths
 from greenroom.protocol.data import Json, JsonObject, clean_text
 from greenroom.protocol.errors import UsageError
 
@@ -23,7 +23,7 @@ _MAX_DEPTH = 64
 
 
 @dataclass(frozen=True)
-class Source:
+class DefinitionSource:
     """A file or JSON text, with the folder that its definitions may read."""
 
     label: str
@@ -36,7 +36,7 @@ class Source:
     def folder(self) -> Path | None:
         return self.path and self.path.parent
 
-    def read(self, reader: Reader) -> Json:
+    def read(self, reader: FileReader) -> Json:
         with blame(self.label):
             if self.path is not None:
                 path = self.path if self.is_named else inside(self.path.parent, self.path.name)
@@ -46,21 +46,21 @@ class Source:
             return parse(self.label, clean_text(self.text.removeprefix("\ufeff")))
 
 
-def find(given: object) -> Iterator[Source]:
+def find(given: object) -> Iterator[DefinitionSource]:
     if isinstance(given, str) and _JSON_TEXT.match(given) and not os.path.exists(given):
-        yield Source("the JSON text", text=given)
+        yield DefinitionSource("the JSON text", text=given)
         return
     for path in to_paths("source", given):
         if not path.is_dir():
-            yield Source(str(path), path, is_named=True)
+            yield DefinitionSource(str(path), path, is_named=True)
             continue
         files = [file for file in entries(path) if file.suffix.lower() in SUFFIXES and file.name[0] != "_"]
         if not files:
             raise UsageError(f"the folder {path} has no definitions: no file's name ends in {' or '.join(SUFFIXES)}")
-        yield from (Source(str(file), file) for file in files)
+        yield from (DefinitionSource(str(file), file) for file in files)
 
 
-def read_beside(folder: Path | None, relative: str, suffixes: tuple[str, ...], reader: Reader) -> str:
+def read_beside(folder: Path | None, relative: str, suffixes: tuple[str, ...], reader: FileReader) -> str:
     """A file that a definition names. Only the expected kinds are read, since keys are often kept nearby."""
     if folder is None:
         raise UsageError(f"JSON text has no folder, so it cannot name the file {relative!r:.200}")

@@ -24,8 +24,8 @@ from greenroom.runtime import Runtime
 from greenroom.server import inspector
 from greenroom.server.access import Access, Authorize
 from greenroom.server.protocols import ag_ui, agents, conversations, events, openai, vercel
-from greenroom.server.service import Caller, Service
-from greenroom.server.web.errors import Failure, Refused, explain
+from greenroom.server.service import HttpCaller, Service
+from greenroom.server.web.errors import Failure, HttpError, explain
 from greenroom.server.web.operations import Operation, document, read_body
 from greenroom.server.web.responses import json_response
 
@@ -76,7 +76,7 @@ def create_app(
     origins = frozenset(expect("origins", origins, list | tuple | set | frozenset, "a list"))
     start_service = partial(Service, runtime, int(replay_mb * MB), max_turns, pause_seconds)
     gate = Gate(start_service, authorize, origins, int(max_body_mb * MB), int(max_body_parts), max_requests)
-    routes = [Route(each.route, Endpoint(gate, each), methods=[each.method]) for each in _OPERATIONS]
+    routes = [Route(each.route, OperationApp(gate, each), methods=[each.method]) for each in _OPERATIONS]
     routes += [Route("/openapi.json", _openapi), *inspector.routes]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
 
@@ -106,7 +106,7 @@ class Gate:
         """Made by the first request, as a mounted application is not told when its host starts."""
         return self._start_service()
 
-    async def enter(self, request: Request) -> Caller:
+    async def enter(self, request: Request) -> HttpCaller:
         self._check_origin(request)
         hook = self._authorize
         try:
@@ -115,16 +115,16 @@ class Gate:
         except Error as error:  # Such as a wrong `Access`, which is not the client's mistake.
             raise RuntimeError("the authorize hook failed") from error
         if access is None:
-            raise Refused(401, "the request has no valid token")
+            raise HttpError(401, "the request has no valid token")
         if not isinstance(access, Access):
             raise TypeError(f"authorize returns an Access or None; got {type(access).__name__}")
         await self._service.engine.ready
         if self._open[access.tenant] >= self._max_requests:
-            raise Refused(429, f"{self._max_requests} requests are open, which is the server's max_requests")
+            raise HttpError(429, f"{self._max_requests} requests are open, which is the server's max_requests")
         self._open[access.tenant] += 1
-        return Caller(self._service, access, request.headers.get("last-event-id"))
+        return HttpCaller(self._service, access, request.headers.get("last-event-id"))
 
-    def leave(self, caller: Caller) -> None:
+    def leave(self, caller: HttpCaller) -> None:
         tenant = caller.access.tenant
         self._open[tenant] -= 1
         if not self._open[tenant]:
@@ -139,10 +139,10 @@ class Gate:
         else:
             is_own = origin is None or origin.partition("://")[2] == headers.get("host")
         if not is_own and origin not in self._origins:
-            raise Refused(403, "requests from other web pages are refused; create_app's origins can allow some")
+            raise HttpError(403, "requests from other web pages are refused; create_app's origins can allow some")
 
 
-class Endpoint:
+class OperationApp:
     """One operation, as an ASGI application, so that a stream counts as open until its last byte."""
 
     def __init__(self, gate: Gate, operation: Operation) -> None:
@@ -165,7 +165,7 @@ class Endpoint:
             if caller is not None:
                 gate.leave(caller)
 
-    async def _arguments(self, request: Request, caller: Caller) -> dict[str, object]:
+    async def _arguments(self, request: Request, caller: HttpCaller) -> dict[str, object]:
         given = self._operation.read_query(request)
         if self._operation.body is not None:
             text = await read_body(request, self._gate.max_body)
@@ -174,9 +174,9 @@ class Endpoint:
         return given
 
 
-def _failure(error: Exception, caller: Caller | None = None) -> Response:
+def _failure(error: Exception, caller: HttpCaller | None = None) -> Response:
     if isinstance(error, HTTPException):  # From the router, or from the application's hook.
-        response = _failure(Refused(error.status_code, str(error.detail)))
+        response = _failure(HttpError(error.status_code, str(error.detail)))
         response.headers.update(error.headers or {})
         return response
     is_operator, has_run = (caller.access.everything, caller.has_run) if caller else (False, False)

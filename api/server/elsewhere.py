@@ -11,8 +11,8 @@ from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import AgentNotFound, Error
 from greenroom.protocol.names import children_prefix, kind_of
 from greenroom.protocol.replies import AgentState
-from greenroom.server.feed import Reader
-from greenroom.server.service import Caller
+from greenroom.server.feed import FeedReader
+from greenroom.server.service import HttpCaller
 
 _POLL_SECONDS = 1
 _SETTLE_SECONDS = 0.1
@@ -28,7 +28,7 @@ class Sight(NamedTuple):
     is_here: bool = False
 
 
-async def look(caller: Caller, name: str) -> Sight:
+async def look(caller: HttpCaller, name: str) -> Sight:
     """What an agent is doing, and where."""
     try:
         agent = await caller.existing(name)
@@ -42,7 +42,7 @@ async def look(caller: Caller, name: str) -> Sight:
     return Sight(status.state, status.message_count, is_elsewhere, is_working and is_here)
 
 
-def scope_of(caller: Caller, name: str) -> Scope:
+def scope_of(caller: HttpCaller, name: str) -> Scope:
     """One agent, or all the caller's."""
     access = caller.access
     if name:
@@ -55,7 +55,7 @@ def scope_of(caller: Caller, name: str) -> Scope:
 class Lookout:
     """What one client must be told of the changes to its agent that no event here explains."""
 
-    def __init__(self, caller: Caller, name: str, reader: Reader) -> None:
+    def __init__(self, caller: HttpCaller, name: str, reader: FeedReader) -> None:
         self._caller = caller
         self._remote = caller.service.engine.remote_turns
         self._name = name

@@ -32,7 +32,7 @@ _ENTRY_BYTES = 280  # What an event and its entry take, apart from their text.
 Gap = Literal["unknown_id", "expired"]
 
 
-class Entry(Struct):
+class FeedEntry(Struct):
     number: int
     event: Event
     size: int
@@ -59,14 +59,14 @@ class Log:
         """Whether the running turn is another process's."""
         self.waiters: set[Wakeup] = set()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: FeedEntry) -> None:
         self._entries.append(entry)
         self.last = entry.number
         if self.waiters:
             self.wake()
 
-    def oldest(self) -> Entry:
-        entry: Entry = self._entries[self._first]
+    def oldest(self) -> FeedEntry:
+        entry: FeedEntry = self._entries[self._first]
         return entry
 
     def drop_oldest(self) -> None:
@@ -77,7 +77,7 @@ class Log:
             del entries[: self._first]
             self._first = 0
 
-    def after(self, position: int) -> Iterator[Entry]:
+    def after(self, position: int) -> Iterator[FeedEntry]:
         entries = self._entries
         start = bisect_right(entries, position, self._first, key=attrgetter("number"))
         return map(entries.__getitem__, range(start, len(entries)))
@@ -112,7 +112,7 @@ class Feed(Outlet):
             if isinstance(event, StatusEvent):
                 log.began, log.is_remote = self.count if event.state == "thinking" else None, False
             self.count += 1
-            entry = Entry(self.count, event, size, log)
+            entry = FeedEntry(self.count, event, size, log)
             log.add(entry)
             for wider in log.wider:
                 wider.add(entry)
@@ -155,14 +155,14 @@ class Feed(Outlet):
     def id_of(self, position: int) -> str:
         return f"{self._epoch}-{position}"
 
-    def reader(self, agent: str | None, last_id: str | None = None, tenant: str | None = None) -> Reader:
+    def reader(self, agent: str | None, last_id: str | None = None, tenant: str | None = None) -> FeedReader:
         """A reader of one agent's events, else of a tenant's, else of all.
 
         It starts after an id, or else at the start of the agent's running turn.
         """
         with self.lock:
             log = self._log_of(agent) if agent else self._log_of_tenant(tenant) if tenant else self._all
-            reader = Reader(self, log, self.count if log.began is None else log.began)
+            reader = FeedReader(self, log, self.count if log.began is None else log.began)
             if last_id:
                 epoch, _, number = last_id.partition("-")
                 if epoch == self._epoch and number.isdecimal() and len(number) < 20 and int(number) <= self.count:
@@ -188,10 +188,10 @@ class Batch(NamedTuple):
 
     gap: Gap | None
     """Why events before these were missed, if any were."""
-    entries: list[Entry]
+    entries: list[FeedEntry]
 
 
-class Reader:
+class FeedReader:
     """One client's position."""
 
     def __init__(self, feed: Feed, log: Log, position: int) -> None:

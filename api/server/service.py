@@ -23,8 +23,8 @@ from greenroom.protocol.shares import Owner, count_as, owner_of
 from greenroom.runtime import Runtime
 from greenroom.server.access import Access, Grant, tenant_in
 from greenroom.server.engine import Engine, named_agents
-from greenroom.server.feed import Feed, Reader
-from greenroom.server.web.errors import Problem, Refused, explain
+from greenroom.server.feed import Feed, FeedReader
+from greenroom.server.web.errors import HttpError, Problem, explain
 from greenroom.server.withholding import shown_event, shown_turn
 from greenroom.turn import Turn
 
@@ -64,7 +64,7 @@ class Run(NamedTuple):
 
     outcome: Awaitable[Reply]
     """It can be awaited more than once."""
-    reader: Reader
+    reader: FeedReader
     """It misses none of the turn's events."""
     turn: str | None
     """The turn's id, or `None` for whichever the agent is running."""
@@ -80,7 +80,7 @@ class Answer(NamedTuple):
     reason: str | None = None
 
 
-class Caller:
+class HttpCaller:
     def __init__(self, service: Service, access: Access, last_event_id: str | None) -> None:
         self.service = service
         self.access = access
@@ -130,7 +130,7 @@ class Caller:
 
     def _require(self, grant: Grant) -> None:
         if grant not in self.access.can:
-            raise Refused(403, f"this needs the grant {grant!r}, which the caller's Access lacks")
+            raise HttpError(403, f"this needs the grant {grant!r}, which the caller's Access lacks")
 
     def _missing(self, name: str) -> Error:
         """It depends only on the name and the caller's kinds, never on what exists."""
@@ -242,19 +242,19 @@ class Caller:
         kind = None if is_run(name) else self.service.runtime.kinds().get(kind_of(name))
         return kind(unquote(name.partition("/")[2])) if kind else await self.existing(name)
 
-    def _reader(self, name: str, key: str | None = None) -> Reader:
+    def _reader(self, name: str, key: str | None = None) -> FeedReader:
         """From now on or, since a key may name the running turn, from the start of that."""
         feed = self.service.feed
         return feed.reader(name, feed.id_of(feed.count) if key is None else None)
 
-    async def _started(self, turn: Turn, reader: Reader) -> Run:
+    async def _started(self, turn: Turn, reader: FeedReader) -> Run:
         await turn.accepted
         self.has_run = True
         return Run(turn, reader, turn.id)
 
     def _check_room(self, owner: Owner) -> None:
         if not self.service.engine.has_room(owner, most := self.service.max_turns):
-            raise Refused(429, f"too many agents are working for this one's share of the server's max_turns={most}")
+            raise HttpError(429, f"too many agents are working for this one's share of the server's max_turns={most}")
 
     # Answering
 

@@ -8,7 +8,7 @@ import pytest
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.phases import Finishing
-from greenroom.actors.features.regeneration.earlier import Earlier
+from greenroom.actors.features.regeneration.earlier import EarlierCalls
 from greenroom.actors.features.tasks import monitor
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.stores.patient import PatientStore
@@ -98,7 +98,7 @@ def stay_warm_after_another_runtime_has_gone_on(monkeypatch):
 
 
 def forget_what_a_regenerated_turn_ran(monkeypatch):
-    monkeypatch.setattr(Earlier, "add", lambda *_: None)
+    monkeypatch.setattr(EarlierCalls, "add", lambda *_: None)
 
 
 def wait_out_no_outage(monkeypatch):

@@ -65,7 +65,7 @@ class ReadOnlyStore(Store):
         await self._inner.close()
 
 
-class Reader(AgentAddress):
+class ReadOnlyAgent(AgentAddress):
     """Stands where an agent's actor would. It reads the journal afresh for each question."""
 
     restarts = 0
@@ -115,11 +115,11 @@ class Reader(AgentAddress):
 
 class ReadOnlyRegistry(Registry):
     def without_code(self, name: str) -> Any:
-        return Reader(name, fold({}), self.ports, can_run=False)
+        return ReadOnlyAgent(name, fold({}), self.ports, can_run=False)
 
     def _start(self, name: str, options: Options, wakes: bool = True) -> AgentAddress:
         self.check_open()
-        return Reader(name, options, self.ports)
+        return ReadOnlyAgent(name, options, self.ports)
 
     def _keep_sweeping(self) -> None:
         """Whatever is due is left for the runtimes that run."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from greenroom.actors.features.regeneration.reading import each_turn
 from greenroom.actors.features.replay.stand_ins import signature
-from greenroom.actors.features.timeline.calls import Call, Settled, calls_of, family, tool_result
+from greenroom.actors.features.timeline.calls import RecordedCall, Settled, calls_of, family, tool_result
 from greenroom.actors.features.timeline.timeline import decisions_in
 from greenroom.actors.journal.conversation import Conversation, TreeEntry
 from greenroom.actors.journal.paths import patches_between
@@ -24,8 +24,8 @@ _PLACES = 10**9
 
 
 @dataclass
-class Earlier:
-    by_id: dict[str, Call] = field(default_factory=dict)
+class EarlierCalls:
+    by_id: dict[str, RecordedCall] = field(default_factory=dict)
     """Those that have a result."""
     ids: defaultdict[bytes, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By signature, in the order to use them."""
@@ -39,14 +39,14 @@ class Earlier:
     opaque: set[str] = field(default_factory=set)
     """The tools whose own calls, if they make any, are not known."""
 
-    def add(self, call_id: str, call: Call) -> None:
+    def add(self, call_id: str, call: RecordedCall) -> None:
         self.ran.add((call.kind, call.name))
         if call.result is not None or call.error is not None or (call.order is not None and call.kind != "agent"):
             self.by_id[call_id] = call
             self.ids[signature(call.kind, call.name, call.arguments)].append(call_id)
 
 
-async def load(turn: OpenTurn) -> Earlier:
+async def load(turn: OpenTurn) -> EarlierCalls:
     """`turn` is the one that regenerates."""
     assert turn.log.request.again is not None
     store, origin, conversation = turn.ports.store, turn.log.request.again["of"], Conversation()
@@ -64,10 +64,10 @@ async def load(turn: OpenTurn) -> Earlier:
 
 async def _read(
     turns: list[list[PastTurn]], settled: Settled, conversation: Conversation, origin: str, kept: set[str]
-) -> Earlier:
+) -> EarlierCalls:
     """Each of `turns` is a turn and its children."""
-    earlier, shown = Earlier(), dict(_shown_in_messages(conversation, origin))
-    found: list[tuple[str, Call]] = []
+    earlier, shown = EarlierCalls(), dict(_shown_in_messages(conversation, origin))
+    found: list[tuple[str, RecordedCall]] = []
     if not turns or turns[0][0].log.request.id != origin:  # It was imported, or a fork has inherited it.
         found += shown.items()
         earlier.opaque.update(call.name for call in shown.values())
@@ -111,7 +111,7 @@ def _private_patches(old: Version, new: Version) -> list[Patch]:
     return [patch for _, private, patch in patches_between(old, new) if private]
 
 
-def _shown_in_messages(conversation: Conversation, message_id: str) -> Iterator[tuple[str, Call]]:
+def _shown_in_messages(conversation: Conversation, message_id: str) -> Iterator[tuple[str, RecordedCall]]:
     """The calls in the first answer to a message. Each is given all the changes of its round."""
     following: dict[str | None, TreeEntry] = {node.parent: node for node in reversed(conversation.nodes.values())}
     reply, place = None, 0
@@ -127,5 +127,5 @@ def _shown_in_messages(conversation: Conversation, message_id: str) -> Iterator[
             }
             yield (
                 message_id,
-                Call("", "tool", made["name"], made["arguments"], None, tool_result(node.message), state=state),
+                RecordedCall("", "tool", made["name"], made["arguments"], None, tool_result(node.message), state=state),
             )

@@ -18,7 +18,7 @@ from greenroom.protocol.errors import UsageError
 _REPEATED = ("function", "context", "window", "marks", "overrides")
 
 
-class Plan(NamedTuple):
+class RegenerationPlan(NamedTuple):
     input: Json
     settings: JsonObject
     """The old request's, and `again`."""
@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     """How many of the old turn's messages, after its first, stay."""
 
 
-async def plan(address: AgentAddress, at: str | None, is_guarded: bool) -> Plan:
+async def plan(address: AgentAddress, at: str | None, is_guarded: bool) -> RegenerationPlan:
     """Unless the new turn `is_guarded` by an input guard, it gets the message as the old turn's guard left it."""
     conversation, requests, firsts = Conversation(), dict[str, Request](), set[str]()
     async for turn in each_turn(await records_so_far(address), conversation):
@@ -52,9 +52,9 @@ async def plan(address: AgentAddress, at: str | None, is_guarded: bool) -> Plan:
         again |= {"after": path[-1].message.id, "continues": True}
     settings = {name: settings[name] for name in _REPEATED if name in settings} | {"again": again}
     if request is not None and path[-1].message.id in firsts:  # A script or a guard may have changed its words.
-        return Plan(request.input, settings, 0)
+        return RegenerationPlan(request.input, settings, 0)
     settings.pop("function", None)
-    return Plan(question.body["content"], settings | {"marks": question.marks}, len(path) - 1 - asked)
+    return RegenerationPlan(question.body["content"], settings | {"marks": question.marks}, len(path) - 1 - asked)
 
 
 def _is_users(path: list[TreeEntry], place: int) -> bool:

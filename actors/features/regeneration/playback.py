@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from greenroom.actors.features.regeneration.earlier import Earlier, load
+from greenroom.actors.features.regeneration.earlier import EarlierCalls, load
 from greenroom.actors.features.replay import results
 from greenroom.actors.features.replay.stand_ins import signature
-from greenroom.actors.features.timeline.calls import Call
+from greenroom.actors.features.timeline.calls import RecordedCall
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.effect import Effect, Handler
 from greenroom.handlers.hooks import Proceed
@@ -44,7 +44,7 @@ class Regeneration:
     def __init__(self, turn: OpenTurn, root: Regeneration | None) -> None:
         self.root: Regeneration = root or self
         self._turn = turn
-        self._earlier: Earlier | None = None
+        self._earlier: EarlierCalls | None = None
         self._loading = asyncio.Lock()
         self._used: set[str] = set()
         self._is_partial = False
@@ -109,7 +109,7 @@ class Regeneration:
             call.needs_approval = True
         return await proceed(call)
 
-    async def _load(self) -> Earlier:
+    async def _load(self) -> EarlierCalls:
         async with self._loading:
             if self._earlier is None:
                 turn = self._turn
@@ -123,8 +123,8 @@ class Regeneration:
         return self._earlier
 
     def _take(
-        self, effect: Effect, kind: str, name: str, arguments: Json, earlier: Earlier, is_known: bool
-    ) -> Call | None:
+        self, effect: Effect, kind: str, name: str, arguments: Json, earlier: EarlierCalls, is_known: bool
+    ) -> RecordedCall | None:
         """Each earlier call answers one new call, which then gets its changes to `state`."""
         root, mark = self.root, f"{effect.id} {kind}"
         call_id = root._turn.log.notes.get(_USED, {}).get(mark)
@@ -140,7 +140,7 @@ class Regeneration:
             results.change_state(effect, earlier.by_id[call_id], self._applied)
         return earlier.by_id[call_id]
 
-    def _may_repeat(self, kind: str, name: str, arguments: Json, earlier: Earlier) -> bool:
+    def _may_repeat(self, kind: str, name: str, arguments: Json, earlier: EarlierCalls) -> bool:
         """If some of the old turn's calls are not known, any call may."""
         return self.root._is_partial or (kind, name) in earlier.ran or signature(kind, name, arguments) in earlier.later
 

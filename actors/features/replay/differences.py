@@ -11,7 +11,7 @@ from typing import Literal
 from greenroom.actors.features.replay.player import Take
 from greenroom.actors.features.replay.stand_ins import signature
 from greenroom.actors.features.replay.turns import RecordedTurn, shared_length
-from greenroom.actors.features.timeline.calls import Call
+from greenroom.actors.features.timeline.calls import RecordedCall
 from greenroom.handlers.playback import CHANGED_ARGUMENTS, PLAYED, REWRITTEN
 from greenroom.protocol.data import Json, Record
 
@@ -131,7 +131,7 @@ class Comparison:
             self._add("messages", summary, before, after)
         return differs
 
-    def _calls(self, old: Call, new: Call) -> None:
+    def _calls(self, old: RecordedCall, new: RecordedCall) -> None:
         title = _title(old)
         if (old.kind, old.name) != (new.kind, new.name):
             summary = f"{_title(new)} is called in place of {title}"
@@ -154,7 +154,7 @@ class Comparison:
             self._add("result", f"{title} gives another result", was, now)
         return None
 
-    def _rewriting(self, old: Call, new: Call) -> None:
+    def _rewriting(self, old: RecordedCall, new: RecordedCall) -> None:
         if REWRITTEN in old.notes and REWRITTEN not in new.notes:
             self._add("result", f"middleware changed the result of {_title(old)}, and there is none to do so")
 
@@ -184,16 +184,18 @@ class Comparison:
         self.found.append(Difference(self._number, kind, self._agent + summary, recorded, replayed))
 
 
-def _is_inside(call: Call, played: set[str]) -> bool:
+def _is_inside(call: RecordedCall, played: set[str]) -> bool:
     parts = call.key.split(".")
     return any(".".join(parts[:length]) in played for length in range(1, len(parts)))
 
 
-def _signature(call: Call) -> bytes:
+def _signature(call: RecordedCall) -> bytes:
     return signature(call.kind, call.name, call.arguments)
 
 
-def _paired(old: list[Call], new: list[Call]) -> Iterator[tuple[Call | None, Call | None]]:
+def _paired(
+    old: list[RecordedCall], new: list[RecordedCall]
+) -> Iterator[tuple[RecordedCall | None, RecordedCall | None]]:
     """Each new call with the old one that is the same, or else has its name, or else is next of its kind."""
     partners: dict[int, int] = {}
     for hallmark in (_signature, _title, lambda call: call.kind):
@@ -207,11 +209,11 @@ def _paired(old: list[Call], new: list[Call]) -> Iterator[tuple[Call | None, Cal
     yield from ((old[place], None) for place in sorted({*range(len(old))} - {*partners.values()}))
 
 
-def _title(call: Call) -> str:
+def _title(call: RecordedCall) -> str:
     return "the model" if call.kind == "model" else f"the {call.kind} {call.name}"
 
 
-def _outcome(call: Call) -> Json:
+def _outcome(call: RecordedCall) -> Json:
     if call.error is not None:
         return f"{call.error[0]}: {call.error[1]}"
     if call.kind != "tool" or call.result is None:

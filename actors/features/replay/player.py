@@ -16,8 +16,8 @@ from typing import Any, NoReturn, Protocol
 from greenroom.actors.features.children import ASKED
 from greenroom.actors.features.replay import results
 from greenroom.actors.features.replay.stand_ins import PlayedModel, PlayedTool, signature
-from greenroom.actors.features.replay.turns import Input, RecordedTurn
-from greenroom.actors.features.timeline.calls import Call, by_number
+from greenroom.actors.features.replay.turns import RecordedInput, RecordedTurn
+from greenroom.actors.features.timeline.calls import RecordedCall, by_number
 from greenroom.actors.turn.turn import RunningTurn
 from greenroom.handlers.effect import Effect, Handler
 from greenroom.handlers.hooks import Proceed
@@ -53,7 +53,7 @@ class Take:
 
     is_live: bool
     meter: Meter | None
-    join: Callable[[Input], None]
+    join: Callable[[RecordedInput], None]
     recorded: dict[str, RecordedTurn]
     """By id."""
     players: dict[str, Player] = field(default_factory=dict)
@@ -80,17 +80,19 @@ class Player:
         self.skipped: set[str] = set()
         """The keys of the recorded calls that were played whole, so that the calls inside them were not made."""
         self._take = take
-        self._recorded = recorded = take.recorded.get(turn.id) or RecordedTurn(Input(turn.id, None), "cancelled")
-        self._unused: defaultdict[bytes, dict[str, Call]] = defaultdict(dict)
-        self._models: dict[str, list[Call]] = {}
+        self._recorded = recorded = take.recorded.get(turn.id) or RecordedTurn(
+            RecordedInput(turn.id, None), "cancelled"
+        )
+        self._unused: defaultdict[bytes, dict[str, RecordedCall]] = defaultdict(dict)
+        self._models: dict[str, list[RecordedCall]] = {}
         for call in recorded.calls:
             if call.kind == "model":
                 self._models.setdefault(call.key, []).append(call)
             else:
                 self._unused[signature(call.kind, call.name, call.arguments)][call.key] = call
-        self._claimed: dict[tuple[str, str], Call | None] = {}
-        self._attempts: dict[str, deque[Call]] = {}
-        self._replies: dict[str, Call] = {}
+        self._claimed: dict[tuple[str, str], RecordedCall | None] = {}
+        self._attempts: dict[str, deque[RecordedCall]] = {}
+        self._replies: dict[str, RecordedCall] = {}
         self._joining = [each for each in recorded.joined if each.before]
         self._applied: dict[str, int] = {}
         self._served: set[str] = set()
@@ -176,7 +178,7 @@ class Player:
 
     # Tools and other functions
 
-    def _claim(self, effect: Effect, kind: str, name: str, arguments: Json) -> Call | None:
+    def _claim(self, effect: Effect, kind: str, name: str, arguments: Json) -> RecordedCall | None:
         """The recorded call that this one repeats. An older turn may lack its arguments."""
         if (effect.key, kind) not in self._claimed:
             alike = self._unused[signature(kind, name, arguments)] or self._unused[signature(kind, name, None)]
@@ -211,14 +213,14 @@ class Player:
             return await proceed(call)
         return await proceed(replace(call, tool=PlayedTool(tool, partial(self._play, call.effect, recorded))))
 
-    def _is_opaque(self, call: Call) -> bool:
+    def _is_opaque(self, call: RecordedCall) -> bool:
         """Whether the recording lacks what happened inside it, as older turns do."""
         inside = (each for each in self._recorded.calls if f"{each.key}.".startswith(f"{call.key}."))
         if any(each.kind == "agent" for each in inside):  # If anything was played, it was that agent's answer.
             return self._recorded.is_old
         return PLAYED in call.notes
 
-    async def _play(self, effect: Effect, call: Call | None) -> Any:
+    async def _play(self, effect: Effect, call: RecordedCall | None) -> Any:
         effect.note(RUNNING, True)
         if call is None or not call.ran:
             await self._stop()
@@ -229,7 +231,7 @@ class Player:
         results.change_state(effect, call, self._applied)
         return results.play(effect, call)
 
-    async def _sleep(self, effect: Effect, call: Call | None, wait: Callable[[], Awaitable[Any]]) -> None:
+    async def _sleep(self, effect: Effect, call: RecordedCall | None, wait: Callable[[], Awaitable[Any]]) -> None:
         """A timer rings as soon as all that came before it has. One that never rang is left to lose again."""
         if call is not None and not call.result:
             return await wait()  # type: ignore[no-any-return]
@@ -244,7 +246,7 @@ class Player:
 
     # Models
 
-    def _attempts_of(self, effect: Effect) -> deque[Call]:
+    def _attempts_of(self, effect: Effect) -> deque[RecordedCall]:
         if effect.key not in self._attempts:
             key = effect.key if effect.key in self._models else next(iter(self._models), "")
             self._attempts[effect.key] = deque(self._models.pop(key, ()))
@@ -295,7 +297,7 @@ class Player:
             if meter is not None:
                 await meter.count(request.usage[before:])
 
-    def _keeps_rewriting(self, effect: Effect, call: Call, hook: str) -> bool:
+    def _keeps_rewriting(self, effect: Effect, call: RecordedCall, hook: str) -> bool:
         """Only the changed result was stored. It stands, since middleware would now change it a second time."""
         others = [each for each in effect.options.middleware.items if each not in self._layers]
         if keeps := REWRITTEN in call.notes and any(getattr(each, hook, None) for each in others):
@@ -305,7 +307,7 @@ class Player:
     # Timing
 
     @staticmethod
-    def _has_ended(call: Call | None) -> bool:
+    def _has_ended(call: RecordedCall | None) -> bool:
         if call is None or (call.kind == "model" and call.result and "cancelled" in call.result):
             return False
         return call.error is not None or call.result is not None or (call.order is not None and call.kind != "agent")

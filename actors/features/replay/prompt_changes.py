@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from greenroom.actors.features.replay.turns import RecordedTurn, shared_length
-from greenroom.actors.features.timeline.calls import Call
+from greenroom.actors.features.timeline.calls import RecordedCall
 from greenroom.actors.journal import prompts
 from greenroom.actors.journal.turn_log import Attempt
 from greenroom.protocol.conversation.history import History
@@ -83,7 +83,7 @@ class Restorer:
             each.prompt = self._last[role] = whole
 
 
-def _prompts(turn: RecordedTurn, role: str) -> Iterator[tuple[str, Call, Any]]:
+def _prompts(turn: RecordedTurn, role: str) -> Iterator[tuple[str, RecordedCall, Any]]:
     for each in turn.calls:
         if each.prompt is not None:
             yield role, each, each.prompt

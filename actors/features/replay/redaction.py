@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from greenroom.actors.features.replay.turns import Change, Input, RecordedTurn
-from greenroom.actors.features.timeline.calls import Call
+from greenroom.actors.features.replay.turns import RecordedChange, RecordedInput, RecordedTurn
+from greenroom.actors.features.timeline.calls import RecordedCall
 from greenroom.protocol.data import Json, JsonObject, clean_text
 from greenroom.protocol.errors import UsageError
 
@@ -68,17 +68,17 @@ class Redactor:
     def _error(self, error: Json) -> Json:
         return error and [error[0], self.text(error[1]), *error[2:]]
 
-    def _input(self, given: Input) -> None:
+    def _input(self, given: RecordedInput) -> None:
         given.content = (self._data if "function" in given.settings else self._shaped)(given.content)
         given.settings = self._shaped(given.settings)
 
-    def _change(self, change: Change) -> None:
+    def _change(self, change: RecordedChange) -> None:
         for message in change.messages:
             message.body, message.marks = self._shaped(message.body), self._shaped(message.marks)
         change.state = self._data(change.state)
         change.private = {key: self._shaped(value) for key, value in change.private.items()}
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: RecordedCall) -> None:
         call.arguments, call.error = self._data(call.arguments), self._error(call.error)
         call.result = (self._data if call.kind == "handler" else self._shaped)(call.result)
         call.state = {self.text(key): [place, *self._data(value)] for key, (place, *value) in call.state.items()}

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from greenroom.actors.features.timeline.calls import Call
+from greenroom.actors.features.timeline.calls import RecordedCall
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.graphs.control import Send
 from greenroom.handlers.hooks import Hooks, Proceed
@@ -34,7 +34,7 @@ def between(outer: Layer, options: Options, inner: Layer, items: Iterable[object
     return options.replace(middleware=Hooks([outer, *(options.middleware.items if items is None else items), inner]))
 
 
-def play(effect: Effect, call: Call) -> Any:
+def play(effect: Effect, call: RecordedCall) -> Any:
     """Return or raise what a call did."""
     effect.note(PLAYED, True)
     if call.kind == "tool":
@@ -50,7 +50,7 @@ def play(effect: Effect, call: Call) -> Any:
     return result
 
 
-def error_of(call: Call) -> Error:
+def error_of(call: RecordedCall) -> Error:
     assert call.error is not None
     kind, message, *status = call.error
     if call.kind == "node":  # The graph names the node again.
@@ -61,7 +61,7 @@ def error_of(call: Call) -> Error:
     return error
 
 
-def tool_result(call: Call) -> ToolResult:
+def tool_result(call: RecordedCall) -> ToolResult:
     if call.error is not None:
         return ToolResult(call.error[1], is_error=True)
     result = call.result
@@ -69,7 +69,7 @@ def tool_result(call: Call) -> ToolResult:
     return ToolResult(value, is_error=result["is_error"], ends_turn=result.get("ends_turn", False))
 
 
-def change_state(effect: Effect, call: Call, applied: dict[str, int]) -> None:
+def change_state(effect: Effect, call: RecordedCall, applied: dict[str, int]) -> None:
     """`applied` has the place of each key's latest change. Each holds a whole value, so an earlier one is stale."""
     for key, (place, *value) in call.state.items():
         if place >= applied.get(key, 0):

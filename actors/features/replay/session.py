@@ -14,7 +14,13 @@ from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Submit, Waiter
 from greenroom.actors.features.replay.differences import Compare, Comparison, Difference
 from greenroom.actors.features.replay.player import Meter, Player, Take
-from greenroom.actors.features.replay.turns import Change, Input, RecordedTurn, Transcriber, shared_length
+from greenroom.actors.features.replay.turns import (
+    RecordedChange,
+    RecordedInput,
+    RecordedTurn,
+    Transcriber,
+    shared_length,
+)
 from greenroom.actors.features.timeline.calls import family
 from greenroom.actors.features.wiring import with_features
 from greenroom.actors.journal import prompts
@@ -98,7 +104,7 @@ class _RewrittenInputs:
         return await proceed(turn)
 
 
-class Session:
+class ReplaySession:
     """It implements `Playbacks`. Each turn starts from the recorded conversation, whatever the last one did."""
 
     def __init__(self, loop: Loop, is_live: bool, compare: Compare | None, meter: Meter | None) -> None:
@@ -138,7 +144,7 @@ class Session:
                     )
                     differences[encode([number, gone.summary])] = gone
                 if is_held:
-                    self._apply(old.before or Change())
+                    self._apply(old.before or RecordedChange())
                     self._apply(old.added)
                     answers.append(ReplayedTurn(None, _answer(old), None))
                     held_turns.append(number)
@@ -164,7 +170,7 @@ class Session:
 
     async def _replay(self, actor: AgentAddress, old: RecordedTurn) -> tuple[RecordedTurn, list[ModelCall]]:
         take = self._take = Take(self._is_live, self._meter, partial(self._join, actor), {old.input.id: old})
-        self._apply(old.before or Change())
+        self._apply(old.before or RecordedChange())
         await actor.edit(partial(self._begin, old))
         turn: PastTurn = await actor.edit(self._end)  # An edit waits for the turn.
         if take.is_over_budget:
@@ -176,7 +182,7 @@ class Session:
             self._transcriber.texts[digest] = await prompts.load(self._ports.store, digest)
         return self._transcriber.alone(turn, take.settled), turn.log.usage
 
-    def _apply(self, change: Change) -> None:
+    def _apply(self, change: RecordedChange) -> None:
         """Follow the recorded conversation."""
         if change.keep is not None:
             del self._messages[change.keep :]
@@ -219,10 +225,10 @@ class Session:
         length = len(turn.history.messages)
         return PastTurn(turn.log, conversation.ended[turn.id], turn.history, length, conversation.state.version)
 
-    def _join(self, actor: AgentAddress, given: Input) -> None:
+    def _join(self, actor: AgentAddress, given: RecordedInput) -> None:
         actor.send(Submit(self._request(given), Waiter(Outcome(), given.id, Context())))
 
-    def _request(self, given: Input) -> Request:
+    def _request(self, given: RecordedInput) -> Request:
         settings = dict(given.settings)
         if "overrides" in settings:  # The replay has its own model, and a deps object was never stored.
             settings["overrides"] = {

@@ -8,7 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from greenroom.actors.features.replay.results import error_of
-from greenroom.actors.features.timeline.calls import Call
+from greenroom.actors.features.timeline.calls import RecordedCall
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.models.backend import Backend, Caller
 from greenroom.handlers.models.draft import Draft
@@ -39,13 +39,15 @@ class PlayedModel(Backend):
 
     changes_prompts = False
 
-    def __init__(self, calls: Callable[[], Sequence[Call]], ended: Callable[[], Awaitable[None]] | None = None) -> None:
+    def __init__(
+        self, calls: Callable[[], Sequence[RecordedCall]], ended: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         self._calls = calls
         self._ended = ended
 
     @property
-    def _call(self) -> Call:
-        return next(iter(self._calls()), None) or Call("", "model", "")
+    def _call(self) -> RecordedCall:
+        return next(iter(self._calls()), None) or RecordedCall("", "model", "")
 
     @property
     def name(self) -> str:

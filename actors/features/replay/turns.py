@@ -7,7 +7,14 @@ from typing import Any
 
 import msgspec
 
-from greenroom.actors.features.timeline.calls import Call, Settled, attempts_of, calls_of, children_of, shown_input
+from greenroom.actors.features.timeline.calls import (
+    RecordedCall,
+    Settled,
+    attempts_of,
+    calls_of,
+    children_of,
+    shown_input,
+)
 from greenroom.actors.journal.paths import patches_between
 from greenroom.actors.journal.reading import PastTurn
 from greenroom.actors.journal.turn_log import Attempt, Request, TurnLog
@@ -24,7 +31,7 @@ _INTERRUPTIONS = ("AgentStopped", "AgentCrashed", "RecoveryError")
 _KEPT_SETTINGS = ("function", "mode", "context", "window", "marks", "overrides")
 
 
-class Change(msgspec.Struct, omit_defaults=True):
+class RecordedChange(msgspec.Struct, omit_defaults=True):
     """What happened to a conversation, in a turn or between two."""
 
     keep: int | None = None
@@ -34,7 +41,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     private: Changed = {}
 
 
-class Input(msgspec.Struct, omit_defaults=True):
+class RecordedInput(msgspec.Struct, omit_defaults=True):
     id: str
     content: Json
     """As turn middleware let it through, or `None` if it never did."""
@@ -46,7 +53,7 @@ class Input(msgspec.Struct, omit_defaults=True):
 
 
 class RecordedTurn(msgspec.Struct, omit_defaults=True):
-    input: Input
+    input: RecordedInput
     status: str
     reply: str | None = None
     output: Json = None
@@ -54,15 +61,15 @@ class RecordedTurn(msgspec.Struct, omit_defaults=True):
     again: JsonObject | None = None
     is_old: bool = False
     """Whether it ran before prompts were kept."""
-    before: Change | None = None
+    before: RecordedChange | None = None
     """What was done to the conversation since the turn before."""
-    joined: list[Input] = []
-    calls: list[Call] = []
+    joined: list[RecordedInput] = []
+    calls: list[RecordedCall] = []
     children: dict[str, RecordedTurn] = {}
     """By the key of the call that started each."""
     clock: dict[str, list[int]] = {}
     """By scope, the time that a user's script or a model's code saw in each step."""
-    added: Change = msgspec.field(default_factory=Change)
+    added: RecordedChange = msgspec.field(default_factory=RecordedChange)
 
     @property
     def was_interrupted(self) -> bool:
@@ -87,7 +94,7 @@ class Transcriber:
             pairs = zip(last.history.messages[:kept], turn.history.messages[: log.start_length], strict=False)
             before.keep = kept = shared_length(pairs)
         before.messages = turn.history.messages[kept : log.start_length]
-        recorded.before = None if before == Change() else before
+        recorded.before = None if before == RecordedChange() else before
         return recorded
 
     def alone(self, turn: PastTurn, settled: Settled) -> RecordedTurn:
@@ -127,10 +134,10 @@ def shared_length(pairs: Iterable[tuple[object, object]]) -> int:
     return count
 
 
-def _input(request: Request, content: Json, before: int | None = None) -> Input:
+def _input(request: Request, content: Json, before: int | None = None) -> RecordedInput:
     settings = request.settings() or {}
     kept = {name: settings[name] for name in _KEPT_SETTINGS if name in settings}
-    return Input(request.id, content, kept, before, request.final_input != request.input)
+    return RecordedInput(request.id, content, kept, before, request.final_input != request.input)
 
 
 def _next_result(log: TurnLog, request_id: str) -> int | None:
@@ -141,8 +148,8 @@ def _next_result(log: TurnLog, request_id: str) -> int | None:
     return next((given for inputs in steps[place:] for given in inputs if type(given) is int), None)
 
 
-def _change_of_state(old: Version, new: Version) -> Change:
-    change = Change()
+def _change_of_state(old: Version, new: Version) -> RecordedChange:
+    change = RecordedChange()
     for _, private, patch in patches_between(old, new):
         for key, value in patch.items():
             target = change.private if private else change.state

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from greenroom.actors.features.tasks.rows import Entry
+from greenroom.actors.features.tasks.rows import TaskEntry
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.handlers.effect import TurnView
 from greenroom.protocol.conversation.state import Patch
@@ -17,7 +17,7 @@ _BUDGET = "budget "
 """Starts the keys of private state in which `CallBudget` keeps its amounts, and the `turn` that they are for."""
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     """All that a task starts from."""
 
     arguments: JsonObject
@@ -34,16 +34,16 @@ class Account(NamedTuple):
     """The amounts to add."""
 
 
-def new_call(turn: TurnView, task_id: str, arguments: JsonObject) -> Call:
+def new_call(turn: TurnView, task_id: str, arguments: JsonObject) -> TaskCall:
     budgets = {
         key: spent | {"turn": spent["turn"] and task_id}
         for key, spent in turn.state.private.items()
         if key.startswith(_BUDGET) and spent["turn"] in (None, turn.id)
     }
-    return Call(arguments, turn.context, turn.deps_owner is not None, turn.working_state.texts(turn), budgets)
+    return TaskCall(arguments, turn.context, turn.deps_owner is not None, turn.working_state.texts(turn), budgets)
 
 
-def account_of(entry: Entry, call: Call, conversation: Conversation) -> Account:
+def account_of(entry: TaskEntry, call: TaskCall, conversation: Conversation) -> Account:
     if not conversation.state.version:  # It never began, so it has no copy to compare.
         return Account([], {}, {})
     values, budgets = conversation.state.values, {}

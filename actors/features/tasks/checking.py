@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import cast
 
-from greenroom.actors.features.tasks.accounts import Call
-from greenroom.actors.features.tasks.rows import DATA, ENTRY, Entry
+from greenroom.actors.features.tasks.accounts import TaskCall
+from greenroom.actors.features.tasks.rows import DATA, ENTRY, TaskEntry
 from greenroom.actors.journal.records import SEPARATOR, TASKS, unpack
 from greenroom.actors.stores.base import Store
 from greenroom.handlers.options import Options
@@ -16,13 +16,13 @@ from greenroom.handlers.tools.toolbox import Toolbox
 async def stranded_tasks(store: Store, options_of: Callable[[str], Options | None]) -> list[tuple[str, str]]:
     """The agent and the reason, for each. It writes nothing, and runs none of the application's code."""
     rows, found = dict(await store.scan(TASKS)), []
-    for entry in (Entry(*unpack(value)) for key, value in rows.items() if SEPARATOR + ENTRY in key):
+    for entry in (TaskEntry(*unpack(value)) for key, value in rows.items() if SEPARATOR + ENTRY in key):
         if reason := _obstacle(entry, rows[entry.row(DATA)[1]], options_of(entry.agent)):
             found.append((entry.agent, f"its background task {entry.id} ({entry.tool}) cannot go on: {reason}"))
     return found
 
 
-def _obstacle(entry: Entry, data: bytes, options: Options | None) -> str | None:
+def _obstacle(entry: TaskEntry, data: bytes, options: Options | None) -> str | None:
     if options is None:
         return "no agent or kind of that name is defined"
     if entry.status != "running":
@@ -32,6 +32,6 @@ def _obstacle(entry: Entry, data: bytes, options: Options | None) -> str | None:
         return "the tool is gone"
     if tool.fingerprint != entry.fingerprint:
         return "the tool has changed its parameters"
-    if Call(*unpack(data)).has_deps_object and "deps" not in options.given:
+    if TaskCall(*unpack(data)).has_deps_object and "deps" not in options.given:
         return "it was given a deps object, and the agent has no deps function"
     return None

@@ -10,8 +10,8 @@ from functools import partial
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.messages import Cancel, Submit, Waiter
 from greenroom.actors.features.tasks import rows, work
-from greenroom.actors.features.tasks.accounts import Call, account_of
-from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, Entry
+from greenroom.actors.features.tasks.accounts import TaskCall, account_of
+from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, TaskEntry
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.erasure import erase
 from greenroom.actors.journal.records import unpack
@@ -37,7 +37,7 @@ class Monitor:
     """Use it on the runtime's loop only."""
 
     def __init__(
-        self, registry: Registry, entry: Entry, origin: work.Origin | None, changed: Callable[[], None]
+        self, registry: Registry, entry: TaskEntry, origin: work.Origin | None, changed: Callable[[], None]
     ) -> None:
         self._registry, self._ports, self._store = registry, registry.ports, registry.ports.store
         self._entry = entry
@@ -86,7 +86,7 @@ class Monitor:
             return False
         if entry is not None and data is not None and not await rows.is_orphan(self._store, entry):
             if entry.status != "ended":
-                await self._see_to_its_end(entry, Call(*unpack(data)))
+                await self._see_to_its_end(entry, TaskCall(*unpack(data)))
                 return False
             if (message := unpack(data)) is not None:
                 await self._deliver(*message)
@@ -96,7 +96,7 @@ class Monitor:
             await rows.remove(self._store, self._entry)
         return True
 
-    async def _look(self) -> Entry | None:
+    async def _look(self) -> TaskEntry | None:
         return await rows.find(self._store, self._entry.agent, self._entry.id)
 
     def _agent(self) -> AgentActor:
@@ -105,7 +105,7 @@ class Monitor:
             raise AgentNotFound(f"the agent {self._entry.agent!r} is not running")
         return agent
 
-    async def _see_to_its_end(self, entry: Entry, call: Call) -> None:
+    async def _see_to_its_end(self, entry: TaskEntry, call: TaskCall) -> None:
         """Or until it has paused and may go on, or its entry has changed."""
         is_running = entry.status == "running"
         if self._child is None:
@@ -136,7 +136,7 @@ class Monitor:
         await self._let_go()
         await rows.advance(self._store, entry, "ended", parts | ({ACCOUNT: [*account]} if any(account) else {}))
 
-    def _message(self, call: Call, child: AgentActor, result: Reply | Error | None) -> Json:
+    def _message(self, call: TaskCall, child: AgentActor, result: Reply | Error | None) -> Json:
         if isinstance(result, Reply) and result.status == "done":
             content, is_error = result.output
         else:
@@ -144,7 +144,7 @@ class Monitor:
             content, is_error = f"{cause} It may have had some of its effect.", True
         return *work.report(self._entry, content, is_error, child.options.limits), call.context
 
-    async def _await_answer(self, entry: Entry, asked: tuple[Question, ...]) -> None:
+    async def _await_answer(self, entry: TaskEntry, asked: tuple[Question, ...]) -> None:
         ids, store = [question.id for question in asked], self._store
         self._board.listen(ids, self, self.wake)
         try:
@@ -198,7 +198,7 @@ async def _result(outcome: Outcome[Reply]) -> Reply | Error | None:
 class _Relay:
     """Passes a task's progress to its agent's subscribers, as events of the call that started it."""
 
-    def __init__(self, registry: Registry, entry: Entry) -> None:
+    def __init__(self, registry: Registry, entry: TaskEntry) -> None:
         self._registry, self._entry = registry, entry
         self._agent = registry.running(entry.agent)  # It numbers the events, so it is kept from being collected.
 

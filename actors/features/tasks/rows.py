@@ -22,7 +22,7 @@ ACCOUNT = b"a"
 """What an ended task has spent and changed, until a turn of its agent takes that over."""
 
 
-class Entry(msgspec.Struct, frozen=True):
+class TaskEntry(msgspec.Struct, frozen=True):
     id: str
     agent: str
     tool: str
@@ -68,23 +68,23 @@ def prefix(agent: str, part: bytes) -> bytes:
     return agent.encode() + SEPARATOR + part
 
 
-async def find(store: Store, agent: str, task_id: str) -> Entry | None:
+async def find(store: Store, agent: str, task_id: str) -> TaskEntry | None:
     row = await store.get(TASKS, prefix(agent, ENTRY) + task_id.encode(errors="replace"))
-    return None if row is None else Entry(*unpack(row))
+    return None if row is None else TaskEntry(*unpack(row))
 
 
-async def is_orphan(store: Store, entry: Entry) -> bool:
+async def is_orphan(store: Store, entry: TaskEntry) -> bool:
     """Whether its agent has been deleted. The process that does that removes the task's rows only afterwards."""
     return any([await store.get(*row) != value for row, value in entry.agent_rows.items()])
 
 
-async def entries(store: Store, agent: str) -> list[Entry]:
-    found = [Entry(*unpack(row)) for _, row in await store.scan_prefix(TASKS, prefix(agent, ENTRY))]
+async def entries(store: Store, agent: str) -> list[TaskEntry]:
+    found = [TaskEntry(*unpack(row)) for _, row in await store.scan_prefix(TASKS, prefix(agent, ENTRY))]
     return sorted(found, key=lambda entry: entry.started)
 
 
 async def advance(
-    store: Store, entry: Entry, status: Literal["cancelling", "ended"], parts: dict[bytes, Json] | None = None
+    store: Store, entry: TaskEntry, status: Literal["cancelling", "ended"], parts: dict[bytes, Json] | None = None
 ) -> bool:
     """Change a task's status, with other parts of it, unless somebody else has changed it first."""
     rows: dict[Row, bytes | None] = {entry.row(part): pack(value) for part, value in (parts or {}).items()}
@@ -98,7 +98,7 @@ async def advance(
     return True
 
 
-async def remove(store: Store, entry: Entry) -> None:
+async def remove(store: Store, entry: TaskEntry) -> None:
     await store.commit(Change(rows=dict.fromkeys([entry.row(ENTRY), entry.row(DATA), entry.reminder])))
 
 

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.features.tasks import accounts, rows
 from greenroom.actors.features.tasks.monitor import Monitor
-from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, ENTRY, Entry
+from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, ENTRY, TaskEntry
 from greenroom.actors.features.tasks.work import Origin
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.records import AGENTS, OPEN, SEPARATOR, TASKS, pack, unpack
@@ -60,7 +60,7 @@ class TaskService:
 
     def _record(self, turn: RunningTurn, effect: Effect, tool: Tool, arguments: JsonObject) -> None:
         now, stream = turn.clock.now(), turn.journal.stream
-        entry = Entry(new_id(), turn.agent, tool.name, tool.fingerprint, now, turn.id, effect.id, stream=stream)
+        entry = TaskEntry(new_id(), turn.agent, tool.name, tool.fingerprint, now, turn.id, effect.id, stream=stream)
         effect.note(_TASK, entry.id)
         effect.note(RUNNING, True)
         turn.journal.put(*entry.row(ENTRY), entry.packed())
@@ -141,7 +141,7 @@ class TaskService:
             log(INFO, "task put off", agent=agent, task=task_id, error=str(error))
 
     def _attend(
-        self, entry: Entry, origin: Origin | None = None, stored: Awaitable[None] | None = None
+        self, entry: TaskEntry, origin: Origin | None = None, stored: Awaitable[None] | None = None
     ) -> tuple[Monitor, asyncio.Task[None]]:
         monitors = self._monitors.setdefault(entry.agent, {})
         if entry.id not in monitors:
@@ -151,7 +151,7 @@ class TaskService:
             monitors[entry.id] = monitor, task
         return monitors[entry.id]
 
-    def _forget(self, entry: Entry, _task: object) -> None:
+    def _forget(self, entry: TaskEntry, _task: object) -> None:
         del self._monitors[entry.agent][entry.id]
         if not self._monitors[entry.agent]:
             del self._monitors[entry.agent]
@@ -171,7 +171,7 @@ class TaskService:
         await asyncio.gather(*map(self.stop, [*self._monitors]))
 
 
-def _told(found: Sequence[Entry], conversation: Conversation) -> set[str]:
+def _told(found: Sequence[TaskEntry], conversation: Conversation) -> set[str]:
     return {entry.id for entry in found if conversation.knows(entry.message_id)}
 
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from greenroom.actors.features.tasks.accounts import Call
-from greenroom.actors.features.tasks.rows import ENTRY, Entry
+from greenroom.actors.features.tasks.accounts import TaskCall
+from greenroom.actors.features.tasks.rows import ENTRY, TaskEntry
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.agent_scripts import builtin
 from greenroom.handlers.configuring import fold
@@ -35,7 +35,7 @@ class Origin(NamedTuple):
     variables: Context
 
 
-def options_for(entry: Entry, call: Call, agents: Options, origin: Origin | None) -> Options:
+def options_for(entry: TaskEntry, call: TaskCall, agents: Options, origin: Origin | None) -> Options:
     """`agents` are the options of the agent whose task it is."""
     options = origin.options if origin else agents
     return fold({}).replace(
@@ -47,7 +47,7 @@ def options_for(entry: Entry, call: Call, agents: Options, origin: Origin | None
     )
 
 
-async def _prepare(call: Call, options: Options, origin: Origin | None, turn: TurnView) -> None:
+async def _prepare(call: TaskCall, options: Options, origin: Origin | None, turn: TurnView) -> None:
     if origin is not None:
         turn.deps, turn.deps_owner = origin.deps, turn.id if call.has_deps_object else None
     elif call.has_deps_object and "deps" not in options.given:
@@ -57,7 +57,9 @@ async def _prepare(call: Call, options: Options, origin: Origin | None, turn: Tu
             await preparation(turn)
 
 
-async def _work(entry: Entry, call: Call, options: Options, origin: Origin | None, effect: Effect, _: Json) -> Held:
+async def _work(
+    entry: TaskEntry, call: TaskCall, options: Options, origin: Origin | None, effect: Effect, _: Json
+) -> Held:
     turn = cast(OpenTurn, effect.turn)
     if CALL not in effect.notes:
         # A process that was slow to start it must not run it again after another has finished and erased it.
@@ -87,7 +89,7 @@ async def _conclude(turn: TurnView, key: Json) -> Json:
     return turn.results[key].value
 
 
-def report(entry: Entry, content: Content, is_error: bool, limits: Limits) -> tuple[Content, JsonObject]:
+def report(entry: TaskEntry, content: Content, is_error: bool, limits: Limits) -> tuple[Content, JsonObject]:
     """The message for the model, and its marks. It has the user's role, so it says whose words these are."""
     ending = "failed" if is_error else "finished"
     head = (

@@ -39,7 +39,7 @@ class Asked(msgspec.Struct):
     decision: Decision
 
 
-class Call(msgspec.Struct, omit_defaults=True):
+class RecordedCall(msgspec.Struct, omit_defaults=True):
     """One effect may make several, such as a model's call that is tried twice, or a tool's that asks an agent."""
 
     key: str
@@ -128,7 +128,7 @@ def family(turn: PastTurn) -> Iterator[PastTurn]:
         yield from family(child)
 
 
-def calls_of(turn: PastTurn, settled: Settled, read_prompt: ReadPrompt | None) -> list[Call]:
+def calls_of(turn: PastTurn, settled: Settled, read_prompt: ReadPrompt | None) -> list[RecordedCall]:
     """In the order that they were asked for. Without `read_prompt`, the prompts are left out."""
     log, nodes, attempts = turn.log, node_names(turn.log), attempts_of(turn.log)
     order = {key: place for place, key in enumerate(log.results)}
@@ -145,12 +145,12 @@ def calls_of(turn: PastTurn, settled: Settled, read_prompt: ReadPrompt | None) -
     for spender, spent in zip(log.spenders, log.usage, strict=True):
         usage.setdefault(spender, []).append(spent)
 
-    found: list[Call] = []
+    found: list[RecordedCall] = []
     for key in sorted(filter(is_effect, {*log.notes, *nodes, *attempts}), key=by_number):
         noted, result = log.notes.get(key, {}), log.results.get(key)
         calls = [*_functions(log, key, nodes.get(key))]
         if not calls and key in questions:
-            calls = [Call(key, "question", "interrupt", questions[key][0].payload)]
+            calls = [RecordedCall(key, "question", "interrupt", questions[key][0].payload)]
         for attempt in attempts.get(key, ()):
             calls.append(call := model_call(key, attempt, result))
             call.prompt = None if read_prompt is None else read_prompt(attempt, turn.history)
@@ -164,21 +164,23 @@ def calls_of(turn: PastTurn, settled: Settled, read_prompt: ReadPrompt | None) -
     return found
 
 
-def _functions(log: TurnLog, key: str, node: str | None) -> Iterator[Call]:
+def _functions(log: TurnLog, key: str, node: str | None) -> Iterator[RecordedCall]:
     noted, result = log.notes.get(key, {}), log.results.get(key)
     error = [result.kind, result.message] if isinstance(result, Failure) else None
     if CALL in noted:
         name, call_id, _ = noted[CALL]
         arguments = noted.get(notes.ARGUMENTS, _as_called(log, call_id))
         ran = RUNNING in noted or notes.PLAYED in noted
-        yield Call(key, "tool", name, arguments, result=_tool_result(result), error=error, ran=ran)
+        yield RecordedCall(key, "tool", name, arguments, result=_tool_result(result), error=error, ran=ran)
     if node is not None and node != "__start__" and not node.endswith("/__start__"):
-        yield Call(key, "node", node, result=_node_result(result, noted), error=error)
+        yield RecordedCall(key, "node", node, result=_node_result(result, noted), error=error)
     if ASKED in noted or ANSWER in noted:
         _, name, arguments = noted.get(notes.OUTSIDE) or (None, noted[ASKED][0], None)
         answer = noted.get(ANSWER)
         is_failure = isinstance(answer, list)
-        yield Call(key, "agent", name, arguments, None, None if is_failure else answer, answer if is_failure else None)
+        yield RecordedCall(
+            key, "agent", name, arguments, None, None if is_failure else answer, answer if is_failure else None
+        )
     elif notes.OUTSIDE in noted:
         kind, name, arguments = noted[notes.OUTSIDE]
         if kind == "timer":  # One that its script cleared has a result too.
@@ -189,7 +191,7 @@ def _functions(log: TurnLog, key: str, node: str | None) -> Iterator[Call]:
             if isinstance(result, Message):
                 value = result.body["content"]
                 error = ["ToolError", value] if result.body.get("is_error") else None
-        yield Call(key, kind, name, arguments, result=None if error else value, error=error)
+        yield RecordedCall(key, kind, name, arguments, result=None if error else value, error=error)
 
 
 def _as_called(log: TurnLog, call_id: str | None) -> Json:
@@ -232,8 +234,10 @@ def _node_result(result: object, noted: JsonObject) -> JsonObject | None:
     return {"patches": result.value[2], "goto": noted.get(notes.GOTO, []), "sends": sends}
 
 
-def model_call(key: str, attempt: Attempt, result: object) -> Call:
-    call = Call(key, "model", str(attempt.frame[0]) if attempt.frame else "", result=attempt.reply, error=attempt.error)
+def model_call(key: str, attempt: Attempt, result: object) -> RecordedCall:
+    call = RecordedCall(
+        key, "model", str(attempt.frame[0]) if attempt.frame else "", result=attempt.reply, error=attempt.error
+    )
     if attempt.reply is None and attempt.error is None:
         if isinstance(result, Failure):
             call.error = [result.kind, result.message]

@@ -13,7 +13,7 @@ from greenroom.protocol.errors import UsageError
 from greenroom.protocol.usage import ModelCall, Usage
 
 
-class Entry(NamedTuple):
+class MenuEntry(NamedTuple):
     name: str
     hint: str
     description: str
@@ -134,26 +134,26 @@ def model_name(session: ChatSession, usage: Usage) -> str:
     return session.model or (usage.calls[-1].model if usage.calls else None) or "the agent's own"
 
 
-def own_entries(session: ChatSession) -> list[Entry]:
-    return [Entry(command.name, command.hint, command.description) for command in session.commands]
+def own_entries(session: ChatSession) -> list[MenuEntry]:
+    return [MenuEntry(command.name, command.hint, command.description) for command in session.commands]
 
 
-def _built_in_entries(session: ChatSession) -> list[Entry]:
+def _built_in_entries(session: ChatSession) -> list[MenuEntry]:
     """A command of the agent's own takes the place of a built-in one with the same name."""
     taken = {command.name.removeprefix("skill:") for command in session.commands}
     return [
-        Entry(name, _HINTS.get(name, ""), inspect.getdoc(function) or "")
+        MenuEntry(name, _HINTS.get(name, ""), inspect.getdoc(function) or "")
         for name, function in _BUILT_IN.items()
         if name not in taken
     ]
 
 
-def completions(session: ChatSession, text: str) -> list[Entry]:
+def completions(session: ChatSession, text: str) -> list[MenuEntry]:
     entries = [*_built_in_entries(session), *own_entries(session)]
     return [entry for entry in entries if text and f"/{entry.name}".startswith(text)]
 
 
-def show_entries(entries: Iterable[Entry]) -> str:
+def show_entries(entries: Iterable[MenuEntry]) -> str:
     rows = [(as_line(f"/{name} {hint}".rstrip()), as_line(description)) for name, hint, description in entries]
     width = max(len(usage) for usage, _ in rows)
     return "\n".join(f"{usage:{width}}  {description}".rstrip() for usage, description in rows)

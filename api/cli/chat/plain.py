@@ -16,7 +16,7 @@ from queue import Empty
 from greenroom.cli.chat.commands import built_in, completions, own_entries, show_entries
 from greenroom.cli.chat.forms import YES_OR_NO, is_yes_or_no, line_value
 from greenroom.cli.chat.session import GO_ON, ChatSession, is_round_limit
-from greenroom.cli.chat.transcript import Transcript
+from greenroom.cli.chat.transcript import PlainTranscript
 from greenroom.cli.piped import PipedLines
 from greenroom.cli.terminal import as_line, show_question, user_name
 from greenroom.protocol.errors import Error, LimitExceeded, UsageError
@@ -31,7 +31,7 @@ class PlainChat:
     def __init__(self, session: ChatSession) -> None:
         self._is_interactive = sys.stdin.isatty()
         self._piped = None if self._is_interactive else PipedLines(sys.stdin)
-        self._transcript = Transcript()
+        self._transcript = PlainTranscript()
         self._session, self._agent, self._inbox = session, session.agent, session.inbox.events
         self._is_at_round_limit = False
 

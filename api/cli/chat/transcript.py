@@ -10,7 +10,7 @@ from greenroom.protocol import events
 _PREVIEW = 200
 
 
-class Transcript:
+class PlainTranscript:
     def __init__(self) -> None:
         self.failures = 0
         self._streamed: str | None = None

@@ -16,7 +16,7 @@ from greenroom.cli.chat.commands import built_in
 from greenroom.cli.chat.session import ChatSession, is_round_limit
 from greenroom.cli.screen.editor import Editor
 from greenroom.cli.screen.painter import Painter
-from greenroom.cli.screen.questions import Answer, Questions
+from greenroom.cli.screen.questions import Answer, QuestionPanel
 from greenroom.cli.screen.status import StatusLine
 from greenroom.cli.screen.view import View, text_of
 from greenroom.cli.terminal import EscapedStream
@@ -55,7 +55,7 @@ class ScreenChat:
         self._editor = Editor(session, self, (text_of(each) for each in self._history if each["role"] == "user"))
         self._painter = Painter(self._editor.width)
         self._view = View(self._painter)
-        self._questions = Questions(session, self._view)
+        self._questions = QuestionPanel(session, self._view)
         self._status = StatusLine(session)
         self._printed: deque[str] = deque()
         self._woken, self._status_is_stale = asyncio.Event(), asyncio.Event()

@@ -30,7 +30,7 @@ from greenroom.cli.chat.session import ChatSession
 from greenroom.cli.terminal import as_line
 
 
-class Chat(Protocol):
+class KeyListener(Protocol):
     """What the editor tells of the keys."""
 
     def submit(self, text: str) -> bool:
@@ -53,7 +53,7 @@ class _Commands(Completer):
 
 
 class Editor:
-    def __init__(self, session: ChatSession, chat: Chat, history: Iterable[str]) -> None:
+    def __init__(self, session: ChatSession, chat: KeyListener, history: Iterable[str]) -> None:
         self._chat = chat
         self._above: list[str] = []
         self._status = ""

@@ -22,7 +22,7 @@ _GUTTER = "│ "
 """It starts each line of what is asked about, so that none can pass for the chat's own words."""
 
 
-class Questions:
+class QuestionPanel:
     """The one question that is open on the screen."""
 
     def __init__(self, session: ChatSession, view: View) -> None:

@@ -14,11 +14,11 @@ from greenroom.protocol.data import Json, JsonObject, encode, parse
 from greenroom.protocol.errors import QuestionNotFound
 from greenroom.protocol.replies import Reply
 from greenroom.server.protocols.content import Call, Given, Name, Said
-from greenroom.server.protocols.exchange import Exchange, Pause, Response, Waiting, reference
+from greenroom.server.protocols.exchange import FrontEndExchange, Pause, Response, Waiting, reference
 from greenroom.server.protocols.offers import Offer
 from greenroom.server.protocols.relay import Relay, ShownCall
-from greenroom.server.service import Caller
-from greenroom.server.web.errors import Problem, Refused
+from greenroom.server.service import HttpCaller
+from greenroom.server.web.errors import HttpError, Problem
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream, frame
 
@@ -59,13 +59,13 @@ class RunInput(Struct, rename="camel"):
     resume: list[ResumeEntry] | None = None
 
 
-async def ag_ui(caller: Caller, agent: Name, body: RunInput, remember: bool = False) -> HttpResponse:
+async def ag_ui(caller: HttpCaller, agent: Name, body: RunInput, remember: bool = False) -> HttpResponse:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `agent` names."""
     messages = await caller.checked(lambda: [message.said() for message in body.messages])
     responses = [Response(entry.interrupt_id, entry.status, entry.payload) for entry in body.resume or ()]
     # A client must cover every interrupt before it can do anything else, even one that has expired.
     is_dismissal = bool(responses) and all(response.status == "cancelled" for response in responses)
-    exchange, ids = Exchange(caller, agent, remember), {"threadId": body.thread_id, "runId": body.run_id}
+    exchange, ids = FrontEndExchange(caller, agent, remember), {"threadId": body.thread_id, "runId": body.run_id}
     try:
         await exchange.open(messages, body.tools or (), () if is_dismissal and _moves_on(messages) else responses)
     except QuestionNotFound:
@@ -96,7 +96,7 @@ async def _nothing_to_cancel(ids: JsonObject) -> AsyncIterator[bytes]:
 
 
 class _Events(Relay):
-    def __init__(self, exchange: Exchange, known: set[str], ids: JsonObject) -> None:
+    def __init__(self, exchange: FrontEndExchange, known: set[str], ids: JsonObject) -> None:
         super().__init__(exchange, known)
         self._run = ids
         self._parent: str | None = None
@@ -141,7 +141,7 @@ class _Events(Relay):
     def end(self, reply: Reply, pause: Pause) -> Iterator[object]:
         yield from self._close()
         if reply.stop:  # The protocol has no other way to say that the text is not a whole answer.
-            raise Refused(409, f"the reply is not whole: the model stopped with {reply.stop!r}", reply.stop)
+            raise HttpError(409, f"the reply is not whole: the model stopped with {reply.stop!r}", reply.stop)
         for call, question in pause.calls:  # An earlier run began it, or an approver or a middleware changed it.
             if self._sent_calls.get(id := self.id_of(call)) != (arguments := question.payload["arguments"]):
                 yield from self.call(ShownCall(id, question.payload["tool"], None), arguments)

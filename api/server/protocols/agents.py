@@ -17,19 +17,19 @@ from greenroom.server.access import Grant
 from greenroom.server.history import read_open_turn, read_recent
 from greenroom.server.protocols.content import Given, Name, to_message
 from greenroom.server.protocols.events import turn_frames
-from greenroom.server.service import Answer, Caller, Run
+from greenroom.server.service import Answer, HttpCaller, Run
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
 
 _NAMES_AT_ONCE = 1000
 
 
-class Send(Struct, forbid_unknown_fields=True):
+class NewMessage(Struct, forbid_unknown_fields=True):
     message: Given
     key: Name | None = None
 
 
-class Chat(Send):
+class Chat(NewMessage):
     stream: bool = False
 
 
@@ -111,7 +111,7 @@ class Decisions(Record, frozen=True):
 
 
 async def agents(
-    caller: Caller,
+    caller: HttpCaller,
     prefix: str = "",
     contains: str = "",
     after: str = "",
@@ -127,7 +127,7 @@ async def agents(
     return Agents([found[name] for name in names[:limit]], names[limit - 1] if len(names) > limit else None)
 
 
-async def _matching(caller: Caller, prefix: str, part: str, after: str, most: int) -> list[Listed]:
+async def _matching(caller: HttpCaller, prefix: str, part: str, after: str, most: int) -> list[Listed]:
     """No index has the parts of names, so a search reads on until it has enough."""
     found: list[Listed] = []
     size = _NAMES_AT_ONCE if part and most > 1 else most
@@ -150,7 +150,7 @@ def _folded(text: str) -> str:
     return text.casefold()
 
 
-def _ranges(caller: Caller, most: int) -> list[tuple[str, int]]:
+def _ranges(caller: HttpCaller, most: int) -> list[tuple[str, int]]:
     """Where the caller's names lie, and how many to read there, so that other tenants' names cost it nothing."""
     granted = caller.access
     if granted.everything:
@@ -159,7 +159,7 @@ def _ranges(caller: Caller, most: int) -> list[tuple[str, int]]:
     return [*((prefix, most) for prefix in prefixes), *((name, 1) for name in granted.agents)]
 
 
-async def recent(caller: Caller, contains: str = "", limit: Annotated[int, Meta(ge=1, le=1000)] = 100) -> Agents:
+async def recent(caller: HttpCaller, contains: str = "", limit: Annotated[int, Meta(ge=1, le=1000)] = 100) -> Agents:
     """The caller's conversations that this process has in memory, with the one that had a turn last first."""
     part = _folded(contains)
     found = await read_recent(
@@ -168,43 +168,43 @@ async def recent(caller: Caller, contains: str = "", limit: Annotated[int, Meta(
     return Agents([Listed(each.name, each.state, each.kind) for each in found], None)
 
 
-async def kinds(caller: Caller) -> Kinds:
+async def kinds(caller: HttpCaller) -> Kinds:
     """The kinds that the caller may use. A message to `kind/key` starts that conversation."""
     return Kinds(caller.kinds())
 
 
-async def access(caller: Caller) -> Grants:
+async def access(caller: HttpCaller) -> Grants:
     """What the caller may do, besides chat, steer, cancel and read."""
     return Grants(sorted(caller.access.can))
 
 
-async def status(caller: Caller, agent: Name) -> Status:
+async def status(caller: HttpCaller, agent: Name) -> Status:
     """What an agent is doing."""
     return await (await caller.existing(agent)).aio.status()
 
 
-async def timeline(caller: Caller, agent: Name) -> Timeline:
+async def timeline(caller: HttpCaller, agent: Name) -> Timeline:
     """An agent's turns, with their model and tool calls."""
     return Timeline(await caller.timeline(agent))
 
 
-async def graph(caller: Caller, agent: Name) -> Drawing:
+async def graph(caller: HttpCaller, agent: Name) -> Drawing:
     """An agent's graph, if it has one."""
     return Drawing(await (await caller.existing(agent)).aio.graph())
 
 
-async def chat(caller: Caller, agent: Name, body: Chat) -> Reply | Response:
+async def chat(caller: HttpCaller, agent: Name, body: Chat) -> Reply | Response:
     """Run a turn, and answer with its reply or, with `stream`, its events. The same `key` twice runs once."""
     run = await caller.send(agent, to_message(body.message), body.key)
     return event_stream(turn_frames(caller, agent, run)) if body.stream else await run.outcome
 
 
-async def send(caller: Caller, agent: Name, body: Send) -> Accepted:
+async def send(caller: HttpCaller, agent: Name, body: NewMessage) -> Accepted:
     """Start a turn, and answer once its message is stored. Its events all come after `last_event_id`."""
     return accepted(await caller.send(agent, to_message(body.message), body.key))
 
 
-async def steer(caller: Caller, agent: Name, body: Send) -> Accepted:
+async def steer(caller: HttpCaller, agent: Name, body: NewMessage) -> Accepted:
     """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
     return accepted(await caller.steer(agent, to_message(body.message), body.key))
 
@@ -213,18 +213,18 @@ def accepted(run: Run) -> Accepted:
     return Accepted(str(run.turn), run.reader.feed.id_of(run.reader.position))
 
 
-async def invoke(caller: Caller, agent: Name, body: Invoke) -> Reply:
+async def invoke(caller: HttpCaller, agent: Name, body: Invoke) -> Reply:
     """Run an agent's graph. The final state is the reply's `output`. It needs the grant `invoke`."""
     return await (await caller.invoke(agent, body.state, body.key)).outcome
 
 
-async def cancel(caller: Caller, agent: Name, turn: str = "") -> Cancelled:
+async def cancel(caller: HttpCaller, agent: Name, turn: str = "") -> Cancelled:
     """Cancel the current turn, and say whether there was one. With `turn`, any other is left to run."""
     found = await caller.existing(agent)
     return Cancelled((not turn or await read_open_turn(found) == turn) and await found.aio.cancel())
 
 
-async def questions(caller: Caller, agent: str = "") -> Questions:
+async def questions(caller: HttpCaller, agent: str = "") -> Questions:
     """The open questions of one agent, or of all the caller's, oldest first."""
     if agent:
         return Questions(await (await caller.existing(agent)).aio.pending())
@@ -235,13 +235,13 @@ async def questions(caller: Caller, agent: str = "") -> Questions:
     return Questions(sorted(found.values(), key=lambda question: question.timestamp))
 
 
-async def decisions(caller: Caller, agent: Name, since: float = 0) -> Decisions:
+async def decisions(caller: HttpCaller, agent: Name, since: float = 0) -> Decisions:
     """An agent's settled questions, each with how it was settled and by whom. It needs the grant `inspect`."""
     found = await caller.granted(agent, "inspect")
     return Decisions([Settled(*pair) for pair in await found.aio.decisions() if pair[1].timestamp >= since])
 
 
-async def approve(caller: Caller, agent: Name, body: Approve, wait: bool = True) -> Stored | Reply | Response:
+async def approve(caller: HttpCaller, agent: Name, body: Approve, wait: bool = True) -> Stored | Reply | Response:
     """Let a tool call run, and get the turn's next reply. It needs the grant `approve`, or for `arguments`, `edit`.
 
     With `stream`, the answer is the turn's events. With `wait=false`, it is `{"id"}`, once the decision is stored.
@@ -249,17 +249,19 @@ async def approve(caller: Caller, agent: Name, body: Approve, wait: bool = True)
     return await _answer(caller, agent, Answer(body.id, "approved", body.arguments), body.stream, wait)
 
 
-async def deny(caller: Caller, agent: Name, body: Deny, wait: bool = True) -> Stored | Reply | Response:
+async def deny(caller: HttpCaller, agent: Name, body: Deny, wait: bool = True) -> Stored | Reply | Response:
     """Refuse a question, and answer as `approve` does. It needs the grant that accepting it would."""
     return await _answer(caller, agent, Answer(body.id, "denied", reason=body.reason), body.stream, wait)
 
 
-async def resume(caller: Caller, agent: Name, body: Resume, wait: bool = True) -> Stored | Reply | Response:
+async def resume(caller: HttpCaller, agent: Name, body: Resume, wait: bool = True) -> Stored | Reply | Response:
     """Give what `interrupt` asked for, and answer as `approve` does. It needs the grant `answer`."""
     return await _answer(caller, agent, Answer(body.id, "answered", body.value), body.stream, wait)
 
 
-async def _answer(caller: Caller, agent: str, answer: Answer, stream: bool, wait: bool) -> Stored | Reply | Response:
+async def _answer(
+    caller: HttpCaller, agent: str, answer: Answer, stream: bool, wait: bool
+) -> Stored | Reply | Response:
     run = await caller.decide(agent, answer)
     if stream:
         return event_stream(turn_frames(caller, agent, run))

@@ -20,7 +20,7 @@ from greenroom.server.history import Transcript, read_model_call, read_transcrip
 from greenroom.server.protocols.agents import Accepted, Cancelled, accepted
 from greenroom.server.protocols.content import Name
 from greenroom.server.protocols.events import turn_frames
-from greenroom.server.service import Caller
+from greenroom.server.service import HttpCaller
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
 from greenroom.server.withholding import shown_recording, shows_message
@@ -45,7 +45,7 @@ class Matches(Record, frozen=True):
     messages: list[JsonObject]
 
 
-class Exchange(Record, frozen=True):
+class PromptAndReply(Record, frozen=True):
     prompt: JsonObject
     reply: JsonObject | None
     """It is `None` if the call failed, or has not ended."""
@@ -64,7 +64,7 @@ class Changed(Record, frozen=True):
 
 
 async def history(
-    caller: Caller, agent: Name, after: str = "", before: str = "", limit: Annotated[int, Meta(ge=1)] | None = None
+    caller: HttpCaller, agent: Name, after: str = "", before: str = "", limit: Annotated[int, Meta(ge=1)] | None = None
 ) -> Transcript:
     """An agent's conversation, or its newest `limit` messages.
 
@@ -74,7 +74,7 @@ async def history(
 
 
 async def search(
-    caller: Caller,
+    caller: HttpCaller,
     agent: Name,
     query: Annotated[str, Meta(max_length=1000)],
     limit: Annotated[int, Meta(ge=1, le=100)] = 10,
@@ -84,18 +84,20 @@ async def search(
     return Matches([each for each in found if shows_message(caller.access, each)])
 
 
-async def prompt(caller: Caller, agent: Name, span: Name) -> Exchange:
+async def prompt(caller: HttpCaller, agent: Name, span: Name) -> PromptAndReply:
     """What a model call of the timeline was sent, and what it answered. It needs the grant `inspect`."""
-    return Exchange(*await read_model_call(await caller.granted(agent, "inspect"), span))
+    return PromptAndReply(*await read_model_call(await caller.granted(agent, "inspect"), span))
 
 
-async def record(caller: Caller, agent: Name) -> Recording:
+async def record(caller: HttpCaller, agent: Name) -> Recording:
     """The finished turns, with their prompts, calls and decisions, for `replay`. It needs the grant `inspect`."""
     text = await (await caller.granted(agent, "inspect")).aio.record()
     return Recording(await off_loop(partial(shown_recording, caller.access, text)))
 
 
-async def regenerate(caller: Caller, agent: Name, body: Regenerate, wait: bool = True) -> Accepted | Reply | Response:
+async def regenerate(
+    caller: HttpCaller, agent: Name, body: Regenerate, wait: bool = True
+) -> Accepted | Reply | Response:
     """Answer the last message, or the message `at`, again on a new branch. It needs the grant `manage`.
 
     It answers as `chat` does, or with `wait=false` as `send` does.
@@ -106,42 +108,42 @@ async def regenerate(caller: Caller, agent: Name, body: Regenerate, wait: bool =
     return await run.outcome if wait else accepted(run)
 
 
-async def tasks(caller: Caller, agent: Name) -> Tasks:
+async def tasks(caller: HttpCaller, agent: Name) -> Tasks:
     """The background tasks that have not ended, oldest first."""
     return Tasks(await (await caller.existing(agent)).aio.tasks())
 
 
-async def cancel_task(caller: Caller, agent: Name, body: Chosen) -> Cancelled:
+async def cancel_task(caller: HttpCaller, agent: Name, body: Chosen) -> Cancelled:
     """Cancel a background task, and say whether it was running. It needs the grant `manage`."""
     return Cancelled(await (await caller.granted(agent, "manage")).aio.cancel_task(body.id))
 
 
-async def branches(caller: Caller, agent: Name) -> Branches:
+async def branches(caller: HttpCaller, agent: Name) -> Branches:
     """Every way through the conversation, oldest first. It needs the grant `manage`, and for previews `inspect`."""
     found = await (await caller.granted(agent, "manage")).aio.branches()
     # A branch may end in a system message.
     return Branches(found if "inspect" in caller.access.can else [replace(each, preview="") for each in found])
 
 
-async def rewind(caller: Caller, agent: Name, body: Chosen) -> Changed:
+async def rewind(caller: HttpCaller, agent: Name, body: Chosen) -> Changed:
     """Go on from a branch, or from any message, once earlier turns have ended. It needs the grant `manage`."""
     await (await _managed(caller, agent)).aio.rewind(body.id)
     return Changed(agent)
 
 
-async def clear(caller: Caller, agent: Name) -> Changed:
+async def clear(caller: HttpCaller, agent: Name) -> Changed:
     """Start afresh, and keep the old messages as a branch. It needs the grant `manage`."""
     await (await _managed(caller, agent)).aio.clear_history()
     return Changed(agent)
 
 
-async def delete(caller: Caller, agent: Name) -> Changed:
+async def delete(caller: HttpCaller, agent: Name) -> Changed:
     """Stop an agent, and erase all that the store has of it. It needs the grant `manage`."""
     await (await _managed(caller, agent)).aio.delete()
     return Changed(agent)
 
 
-async def _managed(caller: Caller, agent: str) -> Agent:
+async def _managed(caller: HttpCaller, agent: str) -> Agent:
     """A sub-agent's conversation is for its parent to change."""
     check_own_name(caller.check(agent))
     return await caller.granted(agent, "manage")

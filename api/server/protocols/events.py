@@ -10,13 +10,13 @@ from starlette.responses import Response
 from greenroom.actors.runtime.remote_turns import RemoteTurnLog
 from greenroom.protocol.events import Done, Event, Failed
 from greenroom.server.elsewhere import Lookout, look, scope_of
-from greenroom.server.feed import Batch, Reader
-from greenroom.server.service import Caller, Run
+from greenroom.server.feed import Batch, FeedReader
+from greenroom.server.service import HttpCaller, Run
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream, frame
 
 
-async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
+async def events(caller: HttpCaller, agent: str = "", after: str = "") -> Response:
     """The events of one agent, or of all the caller's. Reattach with the last id, as `Last-Event-ID` or `after`."""
     access, last_id = caller.access, caller.last_event_id or after
     only_tenant = None if access.everything or access.agents else access.tenant
@@ -53,7 +53,7 @@ async def events(caller: Caller, agent: str = "", after: str = "") -> Response:
     return event_stream(stream)
 
 
-async def turn_frames(caller: Caller, agent: str, run: Run) -> AsyncIterator[bytes]:
+async def turn_frames(caller: HttpCaller, agent: str, run: Run) -> AsyncIterator[bytes]:
     """One turn's events, until it stops. They always include a `done` or a `failed`."""
     is_told, seq = False, 0
 
@@ -75,7 +75,7 @@ async def turn_frames(caller: Caller, agent: str, run: Run) -> AsyncIterator[byt
             yield frame(Failed(*place, problem.type, problem.message))
 
 
-def _frames(caller: Caller, reader: Reader, batch: Batch, wanted: Callable[[Event], bool]) -> bytes:
+def _frames(caller: HttpCaller, reader: FeedReader, batch: Batch, wanted: Callable[[Event], bool]) -> bytes:
     id_of = reader.feed.id_of
     if batch.gap:
         return frame({"type": "gap", "reason": batch.gap}, id_of(reader.position))

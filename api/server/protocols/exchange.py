@@ -23,8 +23,8 @@ from greenroom.server.protocols.content import (
     to_result,
 )
 from greenroom.server.protocols.offers import Offer, to_specs
-from greenroom.server.service import Answer, Caller, Run
-from greenroom.server.web.errors import Refused
+from greenroom.server.service import Answer, HttpCaller, Run
+from greenroom.server.web.errors import HttpError
 
 _GONE = "no turn waits for this: it has ended or expired, or has had its answer. Send a user's message to go on"
 
@@ -62,13 +62,13 @@ def as_identifier(call: OpenCall) -> str:
     return f"call_{call.id.replace('.', '_')}"
 
 
-class Exchange:
+class FrontEndExchange:
     """`name` is a stored conversation with `remember`, and otherwise what a one-off takes its options from."""
 
     run: Run
     agent: Agent
 
-    def __init__(self, caller: Caller, name: str, remember: bool, *, shows_questions: bool = True) -> None:
+    def __init__(self, caller: HttpCaller, name: str, remember: bool, *, shows_questions: bool = True) -> None:
         self.caller = caller
         self.name = name
         self.remember = remember
@@ -91,7 +91,7 @@ class Exchange:
         if reply.status != "paused":
             return Pause()
         if not (self.remember or self._can_settle(reply)):
-            raise Refused(409, self._why_not(), "Paused")
+            raise HttpError(409, self._why_not(), "Paused")
         progress = await self.caller.service.engine.progress(self.agent)
         asking = {id: call for call in progress.calls for id in call.questions}
         own = {each.id for each in reply.pending if self.caller.runs_tool_of(each) and each.id in asking}

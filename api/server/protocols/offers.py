@@ -12,7 +12,7 @@ from greenroom.protocol.conversation.messages import is_identifier
 from greenroom.protocol.data import JsonObject, encode, to_plain
 from greenroom.protocol.errors import UsageError
 from greenroom.server.protocols.content import QUESTION_TOOL
-from greenroom.server.service import Caller
+from greenroom.server.service import HttpCaller
 
 _MAX_TOOLS = 512
 _MAX_KB = 512
@@ -30,7 +30,7 @@ class Offer(Struct):
     parameters: JsonObject | None = None
 
 
-async def to_specs(caller: Caller, offers: Sequence[Offer]) -> list[JsonObject]:
+async def to_specs(caller: HttpCaller, offers: Sequence[Offer]) -> list[JsonObject]:
     """The tools as a model is told of them."""
     if len(offers) > _MAX_TOOLS or len(encode(offers)) > _MAX_KB * 1024:
         raise UsageError(f"a client may offer at most {_MAX_TOOLS} tools, which take at most {_MAX_KB} KB")

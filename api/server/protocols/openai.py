@@ -12,11 +12,11 @@ from greenroom.protocol.data import Json, JsonObject, Record, encode, new_id
 from greenroom.protocol.errors import AgentNotFound, UsageError
 from greenroom.protocol.replies import Reply
 from greenroom.server.protocols.content import QUESTION_TOOL, Name, Said
-from greenroom.server.protocols.exchange import Exchange, Pause, as_identifier, reference
+from greenroom.server.protocols.exchange import FrontEndExchange, Pause, as_identifier, reference
 from greenroom.server.protocols.offers import Offer
 from greenroom.server.protocols.relay import Relay
-from greenroom.server.service import Caller
-from greenroom.server.web.errors import Failure, Problem, Refused
+from greenroom.server.service import HttpCaller
+from greenroom.server.web.errors import Failure, HttpError, Problem
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
 
@@ -56,7 +56,7 @@ class Completion(Record, frozen=True):
     object: str = "chat.completion"
 
 
-class Model(Record, frozen=True):
+class ListedModel(Record, frozen=True):
     id: str
     object: str = "model"
     created: int = 0
@@ -64,23 +64,23 @@ class Model(Record, frozen=True):
 
 
 class Models(Record, frozen=True):
-    data: list[Model]
+    data: list[ListedModel]
     object: str = "list"
 
 
-async def models(caller: Caller) -> Models:
+async def models(caller: HttpCaller) -> Models:
     """The caller's kinds and named agents."""
-    return Models([Model(name) for name in caller.models()])
+    return Models([ListedModel(name) for name in caller.models()])
 
 
-async def model(caller: Caller, id: Name) -> Model:
+async def model(caller: HttpCaller, id: Name) -> ListedModel:
     """One of the caller's kinds or named agents."""
     if id not in caller.models():
         raise AgentNotFound(f"there is no kind or agent named {id!r:.200}")
-    return Model(id)
+    return ListedModel(id)
 
 
-async def completions(caller: Caller, body: CompletionRequest) -> Completion | Response:
+async def completions(caller: HttpCaller, body: CompletionRequest) -> Completion | Response:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `model` names."""
     if body.tool_choice not in (None, "auto", "none"):
         raise UsageError("tool_choice cannot require a call: an agent chooses its calls itself")
@@ -90,7 +90,7 @@ async def completions(caller: Caller, body: CompletionRequest) -> Completion | R
         raise UsageError("with remember the server has the history, so send only the new message")
     offers = [tool.function for tool in body.tools or () if tool.function]
     shows_questions = any(offer.name == QUESTION_TOOL for offer in offers)
-    exchange = Exchange(caller, body.model, body.remember, shows_questions=shows_questions)
+    exchange = FrontEndExchange(caller, body.model, body.remember, shows_questions=shows_questions)
     await exchange.open(body.messages, () if body.tool_choice == "none" else offers)
     relay = _Chunks(exchange, body, shows_questions)
     return event_stream(relay.frames()) if body.stream else await relay.whole()
@@ -101,7 +101,7 @@ class _Chunks(Relay):
 
     _LAST_BYTES = b"data: [DONE]\n\n"
 
-    def __init__(self, exchange: Exchange, request: CompletionRequest, shows_questions: bool) -> None:
+    def __init__(self, exchange: FrontEndExchange, request: CompletionRequest, shows_questions: bool) -> None:
         super().__init__(exchange)
         self._shows_questions = shows_questions
         self._wants_usage = request.stream_options is not None and request.stream_options.include_usage
@@ -145,7 +145,7 @@ class _Chunks(Relay):
             asked = {"kind": question.kind, "payload": question.payload}
             calls.append(_call(reference(self._exchange.run.turn, question), QUESTION_TOOL, asked))
         if reply.status == "paused" and not calls:
-            raise Refused(409, "the turn waits for a person's answer; see /api/questions", "Paused")
+            raise HttpError(409, "the turn waits for a person's answer; see /api/questions", "Paused")
         return calls
 
     def _usage(self, reply: Reply) -> JsonObject:
@@ -161,7 +161,7 @@ def _call(id: str, name: str, arguments: Json) -> JsonObject:
 
 def _finish_reason(reply: Reply) -> str:
     if reply.status == "cancelled":
-        raise Refused(409, "the turn was cancelled", "Cancelled")
+        raise HttpError(409, "the turn was cancelled", "Cancelled")
     return "tool_calls" if reply.status == "paused" else _FINISH_REASONS[reply.stop]
 
 

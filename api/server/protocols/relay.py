@@ -10,9 +10,9 @@ from greenroom.actors.features.served.pauses import OpenCall, place_of
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.events import Chunk, Event, MessageEvent, Retry, Thinking, ToolDelta, ToolEnd, ToolStart
 from greenroom.protocol.replies import Reply
-from greenroom.server.feed import Reader
-from greenroom.server.protocols.exchange import Exchange, Pause
-from greenroom.server.web.errors import Problem, Refused
+from greenroom.server.feed import FeedReader
+from greenroom.server.protocols.exchange import FrontEndExchange, Pause
+from greenroom.server.web.errors import HttpError, Problem
 from greenroom.server.web.responses import KEEP_ALIVE, frame
 
 Frames = Iterable[object]
@@ -34,7 +34,7 @@ class Relay(ABC):
 
     _LAST_BYTES = b""
 
-    def __init__(self, exchange: Exchange, known: Collection[str] = ()) -> None:
+    def __init__(self, exchange: FrontEndExchange, known: Collection[str] = ()) -> None:
         """`known` has the ids of the calls that the client was sent before."""
         self._exchange = exchange
         self._message = ""
@@ -85,7 +85,7 @@ class Relay(ABC):
     def id_of(self, call: OpenCall) -> str:
         return self._ids.get(call.id, call.id)
 
-    async def frames(self, reader: Reader | None = None) -> AsyncIterator[bytes]:
+    async def frames(self, reader: FeedReader | None = None) -> AsyncIterator[bytes]:
         """`reader` is for a client that reads the run again."""
         caller, run = self._exchange.caller, self._exchange.run
         yield b"".join(map(frame, self.begin()))
@@ -93,7 +93,7 @@ class Relay(ABC):
         try:
             async for batch in (reader or run.reader).batches(caller.service.wait_for(run.outcome)):
                 if batch.gap:
-                    raise Refused(409, "the client fell behind, and the text that it needs has gone", "Gap")
+                    raise HttpError(409, "the client fell behind, and the text that it needs has gone", "Gap")
                 for entry in batch.entries:
                     if run.turn in (None, entry.event.turn) and (event := caller.shown(entry.event)):
                         ready += self._translate(event)
@@ -119,7 +119,7 @@ class Relay(ABC):
             case Thinking():
                 return self.thinking(event.id, event.delta)
             case Retry() if event.id == self._message:
-                raise Refused(409, f"the model started again after text was sent: {event.reason}", "TextWithdrawn")
+                raise HttpError(409, f"the model started again after text was sent: {event.reason}", "TextWithdrawn")
             case Retry():
                 self._attempt.clear()
             case ToolDelta():
@@ -162,6 +162,6 @@ class Relay(ABC):
         if reply.id != self._message:
             sent = ""
         if not reply.content.startswith(sent):
-            raise Refused(409, "the reply was changed after its text was sent", "TextWithdrawn")
+            raise HttpError(409, "the reply was changed after its text was sent", "TextWithdrawn")
         if rest := reply.content[len(sent) :]:
             yield from self.text(reply.id, rest)

@@ -27,7 +27,7 @@ _OF_THE_REQUEST = errors.UsageError, errors.AgentNotFound, errors.QuestionNotFou
 """Until a turn runs, their messages are about what the caller sent."""
 
 
-class Refused(Exception):
+class HttpError(Exception):
     """The server itself will not, or cannot, do what was asked."""
 
     def __init__(self, status: int, message: str, kind: str | None = None) -> None:
@@ -49,7 +49,7 @@ class Failure(Record, frozen=True):
 
 def explain(error: Exception, *, is_operator: bool, has_run: bool = True) -> tuple[int, Problem]:
     """The status for an error, and what the client may know of it. What it may not know is logged."""
-    if isinstance(error, Refused):
+    if isinstance(error, HttpError):
         return error.status, Problem(error.kind, errors.describe(error, kind=False))
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if isinstance(error, errors.Error) and not isinstance(error, _FOR_THE_LOG):

@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from greenroom.protocol.data import JsonObject, parse
 from greenroom.protocol.errors import UsageError
-from greenroom.server.web.errors import Failure, Refused
+from greenroom.server.web.errors import Failure, HttpError
 
 _REFERENCE = "#/components/schemas/{name}"
 
@@ -57,7 +57,9 @@ class Operation:
 
     def parse_body(self, text: bytes, max_parts: int) -> object:
         if len(text) > max_parts and _has_more_parts(text, max_parts):
-            raise Refused(413, f"the body has over {max_parts} parts, which is the server's max_body_parts", "TooLarge")
+            raise HttpError(
+                413, f"the body has over {max_parts} parts, which is the server's max_body_parts", "TooLarge"
+            )
         try:
             return msgspec.convert(parse(text), self.body)
         except ValueError as error:
@@ -76,8 +78,8 @@ def _has_more_parts(text: bytes, limit: int) -> bool:
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refused(415, "send the body with Content-Type: application/json")
-    too_large = Refused(413, f"the body is over the limit of {max_bytes} bytes", "TooLarge")
+        raise HttpError(415, "send the body with Content-Type: application/json")
+    too_large = HttpError(413, f"the body is over the limit of {max_bytes} bytes", "TooLarge")
     if (length := request.headers.get("content-length", "")).isdecimal() and float(length) > max_bytes:
         raise too_large
     pieces, size = [], 0

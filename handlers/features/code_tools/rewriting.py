@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from greenroom.handlers.features.code_tools.patterns import Pattern
-from greenroom.handlers.features.code_tools.sources import Source, read_sources, write_sources
+from greenroom.handlers.features.code_tools.sources import SourceFile, read_sources, write_sources
 from greenroom.handlers.features.workspace.edits import apply, unified_diff
 from greenroom.protocol.errors import ToolError
 
@@ -36,7 +36,7 @@ def rewrite(root: Path, pattern: str, replacement: str, path: str, dry_run: bool
     matcher = Pattern(pattern)
     matcher.check_replacement(replacement)
     skipped: list[str] = []
-    changes: list[tuple[Source, str]] = []
+    changes: list[tuple[SourceFile, str]] = []
     diffs: list[str] = []
     total = nested = 0
     for source in _until(cancelled, read_sources(root, path, skipped)):
@@ -59,7 +59,7 @@ def rewrite(root: Path, pattern: str, replacement: str, path: str, dry_run: bool
     return f"{summary}{_skipped(skipped)}\n{''.join(diffs)}"
 
 
-def _until(cancelled: threading.Event, sources: Iterator[Source]) -> Iterator[Source]:
+def _until(cancelled: threading.Event, sources: Iterator[SourceFile]) -> Iterator[SourceFile]:
     for source in sources:
         yield source
         if cancelled.is_set():

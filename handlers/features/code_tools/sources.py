@@ -18,14 +18,14 @@ _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class SourceFile:
     path: Path
     name: str
     """Its path from the root."""
     text: str
 
 
-def read_sources(root: Path, path: str, skipped: list[str]) -> Iterator[Source]:
+def read_sources(root: Path, path: str, skipped: list[str]) -> Iterator[SourceFile]:
     """The file, or those in the folder. One that cannot be read is added to `skipped`, with the reason."""
     start = Path(os.path.realpath(root / path.replace("\0", "?")))
     if not start.is_relative_to(root):
@@ -38,14 +38,14 @@ def read_sources(root: Path, path: str, skipped: list[str]) -> Iterator[Source]:
             if file.stat().st_size > _MAX_FILE_MB * MB:
                 skipped.append(f"{name} (over {_MAX_FILE_MB} MB)")
             else:
-                yield Source(file, name, file.read_bytes().decode())
+                yield SourceFile(file, name, file.read_bytes().decode())
         except UnicodeDecodeError:
             skipped.append(f"{name} (not UTF-8)")
         except OSError as error:
             skipped.append(f"{name} ({error.strerror})")
 
 
-def write_sources(changes: list[tuple[Source, str]]) -> None:
+def write_sources(changes: list[tuple[SourceFile, str]]) -> None:
     """Every new text is on disk before any file is replaced, so a full disk or a read-only file changes nothing."""
     drafts: list[str] = []
     replaced: list[str] = []

@@ -27,7 +27,7 @@ _LONGEST_PAUSE = 30
 _GOODBYE_SECONDS = 5
 
 
-class Connection:
+class McpConnection:
     """A task of its own enters and leaves the SDK's contexts, so no turn's end or cancel can close them."""
 
     def __init__(self, server: Server, seconds: float, adopt: Callable[[Listing], Sequence[Tool]]) -> None:

@@ -16,7 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.mcp.calls import HOLD_SECONDS, Elicitation
-from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.connection import McpConnection
 from greenroom.handlers.features.mcp.servers import Server
 from greenroom.handlers.invocation import RUNNING, invoke, unknown_outcome
 from greenroom.handlers.schema import Invalid, Schema, Untrusted
@@ -44,7 +44,7 @@ class Exchange:
     """
 
     effect: Effect
-    connection: Connection
+    connection: McpConnection
     request: Callable[..., Awaitable[Any]]
     """Takes the client, and the SDK's keywords for a request that may need input."""
     seconds: float | None

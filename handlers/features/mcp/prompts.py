@@ -17,7 +17,7 @@ from mcp import Client, types
 
 from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.connection import McpConnection
 from greenroom.handlers.features.mcp.content import to_parts
 from greenroom.handlers.features.mcp.exchange import Exchange
 from greenroom.handlers.features.skills.commands import SlashCommand
@@ -40,7 +40,7 @@ _WORD = re.compile(r"""(?:(?P<key>[\w.-]++)=)?(?P<value>(?P<quoted>"[^"]*+"|'[^'
 
 @dataclass(frozen=True)
 class Prompts:
-    servers: Mapping[str, Callable[[Loop, OnClose], Connection]]
+    servers: Mapping[str, Callable[[Loop, OnClose], McpConnection]]
     """What gives a runtime's connection to each server, by its prefix."""
 
     def route(self, content: Content, settings: dict[str, Any]) -> tuple[Json, dict[str, Any]]:

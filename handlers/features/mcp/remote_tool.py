@@ -12,7 +12,7 @@ from mcp import Client, types
 
 from greenroom.handlers.concurrency.calling import on_thread
 from greenroom.handlers.effect import Effect, TurnView
-from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.connection import McpConnection
 from greenroom.handlers.features.mcp.content import to_parts
 from greenroom.handlers.features.mcp.exchange import Exchange
 from greenroom.handlers.schema import Invalid, Schema, Untrusted
@@ -31,7 +31,12 @@ class RemoteTool(Tool):
     yields_name = True
 
     def __init__(
-        self, listed: types.Tool, prefix: str, origin: object, policy: Policy, connect: Callable[[TurnView], Connection]
+        self,
+        listed: types.Tool,
+        prefix: str,
+        origin: object,
+        policy: Policy,
+        connect: Callable[[TurnView], McpConnection],
     ) -> None:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{prefix}_{listed.name}" if prefix else listed.name)[:64]
         super().__init__(name, listed.description or "", Schema(listed.input_schema, "its input schema"), policy)
@@ -65,7 +70,7 @@ class RemoteTool(Tool):
 
         return await client.session.call_tool(self.remote_name, arguments, progress_callback=report, **given)
 
-    async def _read(self, result: Any, connection: Connection) -> ToolResult:
+    async def _read(self, result: Any, connection: McpConnection) -> ToolResult:
         parts, structured = to_parts(result.content), result.structured_content
         if result.is_error:
             text = "\n".join(part for part in parts if isinstance(part, str))

@@ -8,7 +8,7 @@ from typing import Any
 from mcp import Client, MCPError, types
 
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.connection import McpConnection
 from greenroom.handlers.features.mcp.content import to_parts
 from greenroom.handlers.features.mcp.remote_tool import RemoteTool, to_value
 from greenroom.handlers.tools.result import ToolResult
@@ -41,7 +41,7 @@ class ListResources(RemoteTool):
                 found["templates"] = [each.model_dump(include=_SHOWN, exclude_none=True) for each in templates]
         return found
 
-    async def _read(self, result: JsonObject, connection: Connection) -> ToolResult:
+    async def _read(self, result: JsonObject, connection: McpConnection) -> ToolResult:
         return ToolResult(result)
 
 
@@ -55,7 +55,7 @@ class ReadResource(RemoteTool):
     async def _request(self, effect: Effect, arguments: JsonObject, client: Client, **given: Any) -> Any:
         return await client.session.read_resource(arguments["uri"], **given)
 
-    async def _read(self, result: types.ReadResourceResult, connection: Connection) -> ToolResult:
+    async def _read(self, result: types.ReadResourceResult, connection: McpConnection) -> ToolResult:
         return ToolResult(to_value(to_parts(result.contents)))
 
 

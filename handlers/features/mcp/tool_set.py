@@ -15,7 +15,7 @@ from greenroom.handlers.concurrency.loop import Loop
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.mcp.config import read_entries
-from greenroom.handlers.features.mcp.connection import Connection
+from greenroom.handlers.features.mcp.connection import McpConnection
 from greenroom.handlers.features.mcp.listing import Listing
 from greenroom.handlers.features.mcp.prompts import OnClose, Prompts
 from greenroom.handlers.features.mcp.remote_tool import RemoteTool
@@ -103,7 +103,7 @@ class MCP(ToolSet):
         self._approval = approval if isinstance(approval, bool) or callable(approval) else _names("approval", approval)
         self._policy = Policy(timeout=timeout)
         self._connect_timeout = connect_timeout
-        self._connections: dict[Loop, Connection] = {}
+        self._connections: dict[Loop, McpConnection] = {}
         self._unseen = set(self._wanted or ()) | (self._approval if isinstance(self._approval, frozenset) else set())
         """Names that the user gave, and the server has never listed."""
         self._listed: list[str] = []
@@ -179,13 +179,13 @@ class MCP(ToolSet):
     async def wait_until_up(self, turn: TurnView) -> None:
         await self._connection(turn).client(patient=True)
 
-    def _connection(self, turn: TurnView) -> Connection:
+    def _connection(self, turn: TurnView) -> McpConnection:
         return self._connection_on(turn.loop, turn.on_close)
 
-    def _connection_on(self, loop: Loop, on_close: OnClose) -> Connection:
+    def _connection_on(self, loop: Loop, on_close: OnClose) -> McpConnection:
         connection = self._connections.get(loop)
         if connection is None:
-            connection = self._connections[loop] = Connection(self._server, self._connect_timeout, self._adopt)
+            connection = self._connections[loop] = McpConnection(self._server, self._connect_timeout, self._adopt)
             on_close(self, partial(self._close, loop))
         return connection
 

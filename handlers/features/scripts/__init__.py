@@ -18,7 +18,7 @@ _is_file_name = re.compile(r"[^\n;(){}=]{1,4096}\.[cm]?[jt]s").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ScriptSource:
     """A script as it was when it was given, so that changing another option does not read its file again."""
 
     text: str
@@ -40,8 +40,8 @@ def feature(options: Options) -> Feature:
     )
 
 
-def _read(script: object) -> Source:
-    if isinstance(script, Source):
+def _read(script: object) -> ScriptSource:
+    if isinstance(script, ScriptSource):
         return script
     if isinstance(script, os.PathLike):
         path = Path(script)
@@ -58,4 +58,4 @@ def _read(script: object) -> Source:
             raise UsageError(f"a str given as script is JavaScript source; for a file, pass Path({text!r})")
     if len(text) > MAX_SOURCE_CHARS:
         raise UsageError(f"the script is over the limit of {MAX_SOURCE_CHARS} characters")
-    return Source(clean_text(text), clean_text(filename))
+    return ScriptSource(clean_text(text), clean_text(filename))

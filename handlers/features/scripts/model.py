@@ -22,7 +22,7 @@ from greenroom.protocol.usage import ModelCall
 _OPTIONS = {"from": int, "to": int, "messages": list, "system": str, "tools": bool, "watch": bool}
 
 
-class Relay:
+class ChunkRelay:
     """The audience of a model's draft. It lends each chunk to the script, and publishes what comes back."""
 
     listening = True
@@ -95,7 +95,7 @@ class ModelCalls:
 
     def __init__(self, call_model: Callable[[Effect, Json], Awaitable[Message]]) -> None:
         self._call_model = call_model
-        self._relays: dict[str, Relay] = {}
+        self._relays: dict[str, ChunkRelay] = {}
         self.effects: dict[str, Handler] = {"llm": self._call, "chunks": self._exchange}
 
     async def _call(self, effect: Effect, payload: Json) -> Message:
@@ -104,7 +104,7 @@ class ModelCalls:
         if len(span) == len(payload):
             return await self._call_model(effect, span)
         own = _read_messages(payload["messages"]) if "messages" in payload else None
-        relay = Relay(effect) if payload.get("watch") else None
+        relay = ChunkRelay(effect) if payload.get("watch") else None
         options, adapter = effect.options, _Adapter(own, payload.get("tools", True), relay)
         effect.options = options.replace(
             system=payload.get("system", options.system),
@@ -137,7 +137,7 @@ class _Adapter:
 
     own: History | None
     tools: bool
-    relay: Relay | None
+    relay: ChunkRelay | None
 
     async def model(self, request: ModelRequest, proceed: Proceed) -> Json:
         if request.summarising:

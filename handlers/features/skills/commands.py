@@ -32,7 +32,7 @@ class SlashCommand(Record, frozen=True):
 
 
 @dataclass(frozen=True)
-class Entry:
+class Invocable:
     """A command either expands its arguments into a message for the model, or runs in the model's place."""
 
     command: SlashCommand
@@ -46,8 +46,8 @@ def check_name(name: str, path: object) -> None:
 
 
 class CommandTable:
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._entries: dict[str, Entry] = {}
+    def __init__(self, entries: Iterable[Invocable]) -> None:
+        self._entries: dict[str, Invocable] = {}
         for entry in entries:
             name, path = entry.command.name, entry.command.path
             check_name(name, path)

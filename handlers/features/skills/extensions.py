@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from greenroom.handlers.concurrency.calling import is_async, on_thread
 from greenroom.handlers.effect import Effect
-from greenroom.handlers.features.skills.commands import Entry, SlashCommand
+from greenroom.handlers.features.skills.commands import Invocable, SlashCommand
 from greenroom.handlers.features.skills.files import entries, to_paths
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.invocation import invoke
@@ -40,7 +40,7 @@ class Extension:
     def __init__(self, given: object) -> None:
         self.tools = to_toolbox(())
         self.hooks: list[object] = []
-        self.commands: list[Entry] = []
+        self.commands: list[Invocable] = []
         self.status_parts: list[StatusPart] = []
         for path in to_paths("extensions", given):
             for self._file in _find(path):
@@ -77,7 +77,7 @@ class Extension:
         name = name or function.__name__
         description = (inspect.getdoc(function) or "").partition("\n")[0]
         command = SlashCommand(name, description, hint, "extension", clean_text(str(self._file)))
-        self.commands.append(Entry(command, run=partial(_run, name, function, count)))
+        self.commands.append(Invocable(command, run=partial(_run, name, function, count)))
         return function
 
     def status(self, function: Callable[..., T]) -> Callable[..., T]:

@@ -45,7 +45,7 @@ def inside(folder: Path, relative: str) -> Path:
     return real
 
 
-class Reader:
+class FileReader:
     """Reads the files of one load, within a limit on them all."""
 
     def __init__(self) -> None:

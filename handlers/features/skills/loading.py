@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from greenroom.handlers.features.skills.files import Reader, entries, to_paths
+from greenroom.handlers.features.skills.files import FileReader, entries, to_paths
 from greenroom.protocol.errors import UsageError
 from greenroom.protocol.log import WARNING, log
 
@@ -39,7 +39,7 @@ def load_all(
         hint: Says what `find` looks for.
     """
     loaded: dict[str, T] = {}
-    reader, done = Reader(), set()
+    reader, done = FileReader(), set()
     for top in to_paths(option, given):
         folder, files = (top, list(find(top))) if top.is_dir() else (top.parent, [top])
         faults = []

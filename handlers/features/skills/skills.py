@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 
 from greenroom.handlers.effect import TurnView
-from greenroom.handlers.features.skills.commands import Entry, SlashCommand
+from greenroom.handlers.features.skills.commands import Invocable, SlashCommand
 from greenroom.handlers.features.skills.files import inside, read_text
 from greenroom.handlers.features.skills.loading import load_all, walk
 from greenroom.handlers.features.skills.markdown import MarkdownFile, compose, first_line
@@ -64,7 +64,7 @@ class Skill:
             self.description = first_line(self.body)
         name, hint = f"skill:{self.name}", document.field("argument-hint")
         self._hint, self._argument_names = hint, document.words("arguments")
-        self.entry = Entry(SlashCommand(name, self.description, hint, "skill", clean_text(str(path))), self._expand)
+        self.entry = Invocable(SlashCommand(name, self.description, hint, "skill", clean_text(str(path))), self._expand)
 
     def _expand(self, arguments: str) -> str:
         placeholders = Placeholders(self.entry.command.name, self.body, self._hint, self._argument_names, is_skill=True)

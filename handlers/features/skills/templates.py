@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from greenroom.handlers.features.skills.commands import Entry, SlashCommand, check_name
+from greenroom.handlers.features.skills.commands import Invocable, SlashCommand, check_name
 from greenroom.handlers.features.skills.loading import load_all, walk
 from greenroom.handlers.features.skills.markdown import MarkdownFile, first_line
 from greenroom.handlers.features.skills.placeholders import Placeholders
@@ -53,7 +53,9 @@ class _Template:
             raise UsageError(f"{path}: the template has no text")
         self._parse = partial(Placeholders, self.name, text, hint, names, is_skill=False)
         description = description or first_line(self.body)
-        self.entry = Entry(SlashCommand(self.name, description, hint, "template", clean_text(str(path))), self._expand)
+        self.entry = Invocable(
+            SlashCommand(self.name, description, hint, "template", clean_text(str(path))), self._expand
+        )
 
     def _expand(self, arguments: str) -> str:
         text, rest = self._parse().fill(arguments)

@@ -11,7 +11,7 @@ from opentelemetry import context, metrics, trace
 from greenroom.handlers.effect import Effect, TurnView
 from greenroom.handlers.features.telemetry import content, spending
 from greenroom.handlers.features.telemetry.first_chunk import timing_first_chunk
-from greenroom.handlers.features.telemetry.operation import Instruments, Operation
+from greenroom.handlers.features.telemetry.operation import Instruments, TracedOperation
 from greenroom.handlers.hooks import Proceed
 from greenroom.handlers.models.request import ModelRequest
 from greenroom.handlers.options import expect
@@ -69,7 +69,7 @@ class Telemetry:
             return await proceed(turn)
         name, counted = definition_of(turn.agent), len(turn.usage)
         details = {"gen_ai.agent.name": name, "greenroom.turn.function": turn.function}
-        operation = Operation(self._instruments, turn, "invoke_agent", name, {}, details)
+        operation = TracedOperation(self._instruments, turn, "invoke_agent", name, {}, details)
         with operation:
             try:
                 return await proceed(turn)
@@ -81,7 +81,7 @@ class Telemetry:
         labels = spending.labels_of(getattr(request.llm, "name", request.llm))
         details = {"greenroom.summarising": True} if request.summarising else {}
         subject = labels.get("gen_ai.request.model")
-        operation = Operation(self._instruments, request.effect.turn, "chat", subject, labels, details)
+        operation = TracedOperation(self._instruments, request.effect.turn, "chat", subject, labels, details)
         with operation:
             if operation.wants_content:
                 operation.span.set_attributes(content.of_prompt(request.prompt))
@@ -100,7 +100,7 @@ class Telemetry:
         effect, labels = call.effect, {"gen_ai.tool.name": call.name}
         model_id = effect.notes[CALL][1] if CALL in effect.notes else None
         details = {"gen_ai.tool.call.id": model_id or effect.id, "gen_ai.tool.type": "function"}
-        operation = Operation(self._instruments, effect.turn, "execute_tool", call.name, labels, details)
+        operation = TracedOperation(self._instruments, effect.turn, "execute_tool", call.name, labels, details)
         with operation:
             if operation.wants_content:
                 operation.span.set_attribute("gen_ai.tool.call.arguments", content.of_value(call.arguments))

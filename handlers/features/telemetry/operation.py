@@ -53,7 +53,7 @@ class Instruments:
         self.cost = meter.create_counter("greenroom.cost", "{USD}", "What model calls cost, in US dollars.")
 
 
-class Operation:
+class TracedOperation:
     """Inside `with`, its span is the current one. Both `labels` and `details` go on it, and `labels` on metrics."""
 
     def __init__(

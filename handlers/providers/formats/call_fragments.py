@@ -57,7 +57,7 @@ class StreamedCall:
             self.pieces.append(arguments)
 
 
-class Calls:
+class StreamedCalls:
     def __init__(self) -> None:
         self.calls: list[StreamedCall] = []
         self._by_index: dict[int, StreamedCall] = {}

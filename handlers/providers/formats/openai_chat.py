@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from greenroom.handlers.models.draft import ITEM_SIZE, Draft
 from greenroom.handlers.providers.failures import reported_failure
-from greenroom.handlers.providers.formats.call_fragments import Calls
+from greenroom.handlers.providers.formats.call_fragments import StreamedCalls
 from greenroom.handlers.providers.formats.openai import OpenAI, cite, is_own_host, openai_usage
 from greenroom.handlers.providers.formats.parts import (
     OPENING,
@@ -216,7 +216,7 @@ _decode = decoder(_Chunk)
 class _Reader(Reader):
     def __init__(self, provider: Provider, draft: Draft) -> None:
         super().__init__(provider, draft)
-        self._calls = Calls()
+        self._calls = StreamedCalls()
         self._refusal: list[str] = []
         self._details: list[tuple[JsonObject, dict[str, list[str]]]] = []
         self._own: JsonObject = {}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from greenroom.actors.features.tasks.rows import ENTRY, Entry
+from greenroom.actors.features.tasks.rows import ENTRY, TaskEntry
 from greenroom.actors.journal import records, snapshots
 from greenroom.actors.journal.conversation import FOLD, Conversation
 from greenroom.actors.journal.erasure import is_tombstone
@@ -63,7 +63,7 @@ class Ledger:
                 self.check(_kept(woken, first) == _kept(whole, first), "a snapshot differs from its stream")
                 self.check(all(woken.has_left_out(each, None) for each in whole.ended), "a snapshot lacks a request")
             elif table == records.TASKS and value is not None and records.SEPARATOR + ENTRY in key:
-                self._task_changed(Entry(*records.unpack(value)), change)
+                self._task_changed(TaskEntry(*records.unpack(value)), change)
             elif table == records.DECISIONS and value is not None:
                 question, decision = records.unpack(value)
                 self._decided(Question(*question), Decision(*decision))

@@ -15,11 +15,11 @@ from starlette.responses import Response
 from greenroom.protocol.data import encode
 from greenroom.protocol.errors import UsageError
 from greenroom.server.protocols.content import Name
-from greenroom.server.protocols.exchange import Exchange
+from greenroom.server.protocols.exchange import FrontEndExchange
 from greenroom.server.protocols.offers import Offer
 from greenroom.server.protocols.vercel.chunks import Chunks
 from greenroom.server.protocols.vercel.messages import UIMessage, to_said
-from greenroom.server.service import Caller, Service
+from greenroom.server.service import HttpCaller, Service
 from greenroom.server.web.operations import Operation
 from greenroom.server.web.responses import event_stream
 
@@ -38,7 +38,7 @@ class ChatRequest(Struct, rename="camel"):
 
 
 class _Resumable(NamedTuple):
-    exchange: Exchange
+    exchange: FrontEndExchange
     continued: UIMessage | None
     start: str
     """The id in the feed after which its events come."""
@@ -47,13 +47,13 @@ class _Resumable(NamedTuple):
 _resumable: WeakKeyDictionary[Service, dict[bytes, _Resumable]] = WeakKeyDictionary()
 
 
-async def vercel(caller: Caller, agent: Name, body: ChatRequest, remember: bool = False) -> Response:
+async def vercel(caller: HttpCaller, agent: Name, body: ChatRequest, remember: bool = False) -> Response:
     """Run a turn in a conversation of its own or, with `remember`, in the stored one that `agent` names."""
     last = body.messages[-1] if body.messages else None
     is_edit = last is not None and last.role == "user" and body.message_id == last.id
     if remember and (is_edit or body.trigger == "regenerate-message"):
         raise UsageError("with remember the server has the history, so a client cannot edit or regenerate a message")
-    exchange, offers = Exchange(caller, agent, remember), body.tools or {}
+    exchange, offers = FrontEndExchange(caller, agent, remember), body.tools or {}
     messages = await caller.checked(lambda: [said for message in body.messages for said in to_said(message)])
     await exchange.open(messages, [replace(offer, name=name) for name, offer in offers.items()])
     continued = last if exchange.answers else None
@@ -68,7 +68,7 @@ async def vercel(caller: Caller, agent: Name, body: ChatRequest, remember: bool 
     return _stream(_then(frames, forget))
 
 
-async def vercel_stream(caller: Caller, id: Name, agent: Name, remember: bool = False) -> Response:
+async def vercel_stream(caller: HttpCaller, id: Name, agent: Name, remember: bool = False) -> Response:
     """The chat's unfinished response, from its start. The answer is 204 if this process has none."""
     caller.check(agent) if remember else caller.check_model(agent)
     key, service = _key(caller, agent, remember, id), caller.service
@@ -81,7 +81,7 @@ async def vercel_stream(caller: Caller, id: Name, agent: Name, remember: bool = 
     return _stream(_then(frames, _forgetter(service, key, response)))
 
 
-def _key(caller: Caller, agent: str, remember: bool, chat_id: str) -> bytes:
+def _key(caller: HttpCaller, agent: str, remember: bool, chat_id: str) -> bytes:
     """A client chooses its chat's id, so that must not be enough to read another's."""
     return encode([caller.identity, caller.access.context, agent, remember, chat_id])
 

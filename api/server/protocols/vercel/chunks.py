@@ -8,7 +8,7 @@ from contextlib import suppress
 from greenroom.protocol.data import Json, parse
 from greenroom.protocol.replies import Reply
 from greenroom.server.protocols.content import QUESTION_PREFIX, QUESTION_TOOL
-from greenroom.server.protocols.exchange import Exchange, Pause, reference
+from greenroom.server.protocols.exchange import FrontEndExchange, Pause, reference
 from greenroom.server.protocols.relay import Relay, ShownCall
 from greenroom.server.protocols.vercel.messages import Part, UIMessage, input_chunk, outcome_chunks, to_chunks
 from greenroom.server.web.errors import Problem
@@ -21,7 +21,7 @@ class Chunks(Relay):
 
     _LAST_BYTES = b"data: [DONE]\n\n"
 
-    def __init__(self, exchange: Exchange, continued: UIMessage | None, *, is_replay: bool = False) -> None:
+    def __init__(self, exchange: FrontEndExchange, continued: UIMessage | None, *, is_replay: bool = False) -> None:
         self._parts = {part.tool_call_id: part for part in continued.parts if part.tool} if continued else {}
         """The calls that the client has already."""
         super().__init__(exchange, self._parts)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from greenroom.handlers.features.code_tools.evaluation.evaluator import Evaluator
-from greenroom.handlers.features.code_tools.evaluation.repl import MAX_OUTPUT, Session, Tools
+from greenroom.handlers.features.code_tools.evaluation.repl import MAX_OUTPUT, CellRunner, ToolProxy
 from greenroom.protocol.data import Json, JsonObject
 
 
@@ -78,12 +78,12 @@ class _Worker(threading.Thread):
                 self._raise_later(ctypes.py_object(KeyboardInterrupt))
 
     def run(self) -> None:
-        tools = Tools(self._exchange)
+        tools = ToolProxy(self._exchange)
         # Replacing `sys.stdout` would catch what the application's other threads print.
         initial = {"__name__": "__main__", "__builtins__": vars(builtins) | {"print": self._print, "tools": tools}}
         scope: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        session = Session(scope, tools, lambda text: self._printed.write(text), self._interruptible)
+        session = CellRunner(scope, tools, lambda text: self._printed.write(text), self._interruptible)
         with suppress(SystemExit):
             request = self._receive()
             while True:

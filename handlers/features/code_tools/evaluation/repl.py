@@ -31,7 +31,7 @@ class ToolError(Exception):
     """A tool that the code called has failed, or was denied."""
 
 
-class Tools:
+class ToolProxy:
     """What evaluated code knows as `tools`."""
 
     Error = ToolError
@@ -67,13 +67,13 @@ class Tools:
         raise TypeError("it holds one of the agent's tools")
 
 
-class Session:
+class CellRunner:
     """Runs cells in `scope`. One that fails leaves every name bound as it was."""
 
     def __init__(
         self,
         scope: dict[str, Any],
-        tools: Tools,
+        tools: ToolProxy,
         write: Callable[[str], object],
         interruptible: Callable[[], AbstractContextManager[None]],
     ) -> None:
@@ -195,13 +195,13 @@ def main() -> None:
     # A real module, since pickle and dataclasses look a class's module up by name.
     scope = vars(module := types.ModuleType("__main__"))
     sys.modules["__main__"], scope["__builtins__"] = module, vars(builtins)
-    tools = vars(builtins)["tools"] = Tools(exchange)
+    tools = vars(builtins)["tools"] = ToolProxy(exchange)
     # By descriptor, so that what C code and child processes print is caught too, and cannot pass for an answer.
     with open(os.devnull) as nothing, tempfile.TemporaryFile(buffering=0) as printed:
         os.dup2(nothing.fileno(), 0)
         os.dup2(printed.fileno(), 1)
         os.dup2(printed.fileno(), 2)
-        session = Session(
+        session = CellRunner(
             scope, tools, lambda text: printed.write(text.encode(errors="backslashreplace")), _heeding_ctrl_c
         )
         failed = session.run(json.loads(requests.readline())["startup"], may_call=False)
