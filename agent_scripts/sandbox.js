@@ -94,16 +94,16 @@ host.sandbox = (guest) => {
 
   const NativePromise = Promise;
   const { then } = Promise.prototype;
-  const [handled, reached] = [new WeakSet(), new WeakSet()];
+  const handled = new WeakSet();
   /** @type {Map<object, unknown>} */
   const unhandled = new Map();
 
   /** @type {Sandbox["watch"]} */
   function watch(promise) {
     if (promise instanceof NativePromise && !handled.has(promise)) {
-      reached.add(promise);
       then.call(promise, undefined, (reason) => {
-        escaped.delete(reason);
+        hasFailed ||= driver.origins.has(Object(reason));
+        global.$errors.thrown = reason;
         if (!handled.has(promise)) unhandled.set(promise, reason);
       });
       handled.delete(promise);
@@ -116,19 +116,14 @@ host.sandbox = (guest) => {
     get() {
       handled.add(this);
       unhandled.delete(this);
-      if (!reached.has(this) && reached.add(this) && this instanceof NativePromise) {
-        then.call(this, undefined, (reason) => escaped.delete(reason));
-      }
       return NativePromise;
     },
   });
   global.Promise.prototype.then = function (/** @type {any} */ onValue, /** @type {any} */ onError) {
     frameCount = 0;
-    if (onError?.name === "") new Error(); // This counts the frames.
-    // With no caller, the engine is passing the error on, perhaps to an async function that returned this promise.
-    const isReturned = frameCount === 1 && Object.getPrototypeOf(this) === NativePromise.prototype;
-    if (!isReturned) return watch(then.call(this, onValue, onError));
-    return watch(then.call(this, onValue, (error) => onError((global.$errors.escaped = error))));
+    if (onError?.name === "") new Error(); // This counts the frames. With no caller, the engine is passing the error on.
+    if (typeof onError !== "function" || frameCount === 1) return watch(then.call(this, onValue, onError));
+    return watch(then.call(this, onValue, (error) => onError((global.$errors.caught = error))));
   };
   global.Promise = new Proxy(NativePromise, { construct: (...given) => watch(Reflect.construct(...given)) });
 
@@ -146,25 +141,36 @@ host.sandbox = (guest) => {
     forEach.call(this, watching(visit), self);
   };
 
-  // The promise of an async arrow function or a method cannot be reached until something waits for it. So an error that
-  // leaves such a function is held here, until a promise that has been reached is rejected with it.
+  // The promise of an async arrow function or a method cannot be reached. So once a request has failed, each error
+  // is followed instead, until a rejection handler or a `catch` clause meets it.
 
-  const escaped = new Set();
-  const escapes = /** @type {Escapes} */ (host.escapes);
-  let frameCount = 0;
-  // QuickJS makes a built-in method on its first use, which would fail if the error is that memory has run out.
-  const reports = { escaped: { set: escaped.add.bind(escaped) } };
+  const uncaught = new Set();
+  let [hasFailed, isTraced, frameCount] = [false, true, 0];
+  const CLAUSE = /(?<![.\w$#])(?:catch\s*(?:\(([^()]*)\)\s*)?\{|throw (?=new [A-Z]|[\w$]+\s*[;}\n]))(?!\$errors)/g;
+  const UNTRACEABLE = /(?<![.\w$#])(?:catch\s*(?:\([^()]*\(|(?:\([^()]*\)\s*)?\/[/*])|finally\s*\{[^}]*\b(?:return|break|continue)\b)/;
+  const ADDED = /\$errors\.(?:caught=[\w$]+;|thrown=)|\(\$error\)/g;
+  /** @type {PropertyDescriptorMap} */
+  const reports = {
+    caught: { set: (error) => (error === global.$errors ? uncaught.clear() : uncaught.delete(error)) },
+    thrown: { set: (error) => hasFailed && uncaught.add(error) },
+  };
   Object.defineProperty(global, "$errors", { value: Object.create(null, reports) });
 
   /** @type {Sandbox["traced"]} */
   function traced(source) {
-    const reporting = escapes.reporting(source.replace(/^#!/, "//"));
     try {
-      if (reporting !== source) new AsyncFunction(reporting);
-      return reporting;
+      // The added text is a syntax error in a string or a regular expression, which must not be changed.
+      const probe = source.replace(CLAUSE, (clause) => `${clause}'"@'+"'@\`@/@"${clause.endsWith("{") ? ";" : ","}`);
+      if (probe !== source) new AsyncFunction(probe.replace(/^#!/, "//"));
     } catch {
-      return source;
+      isTraced = false;
     }
+    isTraced &&= !UNTRACEABLE.test(source);
+    return !isTraced ? source : source.replace(CLAUSE, (clause, name) => {
+      if (clause.startsWith("throw")) return `${clause}$errors.thrown=`;
+      if (name === undefined) return `${clause.slice(0, -1)}($error){$errors.caught=$error;`;
+      return `${clause}$errors.caught=${/^\s*[\w$]+\s*$/.test(name) ? name.trim() : "$errors"};`;
+    });
   }
 
   // Errors
@@ -183,8 +189,8 @@ host.sandbox = (guest) => {
       if (line < 1) continue;
       const column = frame.getColumnNumber() ?? 0;
       const shown = guest.column?.(line, column) ?? column;
-      const before = guest.lines()[line - 1]?.slice(0, shown) ?? "";
-      const place = `${filename}:${line}:${shown - before.length + escapes.original(before).length}`;
+      const added = guest.lines()[line - 1]?.slice(0, shown).match(ADDED) ?? [];
+      const place = `${filename}:${line}:${shown - added.join("").length}`;
       stack += `    at ${frame.getFunctionName() || "<anonymous>"} (${place})\n`;
     }
     return stack;
@@ -356,7 +362,7 @@ host.sandbox = (guest) => {
       if (!ending?.failed) {
         const idle = ending ? driver.waiting.keys().every((number) => dispensable.has(number)) : !driver.waiting.size;
         if (idle && unhandled.size) throw unhandled.values().next().value;
-        if (idle && escaped.size) throw escaped.values().next().value;
+        if (idle && isTraced && uncaught.size) throw uncaught.values().next().value;
         if (idle && ending) return void driver.notify("done", guest.finish(ending.value));
         return guest.pause?.();
       }

@@ -3,7 +3,6 @@
 interface Host {
   extend?(extension: Extension): Driver;
   sandbox?(guest: Guest): Sandbox;
-  escapes?: Escapes;
 }
 
 /** The prelude's hooks. */
@@ -56,7 +55,7 @@ interface Sandbox extends Driver, Pick<Extension, "parse"> {
   useTool(name: string, args?: object): Promise<unknown>;
   /** Fail the run if the promise is rejected and nothing handles it. */
   watch<T>(promise: T): T;
-  /** The source, with each async function reporting its error, so that a lost one fails the run. */
+  /** The source, with each `catch` and `throw` reporting its error, so that a lost one fails the run. */
   traced(source: string): string;
   originals: WeakMap<Function, Function>;
   fail(error: unknown): void;
@@ -106,11 +105,4 @@ interface CallSite {
   getLineNumber(): number | null;
   getColumnNumber(): number | null;
   getFunctionName(): string | null;
-}
-
-interface Escapes {
-  /** The source, with each async function giving the errors that leave it to `$errors.escaped`. */
-  reporting(source: string): string;
-  /** Some of that text, without what was added. */
-  original(text: string): string;
 }

@@ -34,7 +34,7 @@ def feature(options: Options) -> Feature:
     source = _read(given["script"])
     return Feature(
         given=read | {"script": source},
-        scripts=("escapes", "sandbox", "user_script"),
+        scripts=("sandbox", "user_script"),
         source=(source.text, source.filename),
         settings={"trusted": trusted},
     )

@@ -18,7 +18,7 @@ from greenroom.handlers.tools.toolbox import Toolbox, Tools, ToolSet, to_toolbox
 from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.errors import LimitExceeded, ScriptError, ToolError
 
-_PROGRAM = Script(builtin("escapes", "sandbox", "code_mode").loops, source="", filename="code.js")
+_PROGRAM = Script(builtin("sandbox", "code_mode").loops, source="", filename="code.js")
 _SCHEMA = Schema(
     {
         "type": "object",
