@@ -220,7 +220,7 @@ class AgentActor(AgentAddress):
                 return self._load(journal)  # A cancel has brought another request to the front.
         if waiters.answers and conversation.turn is None:
             self._clear_answers(journal, tuple(waiters.answers))
-        if Overrides in self.ports.services:
+        if self.ports.has_service(Overrides):
             self.ports.service(Overrides).release(self.name, conversation)
         work = next_work(conversation, waiters, self._may_write(journal), self.can_run)
         if work == "begin":
@@ -515,7 +515,7 @@ class AgentActor(AgentAddress):
     def _stop_for_good(self) -> None:
         self._phase, self.is_busy = phases.Stopped(), False
         self.ports.activity.forget(self)
-        if self.can_run and Overrides in self.ports.services:
+        if self.can_run and self.ports.has_service(Overrides):
             self.ports.service(Overrides).release(self.name, None)
         if self._report_stop:
             self._report_stop()

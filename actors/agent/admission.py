@@ -132,7 +132,10 @@ class Admission(Struct):
             self.ports.service(Overrides).keep(self.journal.name, turn_id, waiter.attachment)
         if waiter.forwarded is not None:
             self.journal.put(INBOX, waiter.forwarded[0], None)
-        self._wait(turn_id, message) if is_new else self._join(message)
+        if is_new:
+            self._wait(turn_id, message)
+        else:
+            self._join(message)
 
     def _echo_refusal(self, request: Request) -> UsageError | None:
         """A message that is sure to reach the echo model is refused before it is stored, or ends a paused turn."""

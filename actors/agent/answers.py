@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Answered, Stream, Waiter
 from greenroom.actors.agent.replies import paused_reply, result_of
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
+from greenroom.actors.journal.erasure import is_tombstone
+from greenroom.actors.journal.records import AGENTS
 from greenroom.actors.sharing.notices import Decided
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.arguments import keep, validate
@@ -21,13 +25,21 @@ from greenroom.protocol.names import TASK
 from greenroom.protocol.replies import Decision, Question, Reply
 from greenroom.protocol.usage import Usage
 
+T = TypeVar("T")
+
 
 async def pending(actor: AgentAddress) -> list[Question]:
-    return await questions.pending(actor.ports.store, actor.name, actor.ports.clock.now())
+    return await _unless_erased(actor, questions.pending(actor.ports.store, actor.name, actor.ports.clock.now()))
 
 
 async def decisions(actor: AgentAddress) -> list[tuple[Question, Decision]]:
-    return await questions.settled(actor.ports.store, actor.name, actor.ports.clock.now())
+    return await _unless_erased(actor, questions.settled(actor.ports.store, actor.name, actor.ports.clock.now()))
+
+
+async def _unless_erased(actor: AgentAddress, reading: Awaitable[list[T]]) -> list[T]:
+    """The rows under a tombstone are those of a deleted agent of the same name."""
+    row, found = await asyncio.gather(actor.ports.store.get(AGENTS, actor.name.encode()), reading)
+    return [] if is_tombstone(row) else found
 
 
 def give(

@@ -209,10 +209,11 @@ class Conversation:
         self.owner, self.seq = None, max(self.seq, seq)
 
     def _step(self, record: Record) -> None:
-        turn = self._open
-        turn.steps.setdefault(record[1], []).append(record[2:])
-        if len(record) > 4:
-            turn.effect_count += record[4]
+        turn, scope = self._open, record[1]
+        turn.steps.setdefault(scope, []).append(record[2:])
+        if len(record) > 4 and (added := record[4] - turn.last_effects.get(scope, 0)) > 0:
+            turn.last_effects[scope] = record[4]
+            turn.effect_count += added
         if self.joining:
             for given in record[3]:
                 if type(given) is str and given in self.joining:

@@ -125,8 +125,10 @@ class TurnLog(msgspec.Struct):
     frame: list[JsonOrDigest] | None = None
     """That of the last prompt before it."""
     steps: dict[str, list[Sequence[Any]]] = {}
-    """For each script of the turn, by scope: each step's time, its inputs, and how many effects it asked for."""
+    """For each script of the turn, by scope: each step's time, its inputs, and the last effect that it asked for."""
     checkpoints: dict[str, list[Checkpoint]] = {}
+    last_effects: dict[str, int] = {}
+    """By scope, the highest number that an effect has had."""
     effect_count: int = 0
     results: dict[str, Json | Message | Held | Failure] = {}
     result_times: dict[str, int] = {}

@@ -100,19 +100,18 @@ class Ports:
         """By the name of the agent that takes the answers. The turns that work for it hold each."""
         self.deadlines: dict[str, Timer] = {}
         """By the id of the question that expires."""
-        self.services: dict[object, Any] = {}
-        """Those that have been used, by protocol."""
+        self._services: dict[object, Any] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._lingering: dict[Journal, Post] = {}
 
     def service(self, protocol: Callable[..., T]) -> T:
-        if protocol not in self.services:
-            self.services[protocol] = self.hooks.services[protocol]()
-        service: T = self.services[protocol]
+        if protocol not in self._services:
+            self._services[protocol] = self.hooks.services[protocol]()
+        service: T = self._services[protocol]
         return service
 
     def has_service(self, protocol: object) -> bool:
-        return protocol in self.services
+        return protocol in self._services
 
     def start_task(self, coroutine: Coroutine[Any, Any, None], variables: Context) -> asyncio.Task[None]:
         """The caller must hold the task. `variables` must be the task's alone."""

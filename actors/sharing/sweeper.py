@@ -9,6 +9,7 @@ from typing import Protocol
 
 from greenroom.actors.agent.actor import AgentActor
 from greenroom.actors.agent.messages import Answered, Poke
+from greenroom.actors.journal import erasure
 from greenroom.actors.journal.questions import due_before, due_key, read_due_key
 from greenroom.actors.journal.records import DUE, INBOX, OPEN, SEPARATOR
 from greenroom.actors.runtime.ports import Directory, Ports
@@ -163,7 +164,7 @@ class _Sweeper:
 
     async def _visit_due(self, key: bytes, value: bytes) -> bool:
         agent, subject = read_due_key(key)
-        if not self._has_code(agent):
+        if not (self._has_code(agent) or subject == erasure.SUBJECT):
             return False
         for start, hook in self._ports.hooks.on_due.items():
             if subject.startswith(start):

@@ -61,8 +61,10 @@ class _Follower(Watcher):
     def put(self, event: Event) -> None:
         for waiter in self.streaming:
             if waiter.stream is not None and waiter.turn_id == event.turn and not waiter.outcome.done:
-                # A stream's last event is made here, from the journal.
-                self.stopped[event.turn].set() if isinstance(event, Done | Failed) else waiter.stream.put(event)
+                if isinstance(event, Done | Failed):  # A stream's last event is made here, from the journal.
+                    self.stopped[event.turn].set()
+                else:
+                    waiter.stream.put(event)
 
     async def await_events(self, turn_id: str) -> None:
         with suppress(TimeoutError):

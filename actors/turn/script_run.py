@@ -142,7 +142,7 @@ class ScriptRun:
                 self._asked.pop(given, None)
         else:
             del self._ready[: len(inputs)]
-            turn.journal.add((STEP, codec.scope, at, to_record, len(effects)))
+            turn.journal.add((STEP, codec.scope, at, to_record, effects[-1][0] if effects else 0))
             if (most := turn.options.limits.effects) is not None and turn.log.effect_count > most:
                 raise LimitExceeded(f"the script has reached Limits.effects={most}")
         for number, kind, payload in effects:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
@@ -96,13 +97,21 @@ class CallBudget:
         ledger, spender = _Ledger(self, turn, None), f"calls by {what}"
         if not turn.is_admitted and ledger.has(spender):
             ledger.require("model_calls", "tokens", "cost")
-        try:
-            return await run()
-        finally:
+
+        async def count() -> None:
             if calls and turn.ending is None:
                 ledger.add(spender, len(calls))
                 ledger.add("model_calls", len(calls))
                 await self._settle(ledger, {"tokens": 0, "cost": 0}, calls)
+
+        try:
+            value = await run()
+        except Exception:
+            with suppress(LimitExceeded):  # The function's own error, such as a refusal, says more.
+                await count()
+            raise
+        await count()
+        return value
 
     async def _spend(self, request: ModelRequest, proceed: Proceed, ledger: _Ledger, estimate: JsonObject) -> Any:
         """A call that is cancelled or cut off by a crash reports no usage, so its estimate stays on the ledger."""

@@ -41,6 +41,21 @@ def test_a_stored_file_opens_and_its_paused_turn_goes_on(path, number):
         assert "twice" in denied
 
 
+@pytest.mark.parametrize("number", range(1, records.FORMAT + 1))
+def test_a_stored_turn_is_charged_for_each_of_its_effects_once(path, number):
+    def finish(effects):
+        shutil.copyfile(FOLDER / f"format-{number}.sqlite", path)
+        tools, limits = [MAKER["add_to_cart"], MAKER["pay"]], greenroom.Limits(effects=effects)
+        with greenroom.Runtime(path) as rt:
+            agent = rt.spawn("paused", llm=ScriptedModel(answer_with_results), tools=tools, limits=limits)
+            return agent.approve(rt.pending()[0].id).status
+
+    messages, model_calls, tool_calls, end = 6, 2, 3, 1
+    assert finish(messages + model_calls + tool_calls + end) == "done"
+    with pytest.raises(greenroom.LimitExceeded, match="effects"):
+        finish(messages + model_calls + tool_calls)
+
+
 def test_an_open_turn_finishes_on_the_script_that_it_began_with(path, monkeypatch):
     older = 'host.functions.chat = async (message) => { await host.chat(message); return "the older loop"; };'
     with monkeypatch.context() as patch:

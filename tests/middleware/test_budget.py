@@ -325,6 +325,16 @@ def test_the_models_that_a_guard_calls_count_even_if_it_refuses(rt, limit):
     assert len(model.prompts) == 2
 
 
+def test_a_guards_refusal_is_not_hidden_by_a_model_of_unknown_price(rt):
+    judge = rt.define("judge", llm=lambda _: {"content": "no", "usage": {"input_tokens": 10}})
+
+    def check(text, turn):
+        raise greenroom.Refused(judge.run(text).content)
+
+    with pytest.raises(greenroom.Refused):
+        rt.spawn("a", middleware=[CallBudget(cost=1), greenroom.Guard(input=check)]).chat("hi")
+
+
 @pytest.mark.parametrize("where", ["output", "validate", "system", "child"])
 def test_the_models_that_the_applications_functions_call_use_up_a_budget(rt, where):
     judge = rt.define("judge", llm=lambda _: {"content": "ok", "usage": {"input_tokens": 1000}})

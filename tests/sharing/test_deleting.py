@@ -217,8 +217,24 @@ def test_a_deletion_that_is_cut_off_has_done_nothing_or_is_finished_by_another_r
         await fill(agent, "bob")
         before = await pair.rows()
         await pair.delete_up_to(step)
+        assert bool(await agent.aio.pending()) == bool(await agent.aio.history())
         await asyncio.sleep(2)
         assert await pair.rows() == (before if await agent.aio.history() else [])
+
+    at_each_step(scenario)
+
+
+def test_a_runtime_without_the_agents_code_finishes_its_deletion():
+    async def scenario(pair, step):
+        await fill(pair.worker.define("k", **boss("sub-agent"))("a"), "bob")
+        await pair.worker.aio.close()
+        before = await pair.rows()
+        await pair.delete_up_to(step)
+        loop = asyncio.get_running_loop()
+        pair.worker = greenroom.Runtime(Link(pair.store), loop=loop, clock=VirtualClock(loop))
+        pair.worker.define("other")
+        await asyncio.sleep(2)
+        assert await pair.rows() in (before, [])
 
     at_each_step(scenario)
 
