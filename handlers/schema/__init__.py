@@ -74,6 +74,15 @@ class Schema:
 
         return preview_validator(self._adapter.core_schema)
 
+    @cached_property
+    def list_paths(self) -> list[tuple[str, ...]]:
+        """Where the lists are whose items `validate_partial` makes one by one."""
+        if self._adapter is None:
+            return []
+        from greenroom.handlers.schema.user_code import list_paths
+
+        return [*list_paths(self._adapter.core_schema)]
+
     def validate_partial(self, data: Json) -> Any:
         """The same for data that is still arriving, without the user's validators. Raises `ValueError`."""
         return data if self._adapter is None else self._previewer.validate_json(encode(data), allow_partial=True)

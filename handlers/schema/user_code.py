@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from inspect import isroutine
 from typing import Any
@@ -13,6 +13,7 @@ _NOT_VALIDATION = ("metadata", "serialization", "default", "computed_fields", "j
 _BY_NAME = ("fields", "choices")
 """The keys of these are the user's names, and not Pydantic's."""
 _WRAPPERS = ("function-before", "function-after", "function-wrap")
+_HOLDERS = ("definitions", "model", "dataclass", "default", "nullable")
 _NOT_MET_EARLY = ("pattern", "min_length")
 _LIBRARIES = ("pydantic", "pydantic_core", "builtins")
 
@@ -32,6 +33,27 @@ def has_user_code(schema: Any) -> bool:
 def preview_validator(schema: Any) -> SchemaValidator:
     """Makes the same types, with none of the user's validators, and with no constraint that a beginning would fail."""
     return SchemaValidator(_preview(schema))
+
+
+def list_paths(node: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    """The fields that lead to each outermost list whose items a preview takes one by one, whatever the others are."""
+    kind = node["type"]
+    if kind == "list":
+        if "max_length" not in node:
+            yield ()
+    elif kind in ("model-fields", "dataclass-args", "typed-dict"):
+        for name, field in _named_fields(node):
+            if "validation_alias" not in field:
+                yield from ((name, *path) for path in list_paths(field["schema"]))
+    elif (kind in _HOLDERS and not node.get("root_model")) or (
+        kind in _WRAPPERS and any(map(_is_users, _functions(node)))
+    ):
+        yield from list_paths(node["schema"])
+
+
+def _named_fields(node: dict[str, Any]) -> Iterable[tuple[str, dict[str, Any]]]:
+    given = node["fields"]
+    return given.items() if isinstance(given, dict) else ((each["name"], each) for each in given)
 
 
 def _functions(node: dict[str, Any]) -> list[Any]:
@@ -98,14 +120,13 @@ def _preview_of(key: str, item: Any) -> Any:
 
 def _as_typed_dict(inner: dict[str, Any], config: Any) -> Any:
     """Pydantic's partial validation looks inside a `TypedDict`, and not inside a model."""
-    given = inner["fields"]
     fields = {
         name: core_schema.typed_dict_field(
             field["schema"],
             required=field["schema"]["type"] != "default",
             validation_alias=field.get("validation_alias"),
         )
-        for name, field in (given.items() if isinstance(given, dict) else ((each["name"], each) for each in given))
+        for name, field in _named_fields(inner)
     }
     return core_schema.typed_dict_schema(fields, config=config, extra_behavior="ignore")
 

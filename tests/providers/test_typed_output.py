@@ -210,3 +210,21 @@ def test_no_partial_shows_what_a_guard_holds_back(rt):
     guard = greenroom.Guard(output=lambda text, turn: text.replace("secret", "x"))
     agent = rt.spawn("a", llm=typing_out('["secret"]'), output=list[str], middleware=[guard])
     assert [event.output for event in agent.chat_stream("hi") if event.type == "partial"] == [["x"]]
+
+
+def test_previews_make_a_finished_item_once_and_forget_it_on_a_retry(rt):
+    class Stop(pydantic.BaseModel):
+        name: str
+
+    class Route(pydantic.BaseModel):
+        stops: list[Stop] = []
+        days: list[int] = pydantic.Field([], alias="nights")
+
+    faulty = ['{"stops": [{"name": "X"}, {"name": "Y"}', '], "nights": "no"}']
+    whole = ['{"stops": [{"name": "A"}, {"name": "B', 'b"}, {"name": "C"}], "nights": [1, 2, ', "3]}"]
+    answers = iter([faulty, whole])
+    events = rt.spawn("a", llm=lambda prompt: iter(next(answers)), output=Route).chat_stream("hi")
+    *_, first, second, last = (event.output for event in events if event.type == "partial")
+    assert [[stop.name for stop in each.stops] for each in (first, second)] == [["A", "B"], ["A", "Bb", "C"]]
+    assert (second.days, last.days) == ([1, 2], [1, 2, 3])
+    assert first.stops[0] is last.stops[0] and last == events.result().output

@@ -8,6 +8,7 @@ from typing import Any
 from greenroom.handlers.models.output.finding import find_json, without_fence
 from greenroom.handlers.models.output.unions import Union
 from greenroom.handlers.schema import Invalid, Schema
+from greenroom.handlers.schema.previews import Previews
 from greenroom.handlers.schema.shapes import Shapes, walk
 from greenroom.protocol.data import Json, JsonObject, encode, parse
 
@@ -53,13 +54,13 @@ class Output:
         """A value of the application's own, in the form of an answer."""
         return self._union.named(value) if self._union else value
 
-    def read_partial(self, data: Json) -> Any:
+    def read_partial(self, data: Json, previews: Previews) -> Any:
         """The value so far, from the JSON so far. It runs none of the user's validators. Raises `ValueError`."""
         if self._key and isinstance(data, dict) and not data:
             raise Invalid("it is too early to tell")
         data = self._opened(data)
         schema, data = self._union.choose_early(data) if self._union else (self._schema, data)
-        return schema.validate_partial(data)
+        return previews.read(schema, data)
 
     def _parse(self, text: str) -> Json:
         try:

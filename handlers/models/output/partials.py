@@ -7,6 +7,7 @@ from typing import Any
 from greenroom.handlers.models.draft import Recipient
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.models.output.finding import find_start
+from greenroom.handlers.schema.previews import Previews
 from greenroom.protocol.data import load_serialiser
 from greenroom.protocol.events import Chunk, Event, Partial, Retry
 from greenroom.protocol.usage import ModelCall
@@ -29,6 +30,7 @@ class Partials:
         self._pieces: list[str] = []
         self._size = self._read_at = 0
         self._last: tuple[Any, ...] = ()
+        self._previews = Previews()
 
     @property
     def listening(self) -> bool:
@@ -56,7 +58,7 @@ class Partials:
             text = text.rstrip("0123456789+-.eE")
         try:
             data = load_serialiser().from_json(text[start:], allow_partial="trailing-strings", allow_inf_nan=False)
-            value = (self._output.read_partial(data),)
+            value = (self._output.read_partial(data, self._previews),)
             if value == self._last:
                 return
         except Exception:  # A preview must never fail the turn. The whole answer is checked when it has come.
