@@ -183,6 +183,8 @@ class History:
             first = len(own) - len(bodies) + added
             if 0 <= first < len(own) and bodies[added:] == own[first:]:
                 return [*bodies[:added], range(bisect_left(starts, first, self.first), len(starts))]
+        if len(bodies) == 1:  # Such as a summariser's, which is not worth an index of the whole history.
+            return [*bodies]
         places = {_hallmark(own[index]): index for index in reversed(range(len(own)))}
         found: list[range | JsonObject] = []
         for body in bodies:

@@ -148,7 +148,7 @@ def test_no_operation_reaches_another_tenants_agent(rt, tenants):
     messages = [{"role": "user", "content": "hi"}]
     bodies = {
         "Chat": {"message": "hi"},
-        "NewMessage": {"message": "hi"},
+        "Send": {"message": "hi"},
         "Regenerate": {},
         "Invoke": {"state": {}},
         "Approve": {"id": question["id"]},

@@ -24,12 +24,12 @@ from greenroom.server.web.responses import event_stream
 _NAMES_AT_ONCE = 1000
 
 
-class NewMessage(Struct, forbid_unknown_fields=True):
+class Send(Struct, forbid_unknown_fields=True):
     message: Given
     key: Name | None = None
 
 
-class Chat(NewMessage):
+class Chat(Send):
     stream: bool = False
 
 
@@ -199,12 +199,12 @@ async def chat(caller: HttpCaller, agent: Name, body: Chat) -> Reply | Response:
     return event_stream(turn_frames(caller, agent, run)) if body.stream else await run.outcome
 
 
-async def send(caller: HttpCaller, agent: Name, body: NewMessage) -> Accepted:
+async def send(caller: HttpCaller, agent: Name, body: Send) -> Accepted:
     """Start a turn, and answer once its message is stored. Its events all come after `last_event_id`."""
     return accepted(await caller.send(agent, to_message(body.message), body.key))
 
 
-async def steer(caller: HttpCaller, agent: Name, body: NewMessage) -> Accepted:
+async def steer(caller: HttpCaller, agent: Name, body: Send) -> Accepted:
     """Add a message to the running turn, before its next model call. An idle agent starts a turn with it."""
     return accepted(await caller.steer(agent, to_message(body.message), body.key))
 

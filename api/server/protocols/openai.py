@@ -56,7 +56,7 @@ class Completion(Record, frozen=True):
     object: str = "chat.completion"
 
 
-class ListedModel(Record, frozen=True):
+class Model(Record, frozen=True):
     id: str
     object: str = "model"
     created: int = 0
@@ -64,20 +64,20 @@ class ListedModel(Record, frozen=True):
 
 
 class Models(Record, frozen=True):
-    data: list[ListedModel]
+    data: list[Model]
     object: str = "list"
 
 
 async def models(caller: HttpCaller) -> Models:
     """The caller's kinds and named agents."""
-    return Models([ListedModel(name) for name in caller.models()])
+    return Models([Model(name) for name in caller.models()])
 
 
-async def model(caller: HttpCaller, id: Name) -> ListedModel:
+async def model(caller: HttpCaller, id: Name) -> Model:
     """One of the caller's kinds or named agents."""
     if id not in caller.models():
         raise AgentNotFound(f"there is no kind or agent named {id!r:.200}")
-    return ListedModel(id)
+    return Model(id)
 
 
 async def completions(caller: HttpCaller, body: CompletionRequest) -> Completion | Response:

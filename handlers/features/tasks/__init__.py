@@ -48,10 +48,11 @@ async def _call_model(call_model: Handler, effect: Effect, payload: Json) -> Jso
     turn = effect.turn
     if not depth_of(turn.agent):
         tasks = turn.service(Tasks)
-        unused = [] if (shared := pool_keys(turn)) and await tasks.list(turn.agent) else shared
+        shared = pool_keys(turn)
+        are_over = shared and not await tasks.list(turn.agent)
         await tasks.collect(effect)
-        if unused:  # No task is left, and the agent's own counts now hold all that its tasks spent.
-            turn.patch(True, dict.fromkeys(unused))
+        if are_over:  # The agent's own counts now hold all that its tasks spent.
+            turn.patch(True, dict.fromkeys(shared))
     return await call_model(effect, payload)
 
 
