@@ -179,13 +179,15 @@ class Admission(Struct):
             board.announce(message.question_id)
 
     def _take_forwarded(self, message: Forwarded) -> None:
-        """One that comes twice has no effect the second time."""
-        self.journal.put(INBOX, message.row, None)
-        content = message.content if is_meant_for(message.row, self.journal) else None
-        if isinstance(content, str):
-            self._join(Cancel(content, Waiter(Outcome())))
-        elif content is not None and self.journal.conversation.is_new(content):
-            self._accept(content, content.sender)
+        """A row that comes twice has no effect the second time."""
+        for row, content in message.rows.items():
+            self.journal.put(INBOX, row, None)
+            if content is None or not is_meant_for(row, self.journal):
+                continue
+            if isinstance(content, str):
+                self._join(Cancel(content, Waiter(Outcome())))
+            elif self.journal.conversation.is_new(content):
+                self._accept(content, content.sender)
         self.journal.mark()
 
     def _join(self, message: Interest) -> None:

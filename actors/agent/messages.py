@@ -168,10 +168,10 @@ class Poke(Struct, frozen=True):
 
 
 class Forwarded(Struct, frozen=True):
-    """Another process's request, or the id of a turn that it cancels. `None` stands for a damaged row."""
+    """All that other processes have left for the agent. It is one message, so that none can overtake an earlier one."""
 
-    row: bytes
-    content: Request | str | None
+    rows: dict[bytes, Request | str | None]
+    """By its key, each row's request, or the id of a turn that it cancels. `None` stands for a damaged row."""
 
 
 class Resubscribed(Struct, frozen=True):

@@ -56,7 +56,7 @@ def is_beyond(message: object, conversation: Conversation) -> bool:
     if isinstance(message, Interest):
         return _names_earlier(message.target or message.waiter.turn_id, conversation)
     if isinstance(message, Forwarded):
-        return _names_earlier(message.content, conversation)
+        return any(_names_earlier(content, conversation) for content in message.rows.values())
     return isinstance(message, Read) and message.needs_whole
 
 

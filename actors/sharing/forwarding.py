@@ -43,11 +43,15 @@ def is_meant_for(row: bytes, journal: Journal) -> bool:
     return not stream or int.from_bytes(stream) == journal.stream  # A row of format 1 names no stream.
 
 
-def read_forwarded(row: bytes, value: bytes) -> Forwarded:
+def read_forwarded(rows: list[tuple[bytes, bytes]]) -> Forwarded:
+    return Forwarded({row: _read_row(row, value) for row, value in rows})
+
+
+def _read_row(row: bytes, value: bytes) -> Request | str | None:
     """A damaged row is dropped. Its sender still has the request, and enters it once the agent is free."""
     try:
         fields = unpack(value)
-        return Forwarded(row, fields if isinstance(fields, str) else msgspec.convert(fields, Request))
+        return fields if isinstance(fields, str) else msgspec.convert(fields, Request)
     except (StoreError, msgspec.ValidationError) as error:
         log(WARNING, "bad row skipped", table=INBOX, key=repr(row), error=str(error))
-        return Forwarded(row, None)
+        return None

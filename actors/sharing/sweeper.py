@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from greenroom.actors.agent.actor import AgentActor
@@ -92,15 +93,15 @@ class _Sweeper:
     async def _read_inbox(self, agent: str) -> None:
         """The rows are read, and not sent, so that a lost notice cannot change the order of messages."""
         with suppress(StoreError):
-            for key, value in await self._store.scan_prefix(INBOX, agent.encode() + SEPARATOR):
-                self._agents.tell(agent, read_forwarded(key, value))
+            if rows := await self._store.scan_prefix(INBOX, agent.encode() + SEPARATOR):
+                self._agents.tell(agent, read_forwarded(rows))
 
     async def find_work(self) -> None:
         self._alive = {}
         await self._walk(OPEN, self._visit_open)
 
     async def find_forwarded(self) -> None:
-        await self._walk(INBOX, self._visit_forwarded)
+        await self._walk(INBOX, partial(self._visit_forwarded, set()))
 
     async def find_due(self) -> None:
         now = self._ports.clock.now()
@@ -154,12 +155,14 @@ class _Sweeper:
             self._agents.tell(name, Poke())
         return True
 
-    async def _visit_forwarded(self, key: bytes, value: bytes) -> bool:
+    async def _visit_forwarded(self, visited: set[str], key: bytes, _value: bytes) -> bool:
         agent = key.partition(SEPARATOR)[0]
         if not self._has_code(name := agent.decode()):
             return False
-        if self._is_busy(name) or not await self._leases.is_another_alive(await self._store.get(OPEN, agent)):
-            self._agents.tell(name, read_forwarded(key, value))
+        if name not in visited:
+            visited.add(name)
+            if self._is_busy(name) or not await self._leases.is_another_alive(await self._store.get(OPEN, agent)):
+                await self._read_inbox(name)
         return True
 
     async def _visit_due(self, key: bytes, value: bytes) -> bool:

@@ -46,7 +46,7 @@ def test_the_invariants_hold(first):
     assert {seed: faults[0] for seed in range(first, first + 50) if (faults := outcome(seed)[0])} == {}
 
 
-@pytest.mark.parametrize("seed", [7293, 9456, 11263, 12321, 14123, 22690, 24854, 25121, 29324])
+@pytest.mark.parametrize("seed", [1774, 1907, 7293, 9456, 11263, 12321, 14123, 22690, 24854, 25121, 29324])
 def test_seeds_that_found_a_fault_pass(seed):
     assert outcome(seed)[0] == []
 

@@ -1,6 +1,6 @@
 """What the store holds, folded as it is written, and the invariants that hold at every step."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from greenroom.actors.features.tasks.rows import ENTRY, TaskEntry
 from greenroom.actors.journal import records, snapshots
@@ -33,7 +33,13 @@ class Ledger:
         self._overtaken = set()
         """The turns behind which a user's message has stood."""
         self._labels = set()
+        self._arrivals = defaultdict(list)
         self._streams = {}
+        self._roots = {}
+        self.deletions = Counter()
+        """How many deletions of each agent are under way."""
+        self.in_order = []
+        """Pairs of requests that one caller sent, the earlier first."""
         self._accepted = {}
         self._last_seq = {}
         self._before = {}
@@ -47,6 +53,7 @@ class Ledger:
         for (table, key), value in (change.rows or {}).items():
             if table == records.AGENTS and value is not None and not is_tombstone(value):
                 self._streams[records.unpack(value)[0]] = self.conversations[key.decode()] = Conversation()
+                self._roots[self.conversations[key.decode()]] = key.decode().partition("/~")[0]
                 parent = key.decode().rpartition("/~")[0]
                 self.check(not parent or parent in self.conversations, f"{key} began without a parent")
             elif table == records.AGENTS:
@@ -103,16 +110,24 @@ class Ledger:
                 is_cancelled = result in home.ended and home.ended[result].status == "cancelled"
                 self.check(result in home.nodes or is_cancelled, f"the result of {entry.name} never arrived")
 
+    def check_order(self):
+        for conversation in self._streams.values():
+            places = {request: place for place, request in enumerate(self._arrivals[conversation])}
+            for first, second in self.in_order:
+                self.check(places.get(first, 0) <= places.get(second, len(places)), f"{second} overtook {first}")
+
     def _fold(self, conversation, record):
         self.trace.append(record[0])
         ended, keys = dict(conversation.ended), set(conversation.keys)
         if record[0] == records.ACCEPT:
+            self._arrivals[conversation].append(record[1])
             self.check(not conversation.knows(record[1]), f"the request {record[2:4]} was accepted twice")
             if record[1] in self._tasks:
                 self._result_came(conversation, *self._tasks[record[1]])
         if record[0] == records.APPEND and record[1] in self._tasks:
             self.check(record[1] not in conversation.nodes, "a task's result arrived twice")
-        self.lost_calls += "was cut off. Its outcome" in str(record)
+        if "was cut off. Its outcome" in str(record):  # A deletion cuts off the calls of its own agent's tasks.
+            self.lost_calls += not self.deletions[self._roots[conversation]]
         FOLD[record[0]](conversation, record)
         self.check(all(conversation.ended[each] is ended[each] for each in ended), "a request ended twice")
         if conversation.turn and conversation.queue.keys() - self._tasks.keys():

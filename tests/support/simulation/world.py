@@ -57,6 +57,7 @@ class World:
     async def run(self):
         actions = {
             self.send: 10,
+            self.burst: 3,
             self.join: 3,
             self.repeat: 2,
             self.regenerate: 3,
@@ -121,6 +122,13 @@ class World:
         key = message if self.random.random() < 0.5 else None
         await self.follow(agent, self.random.choice([agent.send, agent.chat_stream])(message, key=key), message, key)
 
+    async def burst(self, process, agent):
+        """Several messages from one caller keep their order."""
+        turns = [agent.send(f"{next(self.numbers)}") for _ in range(3)]
+        self.ledger.in_order += itertools.pairwise(turn.id for turn in turns)
+        for turn in turns:
+            self.start(process, self.follow(agent, turn, ""))
+
     async def join(self, process, agent):
         message = f"{next(self.numbers)} {self.random.choice(self.plans)}"
         await self.follow(agent, await self.random.choice([agent.aio.steer, agent.aio.follow_up])(message), message)
@@ -184,7 +192,9 @@ class World:
             self.ledger.edits[agent.name] -= 1
 
     async def delete(self, process, agent):
+        self.ledger.deletions[agent.name] += 1
         await agent.aio.delete()
+        self.ledger.deletions[agent.name] -= 1
 
     # What happens to processes
 
@@ -282,6 +292,7 @@ class World:
         check(not self.ledger.resurrected(), "a deleted request came back")
         check(not (self.is_calm and self.ledger.lost_calls), "a living process lost a call")
         self.ledger.check_results()
+        self.ledger.check_order()
         for process in self.processes:
             check(not (await process.runtime.aio.stats()).restarts, "an actor crashed")
             for name in NAMES:
