@@ -14,7 +14,6 @@ from greenroom.handlers.feature import Feature
 from greenroom.handlers.hooks import Hooks
 from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.call import call_model, compact
-from greenroom.handlers.models.final_answer import conclude_with_output
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.models.system import prepare_system
 from greenroom.handlers.options import Options, check_window, expect
@@ -95,8 +94,6 @@ def fold(given: Mapping[str, Any]) -> Options:
                 options = wanted.added_to(options)
     if callable(system):  # Last, since it may use what the features prepare.
         options = options.replace(preparations=(*options.preparations, partial(prepare_system, system)))
-    if options.output is not None or options.check_answer is not None:
-        options = options.replace(conclusions=(*options.conclusions, conclude_with_output))
     return options
 
 

@@ -28,7 +28,7 @@ def name_in_kind(kind: str, key: object) -> str:
 
 def run_name(time: float, unique: str, kind: str) -> str:
     """Runs sort by when they began, so that old ones can be found."""
-    return f"{RUN_PREFIX}{time:012.0f}.{unique}" + (f"/{kind.translate(_ESCAPES)}" if kind else "")
+    return f"{RUN_PREFIX}{round(time):012}.{unique}" + (f"/{kind.translate(_ESCAPES)}" if kind else "")
 
 
 def is_run(name: str) -> bool:

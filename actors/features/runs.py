@@ -12,7 +12,7 @@ from typing import Any
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Waiter
-from greenroom.actors.features.branches.deletion import delete
+from greenroom.actors.features.branches.deletion import delete, start_deleting
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.conversation import Conversation
 from greenroom.actors.journal.records import AGENTS, OPEN
@@ -20,10 +20,9 @@ from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.clock import Timer
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.options import Options
-from greenroom.handlers.services import Memories
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import new_id
-from greenroom.protocol.errors import AgentStopped, Error
+from greenroom.protocol.errors import AgentStopped
 from greenroom.protocol.log import WARNING, log
 from greenroom.protocol.names import RUN_PREFIX, depth_of, is_run, kind_of, run_name
 from greenroom.protocol.replies import Reply
@@ -50,7 +49,7 @@ def erase_after(actor: AgentAddress, waiter: Waiter) -> None:
         runs = actor.ports.service(Runs)
         runs.keep_sweeping()
         is_paused = isinstance(result, Reply) and result.status == "paused"
-        return None if is_paused else runs.in_background(runs.erase(actor))
+        return None if is_paused else runs.follow(start_deleting(actor))
 
     waiter.before_settling = erase
 
@@ -64,7 +63,7 @@ def erase_after_answer(actor: AgentAddress, waiter: Waiter) -> None:
 async def erase_if_over(actor: AgentAddress) -> None:
     """Call it on the loop."""
     if actor.refusal is None and await actor.read(_has_ended):
-        await actor.ports.service(Runs).erase(actor)
+        await delete(actor)
 
 
 def _has_ended(conversation: Conversation) -> bool:
@@ -85,27 +84,22 @@ class Runs:
             self._sweep()
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> Outcome[None] | None:
-        """A failure costs the caller nothing, since a later sweep tries again."""
-
-        async def logged() -> None:
-            try:
-                await work
-            except Error as error:
-                log(WARNING, "a run was not erased", error=str(error))
-
         try:
-            outcome = self._registry.ports.loop.start(logged())
+            return self.follow(self._registry.ports.loop.start(work))
         except AgentStopped:
-            work.close()
             return None
-        self._erasing.add(outcome)
-        outcome.when_done(self._erasing.discard)
-        return outcome
 
-    async def erase(self, actor: AgentAddress) -> None:
-        """With its whole namespace, as the name is never used again."""
-        await delete(actor)
-        await self._registry.ports.service(Memories).discard(actor.name)
+    def follow(self, erasing: Outcome[None]) -> Outcome[None]:
+        """Have the runtime wait for it on closing."""
+        self._erasing.add(erasing)
+        erasing.when_done(self._on_ended)
+        return erasing
+
+    def _on_ended(self, erasing: Outcome[None]) -> None:
+        """A failure costs the caller nothing, since a later sweep tries again."""
+        self._erasing.discard(erasing)
+        if erasing.error is not None:
+            log(WARNING, "a run was not erased", error=str(erasing.error))
 
     def _sweep(self) -> None:
         clock = self._registry.ports.clock
@@ -120,7 +114,7 @@ class Runs:
             if registry.is_closed:
                 return
             if not depth_of(name := key.decode()) and await self._is_abandoned(name):
-                await self.erase(registry.running(name) or registry.without_code(name))
+                await delete(registry.running(name) or registry.without_code(name))
 
     async def _is_abandoned(self, name: str) -> bool:
         """Whether it has ended, or was cut off and has no kind to go on with."""
@@ -143,4 +137,4 @@ class Runs:
     async def _close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        await asyncio.gather(*(outcome.wait() for outcome in list(self._erasing)))
+        await asyncio.gather(*(outcome.wait() for outcome in list(self._erasing)), return_exceptions=True)

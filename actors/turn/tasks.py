@@ -15,6 +15,7 @@ from greenroom.actors.turn.middleware import around_script, passes_middleware
 from greenroom.actors.turn.preparing import prepare
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.effect import Effect, Handler, current_effect
+from greenroom.handlers.models.final_answer import check_last, unchecked_answer
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json
 from greenroom.protocol.errors import AgentStopped
@@ -73,9 +74,11 @@ async def run_middleware(
     return await around_script(turn, options.middleware.turn, proceed)
 
 
-async def conclude(turn: OpenTurn, options: Options, value: Json) -> Json:
+async def conclude(turn: Any, options: Options, value: Json) -> Json:
     for conclusion in options.conclusions:
         value = await conclusion(turn, value)
+    if (answer := unchecked_answer(turn, value)) is not None:
+        await check_last(turn, answer)
     return value
 
 

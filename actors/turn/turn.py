@@ -24,6 +24,7 @@ from greenroom.actors.turn.view import OpenTurn
 from greenroom.agent_scripts import Script
 from greenroom.handlers.concurrency.clock import Timer
 from greenroom.handlers.effect import Effect, Ending, Handler
+from greenroom.handlers.models.final_answer import unchecked_answer
 from greenroom.handlers.options import Options
 from greenroom.handlers.services import Playbacks
 from greenroom.protocol.data import Json, JsonObject
@@ -224,10 +225,12 @@ class RunningTurn(OpenTurn):
         if (ended := run.started.ended) is not None:
             if not ended.done():
                 ended.set_result((run.result, left_behind))
-        elif self.launch.options.conclusions and not isinstance(run.result, Exception):
-            self._await_value(tasks.conclude, run.result)
-        else:
+        elif isinstance(run.result, Exception) or not (
+            self.launch.options.conclusions or unchecked_answer(self, run.result) is not None
+        ):
             self._finish(run.result)
+        else:
+            self._await_value(tasks.conclude, run.result)
 
     def _stop_run(self, run: ScriptRun) -> list[Effect]:
         """Returns the effects that it leaves behind."""

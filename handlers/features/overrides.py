@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.models.backend import to_backend
-from greenroom.handlers.models.final_answer import conclude_with_output
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.options import Options, ToolSource, expect
 from greenroom.handlers.tools.toolbox import Tools
@@ -61,8 +60,6 @@ def changes_for(stored: JsonObject, attachment: Attachment | None) -> dict[str, 
 
 
 def overridden(changes: dict[str, Any], tools: Sequence[str] | None, options: Options) -> Options:
-    if "output" in changes and conclude_with_output not in options.conclusions:
-        changes = changes | {"conclusions": (*options.conclusions, conclude_with_output)}
     if tools is not None:
         changes = changes | {"tools": _Narrowed(options.tools, frozenset(tools))}
     return options.replace(**changes)

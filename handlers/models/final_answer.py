@@ -62,16 +62,21 @@ async def review(effect: Effect, reply: JsonObject) -> str | None:
     return None
 
 
-async def conclude_with_output(turn: TurnView, value: Json) -> Json:
-    """An answer has not been checked here if a script wrote it, or if it came before a restart."""
+def unchecked_answer(turn: TurnView, value: Json) -> str | None:
+    """The text of a turn's answer, if it has yet to be checked: a script wrote it, or it came before a restart."""
+    if turn.options.output is None and (turn.options.check_answer is None or turn.function != "chat"):
+        return None
     message = turn.message_named(value)
-    if message is not None and (turn.options.output is not None or turn.function == "chat"):
-        try:
-            await accept(turn, turn.options, whole_text(message))
-        except Invalid as error:
-            if turn.function == "chat":
-                raise OutputError(f"the turn's answer {_fault(error)}: {error}") from error
-    return value
+    return None if message is None or (text := whole_text(message)) in turn.outputs else text
+
+
+async def check_last(turn: TurnView, text: str) -> None:
+    """The model can no longer be asked to put it right."""
+    try:
+        await accept(turn, turn.options, text)
+    except Invalid as error:
+        if turn.function == "chat":
+            raise OutputError(f"the turn's answer {_fault(error)}: {error}") from error
 
 
 def _fault(error: Invalid) -> str:

@@ -37,7 +37,7 @@ def lend(prompt: JsonObject, history: History, tools: Tools) -> tuple[JsonObject
         specs = decode(tools.offered_json)
     lent = {"system": prompt["system"], "messages": copies[:], "tools": specs[:]}
     if len(prompt) > len(lent):
-        lent |= {name: copy(value) for name, value in prompt.items() if name not in lent}
+        lent |= decode(encode({name: value for name, value in prompt.items() if name not in lent}))
     return lent, (copies, specs)
 
 

@@ -46,7 +46,7 @@ async def send(effect: Effect, prompt: JsonObject, tools: Tools, draft: Draft) -
         if llm.changes_prompts:
             prompt, copies = lend(prompt, turn.history, tools)
         reply = await _attempt(effect, llm, prompt, draft)
-    if len(turn.history.messages) > 1:  # Many agents are asked only once, and one message is quick to copy again.
+    if len(turn.history.messages) > 1 or reply["tool_calls"]:  # Many agents are asked only once.
         turn.history.lent = copies
     if reply["stop"] == "refusal":  # The model may be asked again.
         turn.record_reply(effect, reply)

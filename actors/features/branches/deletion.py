@@ -17,7 +17,7 @@ from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.sharing.notices import Deleted
 from greenroom.actors.stores.base import Change, Conflict
 from greenroom.handlers.concurrency.outcome import Outcome
-from greenroom.handlers.services import Tasks
+from greenroom.handlers.services import Memories, Tasks
 from greenroom.protocol.errors import AgentStopped, StoreError
 from greenroom.protocol.names import is_run
 
@@ -26,10 +26,16 @@ _deleted: WeakSet[AgentAddress] = WeakSet()
 
 async def delete(handled: AgentAddress) -> None:
     """Delete the conversation of this actor's name, once, so that an old handle cannot delete a later namesake."""
-    if handled in _deleted:
-        return
+    if handled not in _deleted:
+        await start_deleting(handled)
+        _deleted.add(handled)
+
+
+def start_deleting(handled: AgentAddress) -> Outcome[None]:
+    """Call it on the loop."""
     ports, name = handled.ports, handled.name
     erased: Outcome[None] = Outcome()
+    deleted: Outcome[None] = Outcome()
 
     async def erase_and_tell() -> None:
         try:
@@ -38,24 +44,28 @@ async def delete(handled: AgentAddress) -> None:
         except Exception as error:
             erased.fail(error)
 
-    # The agent keeps its name meanwhile, so that nothing starts it again half erased.
-    if (actor := Registry.of(handled).running(name)) is not None:
-        await actor.stop_because(AgentStopped(f"the agent {name!r} was deleted"), erase_and_tell)
-    if not erased.done:
-        await _erase(ports, name)
-    elif erased.error is not None:
-        raise erased.error
-    _deleted.add(handled)
+    def finish(_stopped: object = None) -> None:
+        """An actor that was stopping already has not erased anything."""
+        (erased if erased.done else ports.loop.start(_erase(ports, name))).pass_to(deleted)
+
+    if (actor := Registry.of(handled).running(name)) is None:
+        finish()
+    else:  # The agent keeps its name meanwhile, so that nothing starts it again half erased.
+        actor.stop_because(AgentStopped(f"the agent {name!r} was deleted"), erase_and_tell).when_done(finish)
+    return deleted
 
 
 async def _erase(ports: Ports, name: str) -> None:
     if ports.has_service(Tasks):
         await ports.service(Tasks).stop(name)
-    # Runs end all the time, so to scrub and announce each would be slow.
-    await erase(ports.store, name, ports.hooks.on_erase, scrub=not is_run(name))
-    if ports.channel.is_possible and not is_run(name):
-        with suppress(StoreError):
-            await ports.store.commit(Change(notifications=ports.channel.to_everyone(Deleted(name))))
+    if is_run(name):  # Runs end all the time, so to scrub and announce each would be slow.
+        await erase(ports.store, name, ports.hooks.on_erase)
+        await ports.service(Memories).discard(name)  # The name is never used again.
+    else:
+        await erase(ports.store, name, ports.hooks.on_erase, scrub=True)
+        if ports.channel.is_possible:
+            with suppress(StoreError):
+                await ports.store.commit(Change(notifications=ports.channel.to_everyone(Deleted(name))))
 
 
 class Elsewhere:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from greenroom.actors.agent.address import AgentAddress
+from greenroom.actors.features.branches.deletion import delete
 from greenroom.actors.features.runs import Runs
 from greenroom.actors.journal import questions
 from greenroom.actors.journal.records import AGENTS, PENDING, SEPARATOR
@@ -115,7 +116,7 @@ class OneOffs:
             await self._erase(name)
 
     async def _erase(self, name: str) -> None:
-        await self._ports.service(Runs).erase(self._registry.running(name) or self._registry.without_code(name))
+        await delete(self._registry.running(name) or self._registry.without_code(name))
 
     async def _close(self) -> None:
         for timer in self._timers.values():
