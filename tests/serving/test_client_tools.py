@@ -225,6 +225,35 @@ def test_a_pause_outlasts_a_restart_and_still_expires(tmp_path):
         wait_until(lambda: [agent.name for agent in rt.agents()] == ["alice"] and not rt.pending())
 
 
+def test_an_approval_that_comes_too_late_is_refused_even_as_a_new_servers_first_request(tmp_path):
+    clock, path = FakeClock(), tmp_path / "store.db"
+    with greenroom.Runtime(path, clock=clock) as rt, serving(rt) as client:
+        define_shop(rt)
+        asked = first_call(client, [PAY], tools=[QUESTION])
+    clock.advance(3601)
+    with greenroom.Runtime(path, clock=clock) as rt, serving(rt) as client:
+        model = define_shop(rt)
+        assert complete(client, [result(asked, '{"approved": true}')], tools=[QUESTION]).status_code == 404
+        assert (model.prompts, rt.pending()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("typed", "answer"),
+    [("1.10", "1.10"), ("12e4", "12e4"), ("1.5", 1.5), ("0.00001", 0.00001), ("7", 7), ('"7"', "7"), ("[1]", [1])],
+)
+def test_an_answer_is_a_number_only_if_that_loses_nothing(rt, client, typed, answer):
+    answers = []
+
+    def version() -> None:
+        """Ask."""
+        answers.append(greenroom.interrupt("Which?"))
+
+    define_shop(rt, version)
+    client.headers["x-can"] = "answer"
+    said(complete(client, [result(first_call(client, ["version"], tools=[QUESTION]), typed)], tools=[QUESTION]))
+    assert answers == [answer]
+
+
 @pytest.mark.parametrize("count", [2, 5, 40])
 def test_many_results_in_one_request_give_the_turns_last_reply(tmp_path, count):
     with greenroom.Runtime(tmp_path / "store.db") as rt, serving(rt) as client:

@@ -12,6 +12,7 @@ from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.features.branches.deletion import delete
 from greenroom.actors.features.runs import Runs
 from greenroom.actors.journal import questions
+from greenroom.actors.journal.erasure import is_tombstone
 from greenroom.actors.journal.records import AGENTS, PENDING, SEPARATOR
 from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.clock import Timer
@@ -56,9 +57,9 @@ class OneOffs:
         return self._registry.spawn(_name(client, model, is_kind, turn), options), turn
 
     async def find(self, client: str, model: str, is_kind: bool, turn: str) -> AgentAddress | None:
-        registry, store, name = self._registry, self._ports.store, _name(client, model, is_kind, turn)
-        if registry.running(name) is None and store.durable:
-            if await self._ports.loop.start(store.get(AGENTS, name.encode())) is None:
+        registry, name = self._registry, _name(client, model, is_kind, turn)
+        if registry.running(name) is None and self._ports.store.durable:
+            if not await self._ports.loop.start(self._still_waits(name)):
                 return None
             with suppress(AgentExists):  # Another process started it, or this one before a restart.
                 registry.spawn(name, self._options(model, is_kind))
@@ -100,6 +101,12 @@ class OneOffs:
         for name in {key.partition(SEPARATOR)[0].decode() for key, _ in rows} - self._timers.keys():
             if name.partition(".")[2].startswith(_MARK):
                 self._look_at(name, 0)
+
+    async def _still_waits(self, name: str) -> bool:
+        """Its time may have run out while no process watched it."""
+        await self._erase_if_abandoned(name)
+        row = await self._ports.store.get(AGENTS, name.encode())
+        return row is not None and not is_tombstone(row)
 
     async def _erase_if_abandoned(self, name: str) -> None:
         """Its time runs from the last question or answer, which may have gone through another process."""

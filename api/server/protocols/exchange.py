@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
 from greenroom.actors.features.served.one_offs import turn_in
 from greenroom.actors.features.served.pauses import OpenCall, Progress
 from greenroom.agent import Agent
-from greenroom.protocol.data import Json, parse
+from greenroom.protocol.data import Json, encode, parse
 from greenroom.protocol.errors import QuestionNotFound, UsageError
 from greenroom.protocol.replies import Question, Reply
 from greenroom.server.protocols.content import (
@@ -182,10 +181,17 @@ def _result(question: Question, result: Said) -> Answer:
 def _to_response(result: Said) -> Response:
     """The result of a call that stands for a question is its answer, as JSON or as plain text."""
     payload: Json = to_result(result.content)
-    if isinstance(payload, str):
-        with suppress(ValueError):
-            payload = parse(payload)
-    return Response(str(result.tool_call_id), "cancelled" if result.is_error else "resolved", payload)
+    answer = _read_answer(payload) if isinstance(payload, str) else payload
+    return Response(str(result.tool_call_id), "cancelled" if result.is_error else "resolved", answer)
+
+
+def _read_answer(text: str) -> Json:
+    """A version such as `1.10` or a code such as `12e4` is text, as a number would lose it."""
+    try:
+        value = parse(text)
+    except ValueError:
+        return text
+    return text if type(value) is float and text.strip() not in (repr(value), encode(value).decode()) else value
 
 
 def _answer(question: Question, response: Response) -> Answer:
