@@ -24,6 +24,15 @@ def test_finding_respects_gitignore_whatever_the_glob(agent, tree):
     assert found("*", path="build") == ["build/e.py"]
 
 
+def test_a_comment_in_latin_1_does_not_end_the_gitignore(agent, root):
+    (root / ".gitignore").write_bytes("# généré\n/build/\n".encode("latin-1"))
+    for folder in ("build", "src/build"):
+        (root / folder).mkdir(parents=True)
+        (root / folder / "a").write_text("needle\n")
+    assert use(agent, "find_files") == ".gitignore\nsrc/build/a"
+    assert use(agent, "search_files", pattern="needle") == "src/build/a:1:needle"
+
+
 def test_searching(agent, tree):
     assert use(agent, "search_files", pattern=r"\)$", glob="*.py") == "a.py:2:Needle (1)\nsrc/c.py:2:Needle (1)"
     assert (

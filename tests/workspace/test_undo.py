@@ -54,3 +54,15 @@ def test_an_imported_history_changes_no_file(agent, root, workspace):
     agent.chat(order("write_file", path="a", content="x"))
     agent.import_history(agent.export_history())
     assert workspace.undo(agent) == [] and (root / "a").exists()
+
+
+def test_a_regenerated_turn_knows_the_files_as_its_recorded_calls_left_them(agent, root):
+    use(agent, "write_file", path="f", content="a\n")
+    agent.regenerate()
+    assert use(agent, "write_file", path="f", content="b\n") == "Wrote f."
+    agent.regenerate()
+    agent.regenerate()
+    assert use(agent, "edit_file", path="f", old="b", new="c") == "Edited f."
+    (root / "f").write_text("c, and the user's\n")
+    agent.regenerate()
+    assert "has changed since" in use(agent, "edit_file", path="f", old="c", new="d")

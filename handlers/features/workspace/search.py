@@ -8,8 +8,8 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from itertools import islice
@@ -116,11 +116,11 @@ class Search:
         self, separator: bytes, options: list[str], instead: IO[bytes] | None = None
     ) -> Generator[str, None, None]:
         where = "-" if instead else f"./{self._start.name}".removesuffix("/.")
-        command = [find_ripgrep(), *self._options, *options, "--", where]
         with (
+            _mended_ignore_file(self._root) as mended,
             tempfile.TemporaryFile() as errors,
             subprocess.Popen(
-                command,
+                [find_ripgrep(), *self._options, *mended, *options, "--", where],
                 stdin=instead or subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -146,6 +146,20 @@ class Search:
         while process.returncode is None:
             if self._cancelled.wait(0.1):
                 return process.kill()
+
+
+@contextmanager
+def _mended_ignore_file(root: Path) -> Iterator[list[str]]:
+    """ripgrep drops the rules after a line that is not UTF-8, such as a comment in Latin-1, so it is given a copy."""
+    rules = b""
+    with suppress(ToolError):
+        rules = File.inside(root, ".gitignore").read() or b""
+    if (mended := rules.decode(errors="replace").encode()) == rules:
+        yield []
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, "ignore")).write_bytes(mended)
+        yield [f"--ignore-file={copy}"]
 
 
 def _matcher(glob: str, anywhere: bool) -> Callable[[str], bool]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,6 +26,7 @@ from greenroom.handlers.tools.context import ToolContext
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.handlers.tools.tool import FunctionTool, Tool, tool
 from greenroom.handlers.tools.toolbox import ToolSet
+from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import JsonObject, clean_text
 from greenroom.protocol.errors import ToolError, UsageError
 from greenroom.protocol.extras import needs_extra
@@ -37,6 +38,16 @@ _CHANGING = ("write_file", "edit_file", "shell")
 _Count = Annotated[int, Field(ge=1)]
 _locks: WeakValueDictionary[tuple[str, Path], asyncio.Lock] = WeakValueDictionary()
 """By turn and file."""
+_SEEN_BY = "workspace.seen_by"
+"""The key in private state that names the call which last saw a file."""
+
+
+class _WorkspaceTool(FunctionTool):
+    def repeat_changes(self, turn: TurnView, call_id: str, patches: Iterable[Patch]) -> None:
+        """A regenerated turn is given an earlier call's result, so it knows the file as that call left it."""
+        for patch in patches:
+            if patch.get(_SEEN_BY) == call_id:
+                turn.patch(True, patch)
 
 
 class WorkspaceTools(ToolSet):
@@ -72,7 +83,7 @@ class WorkspaceTools(ToolSet):
         rules: dict[str, Any] = {name: name in gated for name in functions}
         if self._guards_secrets and "read_file" not in gated:
             rules["read_file"] = self._reads_secret
-        self._tools = [FunctionTool(tool(each, name=name, approval=rules[name])) for name, each in functions.items()]
+        self._tools = [_WorkspaceTool(tool(each, name=name, approval=rules[name])) for name, each in functions.items()]
 
     async def tools(self, turn: TurnView) -> Sequence[Tool]:
         return self._tools
@@ -92,10 +103,10 @@ class WorkspaceTools(ToolSet):
         async with self._holding(path) as (effect, file):
             data = await on_thread(file.read)
             if data is None:
-                effect.turn.patch(True, {_seen_key(file): None})
+                _remember(effect, file, None)
                 raise ToolError(f"There is no file {file.name}.")
             page, found = await on_thread(lambda: (Text(file.name, data).page(offset, limit), digest(data)))
-            effect.turn.patch(True, {_seen_key(file): found})
+            _remember(effect, file, found)
             return page
 
     async def _write(self, path: str, content: str) -> str:
@@ -189,7 +200,7 @@ class WorkspaceTools(ToolSet):
             raise asyncio.CancelledError
         await on_thread(change.file.replace, change.old, change.new)
         if is_known:
-            turn.patch(True, {_seen_key(change.file): await on_thread(digest, change.new)})
+            _remember(effect, change.file, await on_thread(digest, change.new))
 
 
 async def _read_unchanged(effect: Effect, file: File) -> tuple[bytes | None, bool]:
@@ -199,6 +210,10 @@ async def _read_unchanged(effect: Effect, file: File) -> tuple[bytes | None, boo
     if seen is not None and data is not None and seen != await on_thread(digest, data):
         raise file.changed()
     return data, seen is not None
+
+
+def _remember(effect: Effect, file: File, seen: str | None) -> None:
+    effect.turn.patch(True, {_seen_key(file): seen, _SEEN_BY: effect.id})
 
 
 def _seen_key(file: File) -> str:
