@@ -9,10 +9,14 @@ from importlib import import_module
 from typing import cast
 
 from greenroom.handlers.configuring import register_feature
+from greenroom.handlers.effect import Effect
 from greenroom.handlers.feature import Feature
 from greenroom.handlers.features.default_compaction import fit_when_needed, summarised
 from greenroom.handlers.options import Options
+from greenroom.handlers.services import Tasks
 from greenroom.handlers.tools.toolbox import Toolbox
+from greenroom.protocol.data import Json
+from greenroom.protocol.names import is_run
 
 
 def _register(package: str, *names: str, slow: bool = False) -> None:
@@ -24,7 +28,14 @@ def _tasks(options: Options) -> Feature | None:
     return import_module(f"{__name__}.tasks").feature(options) if is_wanted else None
 
 
+async def _wait_for_tasks(effect: Effect, _payload: Json) -> None:
+    """Every agent has this, since a turn that began with a background tool asks for it even once that is gone."""
+    if is_run(effect.turn.agent):
+        await effect.turn.service(Tasks).wait(effect)
+
+
 # They are folded in this order.
+register_feature(lambda _: Feature(effects={"tasks": _wait_for_tasks}, reads_history=False))
 register_feature(lambda _: Feature(fit_prompt=fit_when_needed, prompt_start=summarised, reads_history=False))
 _register("dependencies", "deps")
 _register("validation", "validate")

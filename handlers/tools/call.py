@@ -37,10 +37,11 @@ from greenroom.protocol.log import WARNING, log
 
 CALL = "call"
 """The note that names the tool, the model's id for the call if it has one, and the tool's fingerprint."""
+FORWARDED = "forwarded"
+"""The note that says that the model made the call through another tool, such as `call_tool`."""
 BACKGROUND = "background"
 """The export that starts a call as a task. It gives what to tell the model, or `None` to have the call waited for."""
 _APPROVAL = "approval"
-_FORWARDED = "forwarded"
 
 
 @dataclass(slots=True)
@@ -108,7 +109,7 @@ async def perform(
     if CALL not in effect.notes:
         effect.note(CALL, [name, call_id, tool and tool.fingerprint])
         if is_forwarded:
-            effect.note(_FORWARDED, True)
+            effect.note(FORWARDED, True)
         if call_id is None or arguments != turn.calls[call_id]["arguments"]:
             effect.note(ARGUMENTS, arguments)
         if turn.listening:
@@ -243,7 +244,7 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
         effect.note("revised", True)
         if (call_id := effect.notes[CALL][1]) is not None:
             effect.turn.revise_call(
-                call_id, {"name": call.name, "arguments": given} if _FORWARDED in effect.notes else given
+                call_id, {"name": call.name, "arguments": given} if FORWARDED in effect.notes else given
             )
         effect.turn.emit(ToolStart, effect.id, call.name, copy(decision.value), True)
     return validated

@@ -10,7 +10,7 @@ import pytest
 
 import greenroom
 from greenroom.testing import FakeClock, ScriptedModel, call
-from support import PATIENCE
+from support import PATIENCE, wait_until
 
 
 @greenroom.tool(approval=True, expires=3600)
@@ -57,6 +57,10 @@ CHANGES = {
         {"llm": model(call("clerk", task="Pay")), "tools": [clerk(pay)]},
         {"tools": [clerk(pay_in)]},
     ),
+    "the tool 'call_tool' is gone": (
+        {"llm": model(call("call_tool", name="pay", arguments={"amount": 1})), "tools": [greenroom.ToolSearch([pay])]},
+        {"tools": [pay]},
+    ),
     "the tool 'clerk' is gone": ({"llm": model(call("clerk", task="Pay")), "tools": [clerk(pay)]}, {"tools": []}),
     "the node 'review/ask' is gone": ({"graph": graph("ask")}, {"graph": graph("query")}),
     "the handler 'ask' is gone": (
@@ -79,6 +83,35 @@ def test_a_change_that_a_paused_turn_would_not_survive_is_found(tmp_path, reason
         (found,) = rt.check()
     assert (found.agent, reason in found.reason) == ("bank/ann", True), found
     assert (tmp_path / "a.db").read_bytes() == before
+
+
+def test_a_paused_call_of_a_background_sub_agent_is_checked(tmp_path):
+    def define(rt, *tools):
+        inner = {"llm": model(call("pay", amount=1)), "tools": tools}
+        helper = greenroom.SubAgent(inner, name="clerk", background=True)
+        return rt.define("bank", llm=model(call("clerk", task="Pay")), tools=[helper])
+
+    with greenroom.Runtime(tmp_path / "a.db") as rt:
+        define(rt, pay)("ann").chat("Go")
+        wait_until(rt.pending)
+    for tools, count in ([pay], 0), ([], 1):
+        with greenroom.Runtime(tmp_path / "a.db", read_only=True) as rt:
+            define(rt, *tools)
+            assert ["in its sub-agent clerk, the tool 'pay' is gone" in each.reason for each in rt.check()] == [
+                True
+            ] * count
+
+
+@pytest.mark.parametrize("is_run", [False, True])
+def test_a_paused_turn_outlasts_the_removal_of_the_last_background_tool(tmp_path, is_run):
+    llm = model(call("pay", amount=1))
+    with greenroom.Runtime(tmp_path / "a.db") as rt:
+        bank = rt.define("bank", llm=llm, tools=[pay, greenroom.tool(lambda: "", name="export", background=True)])
+        (question,) = (bank.run if is_run else bank("ann").chat)("Go").pending
+    with greenroom.Runtime(tmp_path / "a.db") as rt:
+        rt.define("bank", llm=llm, tools=[pay])
+        assert rt.check() == []
+        assert rt.get(question.agent).approve(question.id).content == "Done."
 
 
 def test_schedules_tasks_and_lost_objects_are_found(tmp_path):

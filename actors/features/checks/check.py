@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from greenroom.actors.features.checks.turns import obstacles_in
 from greenroom.actors.features.schedules.timetable import Slot
@@ -41,7 +42,7 @@ async def check(registry: Registry) -> list[Obstacle]:
         name, slots = unpack(row)
         reasons = (_of_schedule(Slot(*fields), registry.options_of(name)) for fields in slots)
         found += [(name, reason) for reason in reasons if reason]
-    found += await stranded_tasks(store, registry.options_of)
+    found += await stranded_tasks(store, registry.options_of, partial(obstacles_in, registry))
     return [Obstacle(*each) for each in sorted(dict.fromkeys(found), key=lambda each: each[0])]
 
 

@@ -20,7 +20,7 @@ from greenroom.handlers.invocation import RUNNING
 from greenroom.handlers.models.echo import echo_refusal
 from greenroom.handlers.options import Options
 from greenroom.handlers.playback import OUTSIDE
-from greenroom.handlers.tools.call import CALL
+from greenroom.handlers.tools.call import CALL, FORWARDED
 from greenroom.handlers.tools.tool import Tool
 from greenroom.protocol.errors import Error, StoreError
 from greenroom.protocol.names import definition_of
@@ -138,7 +138,7 @@ def _plan_around(path: str, options: Options) -> tuple[Any, str]:
     return plan, path
 
 
-async def _tool_of(turn: OpenTurn, key: str) -> Tool | None:
+async def _tool_of(turn: OpenTurn, key: str, name: str | None = None) -> Tool | None:
     """A call inside another is to one of that one's tools, if it has its own, and otherwise to the agent's."""
     view = cast(TurnView, turn)
     options = turn.options.options_for(view) if turn.options.options_for else turn.options
@@ -146,7 +146,7 @@ async def _tool_of(turn: OpenTurn, key: str) -> Tool | None:
     toolbox = next(
         (each for each in (outer.reaches() if outer else ()) if not isinstance(each, Options)), options.tools
     )
-    name = turn.log.notes[key][CALL][0]
+    name = name or turn.log.notes[key][CALL][0]
     try:
         tool: Tool | None = (await toolbox.gather(view)).find(name)
     except Exception as error:
@@ -160,7 +160,9 @@ async def _tool_of(turn: OpenTurn, key: str) -> Tool | None:
 
 async def _of_call(turn: OpenTurn, key: str) -> str | None:
     notes, tool = turn.log.notes[key], await _tool_of(turn, key)
-    name, _, fingerprint = notes[CALL]
+    name, call_id, fingerprint = notes[CALL]
+    if FORWARDED in notes and call_id and not await _tool_of(turn, key, through := turn.log.calls[call_id]["name"]):
+        name, tool = through, None
     if fingerprint == (tool and tool.fingerprint):
         return None
     if notes.get(RUNNING) and not (tool and tool.policy.idempotent) and not _has_question_within(key, turn.log):

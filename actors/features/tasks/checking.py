@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import cast
 
 from greenroom.actors.features.tasks.accounts import TaskCall
@@ -13,12 +13,22 @@ from greenroom.handlers.options import Options
 from greenroom.handlers.tools.toolbox import Toolbox
 
 
-async def stranded_tasks(store: Store, options_of: Callable[[str], Options | None]) -> list[tuple[str, str]]:
-    """The agent and the reason, for each. It writes nothing, and runs none of the application's code."""
+async def stranded_tasks(
+    store: Store,
+    options_of: Callable[[str], Options | None],
+    obstacles_in: Callable[[str, Options | None], Awaitable[list[str]]],
+) -> list[tuple[str, str]]:
+    """The agent and the reason, for each. `obstacles_in` checks an open turn, such as the one that runs a task."""
     rows, found = dict(await store.scan(TASKS)), []
     for entry in (TaskEntry(*unpack(value)) for key, value in rows.items() if SEPARATOR + ENTRY in key):
-        if reason := _obstacle(entry, rows[entry.row(DATA)[1]], options_of(entry.agent)):
-            found.append((entry.agent, f"its background task {entry.id} ({entry.tool}) cannot go on: {reason}"))
+        options = options_of(entry.agent)
+        if reason := _obstacle(entry, rows[entry.row(DATA)[1]], options):
+            reasons = [reason]
+        else:
+            reasons = await obstacles_in(entry.name, options) if entry.status == "running" else []
+        found += [
+            (entry.agent, f"its background task {entry.id} ({entry.tool}) cannot go on: {why}") for why in reasons
+        ]
     return found
 
 

@@ -26,7 +26,7 @@ def feature(options: Options) -> Feature:
     has_chat_loop = _OWN_LOOPS.isdisjoint(options.given) and options.options_for is None
     return Feature(
         scripts=("tasks",) if has_chat_loop else (),
-        effects={"llm": partial(_call_model, options.effects["llm"]), "tasks": _wait},
+        effects={"llm": partial(_call_model, options.effects["llm"])},
         tools=_CONTROLS,
         reads_history=False,
         exports={BACKGROUND: partial(_start, has_chat_loop)},
@@ -54,11 +54,6 @@ async def _call_model(call_model: Handler, effect: Effect, payload: Json) -> Jso
         if are_over:  # The agent's own counts now hold all that its tasks spent.
             turn.patch(True, dict.fromkeys(shared))
     return await call_model(effect, payload)
-
-
-async def _wait(effect: Effect, _payload: Json) -> None:
-    if is_run(effect.turn.agent) and not depth_of(effect.turn.agent):
-        await effect.turn.service(Tasks).wait(effect)
 
 
 class _Control(Tool):
