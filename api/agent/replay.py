@@ -71,7 +71,7 @@ async def regenerate_request(
 ) -> Submit:
     """The request of `regenerate`, to send or to stream."""
     from greenroom.actors.features.regeneration.planning import plan
-    from greenroom.handlers.features.overrides import Attachment, read_overrides
+    from greenroom.handlers.features.overrides import Attachment, known_output, read_overrides
 
     actor.require_code()
     actor.check_wait()
@@ -93,6 +93,8 @@ async def regenerate_request(
     overrides = {name: value for name, value in settings.get("overrides", {}).items() if name not in replaced} | own
     if "deps" in overrides and "deps" not in own and "deps" not in wanted.given:
         raise UsageError("the old turn was given a deps object, which is never stored; give it to regenerate too")
+    if "output" in overrides and "output" not in own:
+        attachment = (attachment or Attachment())._replace(output=known_output(overrides["output"]))
     window = next((each for each in (window, settings.get("window"), wanted.window) if each is not None), None)
     settings |= {"overrides": overrides or None, "window": None if window is None else window + added}
     settings |= {name: value for name, value in checked(key, context).items() if value is not None}

@@ -5,16 +5,29 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.options import Options, ToolSource, expect
 from greenroom.handlers.tools.toolbox import Tools
-from greenroom.protocol.data import JsonObject
+from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import UsageError
 
-_cached_output = lru_cache(256)(Output)
+_by_schema: WeakValueDictionary[bytes, Output] = WeakValueDictionary()
+
+
+@lru_cache(256)
+def _cached_output(source: Hashable) -> Output:
+    output = Output(source)
+    _by_schema[encode(output.json)] = output
+    return output
+
+
+def known_output(schema: JsonObject) -> Output | None:
+    """The type that a stored turn had, if this process has lately given it to one."""
+    return _by_schema.get(encode(schema))
 
 
 class Attachment(NamedTuple):

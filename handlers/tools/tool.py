@@ -81,6 +81,9 @@ class Tool(ABC):
     stays_inside = False
     """True for a tool such as `run_js`, which reaches the world only by other calls. So a replay runs it."""
 
+    asks_an_agent = False
+    """True for a sub-agent. Its policy is `idempotent` since a crash only means asking again, but a new call is not."""
+
     yields_name = False
     """True if the user did not choose its name, so that a clash renames it and is no error."""
 

@@ -5,7 +5,7 @@ import pytest
 
 import greenroom
 from greenroom.testing import ScriptedModel, call, crash_everywhere
-from support import PATIENCE
+from support import PATIENCE, wait_until
 
 FIVE, SIX = call("pay", amount=5), call("pay", amount=6)
 
@@ -134,6 +134,73 @@ def test_a_regenerated_turn_that_reused_a_sub_agents_answer_replays_the_same(rt,
     agent.regenerate()
     assert (result := greenroom.replay(agent)), result
     assert paid == before != []
+
+
+def answering(first):
+    """A model that answers "Go" with this, and all else with "OK"."""
+    return lambda prompt: first if prompt["messages"][-1]["content"] == "Go" else "OK"
+
+
+def until_reported(agent):
+    wait_until(lambda: len(agent.history()) > 4 and agent.history()[-1]["content"] == "OK" and not agent.tasks())
+
+
+@pytest.mark.parametrize("is_old_delegated", [False, True])
+def test_a_background_sub_agent_cannot_pay_twice(rt, pay, paid, is_old_delegated):
+    inner = {"llm": ScriptedModel(FIVE, "Paid", by_prompt=True), "tools": [pay]}
+    models = [answering(FIVE), answering(call("clerk", task="Pay"))]
+    old, new = models[::-1] if is_old_delegated else models
+    agent = rt.spawn("a", llm=old, tools=[pay, greenroom.SubAgent(inner, name="clerk", background=True)])
+    agent.chat("Go")
+    wait_until(lambda: paid and not agent.tasks())
+    (question,) = agent.regenerate(agent.history()[0]["id"], llm=new).pending
+    assert (question.payload["tool"], paid) == ("pay" if is_old_delegated else "clerk", [5])
+
+
+@pytest.mark.parametrize("is_from_start", [False, True])
+def test_a_task_that_has_ended_gives_its_result_and_its_state_again(rt, pay, paid, is_from_start):
+    agent, go_on = rt.spawn("a", llm=answering(FIVE)), threading.Event()
+
+    def pay_later(amount: int, call: greenroom.ToolContext) -> str:
+        """Send money."""
+        go_on.wait(PATIENCE)
+        return pay(amount, call)
+
+    agent.configure(tools=[greenroom.tool(pay_later, name="pay", background=True)])
+    agent.chat("Go")
+    go_on.set()
+    until_reported(agent)
+    for _ in range(2):
+        assert agent.regenerate(agent.history()[0]["id"] if is_from_start else None).status == "done"
+        assert said(agent)[-2].endswith("\nreceipt 1")
+        assert (agent.state(), paid, agent.tasks()) == ({"paid": [5]}, [5], [])
+    assert (result := greenroom.replay(agent)), result
+
+
+@pytest.mark.parametrize("parallel", [None, 2])
+def test_a_shared_sub_agent_is_not_asked_twice(rt, pay, paid, parallel):
+    def asking(task):
+        return answering(call("clerk", **({"tasks": [task]} if parallel else {"task": task})))
+
+    clerk = rt.spawn(
+        "clerk", llm=lambda prompt: FIVE if prompt["messages"][-1]["role"] == "user" else "Paid", tools=[pay]
+    )
+    agent = rt.spawn("a", llm=asking("Pay"), tools=[greenroom.SubAgent(clerk, shared=True, parallel=parallel)])
+    agent.chat("Go")
+    assert (result := greenroom.replay(agent)), result
+    assert agent.regenerate().status == "done"
+    assert agent.regenerate(llm=asking("Please pay")).pending[0].payload["tool"] == "clerk"
+    assert (paid, len(clerk.history())) == ([5], 4)
+
+
+def test_it_may_be_an_agents_first_call(rt):
+    history = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "Old"}]
+    assert rt.spawn("a", llm=answering("New"), history=history).regenerate().content == "New"
+
+
+def test_the_old_turns_own_output_type_is_kept(rt):
+    agent = rt.spawn("a", llm=answering("[1, 2]"))
+    assert agent.chat("Go", output=set[int]).output == agent.regenerate().output == {1, 2}
 
 
 def test_a_forks_inherited_turn_is_not_paid_twice(rt, pay, paid):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from greenroom.actors.features.regeneration.reading import each_turn
 from greenroom.actors.features.replay.stand_ins import signature
+from greenroom.actors.features.tasks.rows import TASK, collected_by, report_id
 from greenroom.actors.features.timeline.calls import RecordedCall, Settled, calls_of, family, tool_result
 from greenroom.actors.features.timeline.timeline import decisions_in
 from greenroom.actors.journal.conversation import Conversation, TreeEntry
@@ -17,7 +18,7 @@ from greenroom.actors.journal.reading import PastTurn, read_turns, stored_record
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.playback import PLAYED
 from greenroom.protocol.conversation.state import Patch, Version
-from greenroom.protocol.data import decode
+from greenroom.protocol.data import Json, decode
 
 _PLACES = 10**9
 """More than the changes of state that one turn can make."""
@@ -38,6 +39,11 @@ class EarlierCalls:
     in_children: set[str] = field(default_factory=set)
     opaque: set[str] = field(default_factory=set)
     """The tools whose own calls, if they make any, are not known."""
+    task_changes: dict[str, dict[str, list[Json]]] = field(default_factory=dict)
+    """By a background task's id, its changes to `state`, as `RecordedCall.state` has them."""
+
+    def of_task(self, task_id: str) -> RecordedCall:
+        return RecordedCall("", "tool", "", state=self.task_changes.get(task_id, {}))
 
     def add(self, call_id: str, call: RecordedCall) -> None:
         self.ran.add((call.kind, call.name))
@@ -68,6 +74,7 @@ async def _read(
     """Each of `turns` is a turn and its children."""
     earlier, shown = EarlierCalls(), dict(_shown_in_messages(conversation, origin))
     found: list[tuple[str, RecordedCall]] = []
+    started: list[tuple[RecordedCall, str]] = []
     if not turns or turns[0][0].log.request.id != origin:  # It was imported, or a fork has inherited it.
         found += shown.items()
         earlier.opaque.update(call.name for call in shown.values())
@@ -81,10 +88,18 @@ async def _read(
         for member in members:
             private = _private_patches(member.log.start_state, member.state) if answers_it else []
             for call in calls_of(member, settled, None):
+                call.state = {key: [number * _PLACES + place, *value] for key, (place, *value) in call.state.items()}
+                noted = member.log.notes.get(call.key, {})
+                for task_id, keys in collected_by(noted):
+                    changes = earlier.task_changes.setdefault(task_id, {})
+                    changes.update((key, call.state[key]) for key in keys if key in call.state)
                 if call.kind in ("model", "timer", "question") or not call.ran or PLAYED in call.notes:
                     continue
                 edits = (each.decision.value for each in call.questions if each.kind == "approval")
                 call.arguments = next(edits, None) or call.arguments
+                if TASK in noted:  # Its calls were erased when it ended.
+                    earlier.opaque.add(call.name)
+                    started.append((call, noted[TASK]))
                 if not answers_it:
                     earlier.later.add(signature(call.kind, call.name, call.arguments))
                     continue
@@ -94,10 +109,13 @@ async def _read(
                 if member is not members[0]:
                     earlier.in_children.add(call_id)
                 elif member.log.frame is None and not member.log.attempts:  # It is of the first format.
-                    call.state = shown[call_id].state if call_id in shown else {}
+                    state = shown[call_id].state if call_id in shown else {}
+                    call.state = {key: [number * _PLACES + place, *value] for key, (place, *value) in state.items()}
                     earlier.opaque.add(call.name)
-                call.state = {key: [number * _PLACES + place, *value] for key, (place, *value) in call.state.items()}
                 found.append((call_id if call.kind != "agent" else f"{call_id}.agent", call))
+    for call, task_id in started:  # A task that has reported will not do so again, so its call gets that report.
+        if (report := conversation.nodes.get(report_id(task_id))) is not None:
+            call.result, call.state = tool_result(report.message), call.state | earlier.of_task(task_id).state
     # What the new branch has already is used last, and has made its changes.
     for is_kept in (False, True):
         for call_id, call in found:

@@ -86,6 +86,10 @@ class Regeneration:
 
     async def _model(self, request: Any, proceed: Proceed) -> Any:
         self._diverge()
+        effect, log = request.effect, self._turn.log
+        task_id = (log.request.marks or {}).get("from_runtime")
+        if task_id and effect.ordinal == 1 and not log.continues:  # It answers a task's result again.
+            results.change_state(effect, (await self.root._load()).of_task(task_id), self._applied)
         return await proceed(request)
 
     async def _play_tool(self, call: ToolCall, proceed: Proceed) -> Any:
@@ -98,8 +102,10 @@ class Regeneration:
                 old_id = self.root._turn.log.notes[_USED][f"{call.effect.id} tool"]
                 repeat(self._turn, old_id, earlier.private.get(old_id, ()))
             return results.play(call.effect, found)
-        is_safe = tool.policy.idempotent and not tool.stays_inside
-        if not is_safe and self._may_repeat("tool", call.name, call.arguments, earlier):
+        is_safe = tool.policy.idempotent and not (tool.stays_inside or tool.asks_an_agent)
+        # A sub-agent in the background outlasts this turn, so its own calls are not held against the old ones.
+        is_unwatched = tool.policy.background and tool.reaches() and (earlier.ran or earlier.later)
+        if is_unwatched or (not is_safe and self._may_repeat("tool", call.name, call.arguments, earlier)):
             call.effect.note("repeats", True)
         return await proceed(call)
 

@@ -49,7 +49,7 @@ class Comparison:
     def turns(self, old: RecordedTurn, new: RecordedTurn) -> None:
         take, known = self._take, len(self.found)
         player = take.players.get(new.input.id)
-        skipped = player.skipped if player else set()
+        skipped = player.skipped if player else {}
         functions = [[call for call in turn.calls if call.kind != "model"] for turn in (old, new)]
         functions[0] = [call for call in functions[0] if not _is_inside(call, skipped)]
         is_whole = not take.is_cut_short and not old.was_interrupted
@@ -184,7 +184,9 @@ class Comparison:
         self.found.append(Difference(self._number, kind, self._agent + summary, recorded, replayed))
 
 
-def _is_inside(call: RecordedCall, played: set[str]) -> bool:
+def _is_inside(call: RecordedCall, played: dict[str, str]) -> bool:
+    if call.kind == "agent" and played.get(call.key) == "tool":  # A tool asks an agent under its own key.
+        return True
     parts = call.key.split(".")
     return any(".".join(parts[:length]) in played for length in range(1, len(parts)))
 

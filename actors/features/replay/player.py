@@ -77,8 +77,8 @@ class Player:
     def __init__(self, take: Take, turn: RunningTurn) -> None:
         self.turn = turn
         self.has_extra_model_call = False
-        self.skipped: set[str] = set()
-        """The keys of the recorded calls that were played whole, so that the calls inside them were not made."""
+        self.skipped: dict[str, str] = {}
+        """By key, the kind of each recorded call that was played whole, so that the calls inside it were not made."""
         self._take = take
         self._recorded = recorded = take.recorded.get(turn.id) or RecordedTurn(
             RecordedInput(turn.id, None), "cancelled"
@@ -224,7 +224,7 @@ class Player:
         effect.note(RUNNING, True)
         if call is None or not call.ran:
             await self._stop()
-        self.skipped.add(call.key)
+        self.skipped[call.key] = call.kind
         if not self._has_ended(call):
             await self._never_end()
         await self._in_order(call.order)

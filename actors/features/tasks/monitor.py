@@ -165,7 +165,7 @@ class Monitor:
         """As steering, it joins a running turn, starts one, or waits behind a paused one and its questions."""
         agent, accepted = self._agent(), Outcome[None]()
         now = int(self._ports.clock.now() * 1000)
-        marks = {**(marks or {}), "from_runtime": True}
+        marks = {**(marks or {}), "from_runtime": self._entry.id}
         request = Request(self._entry.message_id, now, content, mode="steer", context=context, marks=marks)
         waiter = Waiter(Outcome(), request.id, self._origin and self._origin.variables, accepted)
         await agent.read(bool, whole=False)  # This runtime may still hold an earlier conversation of that name.

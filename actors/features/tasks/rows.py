@@ -9,7 +9,7 @@ import msgspec
 from greenroom.actors.journal.questions import due_key
 from greenroom.actors.journal.records import AGENTS, DUE, SEPARATOR, TASKS, pack, unpack
 from greenroom.actors.stores.base import Change, Conflict, Row, Store
-from greenroom.protocol.data import Json
+from greenroom.protocol.data import Json, JsonObject
 from greenroom.protocol.names import task_name
 
 SUBJECT = "task "
@@ -20,6 +20,10 @@ DATA = b"d"
 """The call until the task has ended, and then the message that tells of it."""
 ACCOUNT = b"a"
 """What an ended task has spent and changed, until a turn of its agent takes that over."""
+
+# An effect's notes
+TASK = "task"  # the id of the task that its call began
+COLLECTED = "collected "  # with a task's id: the keys of `state` that it has taken over from that task
 
 
 class TaskEntry(msgspec.Struct, frozen=True):
@@ -41,7 +45,7 @@ class TaskEntry(msgspec.Struct, frozen=True):
 
     @property
     def message_id(self) -> str:
-        return f"{self.id}r"
+        return report_id(self.id)
 
     @property
     def reminder(self) -> Row:
@@ -62,6 +66,16 @@ class TaskEntry(msgspec.Struct, frozen=True):
 
     def packed(self) -> bytes:
         return pack(msgspec.structs.astuple(self))
+
+
+def report_id(task_id: str) -> str:
+    """The id of the message that tells of a task's end."""
+    return f"{task_id}r"
+
+
+def collected_by(notes: JsonObject) -> list[tuple[str, list[str]]]:
+    """The tasks whose accounts an effect took over, each with the keys of `state` that it changed."""
+    return [(name.removeprefix(COLLECTED), keys) for name, keys in notes.items() if name.startswith(COLLECTED)]
 
 
 def prefix(agent: str, part: bytes) -> bytes:

@@ -12,10 +12,10 @@ from weakref import WeakValueDictionary
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.features.tasks import accounts, rows
 from greenroom.actors.features.tasks.monitor import Monitor
-from greenroom.actors.features.tasks.rows import ACCOUNT, DATA, ENTRY, TaskEntry
+from greenroom.actors.features.tasks.rows import ACCOUNT, COLLECTED, DATA, ENTRY, TASK, TaskEntry
 from greenroom.actors.features.tasks.work import Origin
 from greenroom.actors.journal.conversation import Conversation
-from greenroom.actors.journal.records import AGENTS, OPEN, SEPARATOR, TASKS, pack, unpack
+from greenroom.actors.journal.records import AGENTS, OPEN, TASKS, pack, unpack
 from greenroom.actors.runtime.registry import Registry
 from greenroom.actors.turn.turn import RunningTurn
 from greenroom.handlers.effect import Effect, current_effect
@@ -28,8 +28,6 @@ from greenroom.protocol.limits import over
 from greenroom.protocol.log import INFO, log
 from greenroom.protocol.tasks import Task
 
-_TASK = "task"
-"""The note in which a call holds the id of its task."""
 _CHECK_SECONDS = 0.005
 
 
@@ -48,7 +46,7 @@ class TaskService:
     async def start(self, effect: Effect, tool: Tool, arguments: JsonObject) -> str:
         turn = cast(RunningTurn, effect.turn)
         async with self._locks.setdefault(turn.agent, asyncio.Lock()):  # Calls of one reply must see each other.
-            if _TASK not in effect.notes:
+            if TASK not in effect.notes:
                 running = sum(entry.status == "running" for entry in await rows.entries(self._store, turn.agent))
                 if over(running + 1, most := effect.options.limits.tasks):
                     raise ToolError(f"The tool did not run: {most} tasks are running, which is Limits.tasks.")
@@ -56,12 +54,12 @@ class TaskService:
                     raise asyncio.CancelledError
                 self._record(turn, effect, tool, to_plain(arguments, "the arguments"))
             await turn.commit()
-        return str(effect.notes[_TASK])
+        return str(effect.notes[TASK])
 
     def _record(self, turn: RunningTurn, effect: Effect, tool: Tool, arguments: JsonObject) -> None:
         now, stream = turn.clock.now(), turn.journal.stream
         entry = TaskEntry(new_id(), turn.agent, tool.name, tool.fingerprint, now, turn.id, effect.id, stream=stream)
-        effect.note(_TASK, entry.id)
+        effect.note(TASK, entry.id)
         effect.note(RUNNING, True)
         turn.journal.put(*entry.row(ENTRY), entry.packed())
         turn.journal.put(*entry.row(DATA), pack(accounts.new_call(turn, entry.id, arguments)))
@@ -92,12 +90,14 @@ class TaskService:
 
     async def collect(self, effect: Effect) -> None:
         turn = cast(RunningTurn, effect.turn)
-        for key, value in await self._store.scan_prefix(TASKS, rows.prefix(turn.agent, ACCOUNT)):
-            note = f"collected {key.rpartition(SEPARATOR)[2].decode()}"
+        prefix = rows.prefix(turn.agent, ACCOUNT)
+        for key, value in await self._store.scan_prefix(TASKS, prefix):
+            note = COLLECTED + key.removeprefix(prefix).decode()
             if effect.active and not any(note in notes for notes in turn.log.notes.values()):
-                effect.note(note, True)
+                account = accounts.Account(*unpack(value))
+                effect.note(note, [*account.state])
                 turn.journal.put(TASKS, key, None)
-                accounts.take_over(turn, accounts.Account(*unpack(value)))
+                accounts.take_over(turn, account)
 
     async def wait(self, effect: Effect) -> None:
         turn = cast(RunningTurn, effect.turn)

@@ -51,6 +51,8 @@ async def prompt_and_reply(address: AgentAddress, span_id: str) -> tuple[JsonObj
 
 
 async def records_so_far(address: AgentAddress) -> Iterable[Record]:
+    if address.options.history:  # An agent that has not woken yet has not recorded its first messages.
+        await address.read(bool, whole=False)
     if isinstance(address, AgentActor) and address.journal is not None:
         with suppress(Conflict):  # Another process has the conversation now, so the store is ahead anyway.
             await flush(address.journal, address.post)

@@ -56,7 +56,7 @@ class SubAgent(Tool):
         approval, expires, on_expiry, ends_turn, background: As for `greenroom.tool`.
     """
 
-    stays_inside = True
+    asks_an_agent = True
 
     def __init__(
         self,
@@ -88,6 +88,7 @@ class SubAgent(Tool):
         check_count("parallel", parallel, 1, optional=True)
         self.parallel = parallel
         self._shared = shared
+        self.stays_inside = not shared
         self._description = expect("description", description, str | None, "text")
         timeout = check_seconds("timeout", timeout)
         policy = Policy(
