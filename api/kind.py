@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
 
 from typing_extensions import TypeForm
 
 from greenroom.actors.agent.address import AgentAddress
 from greenroom.actors.agent.messages import Submit
-from greenroom.actors.features.runs import erase_after, start_run
+from greenroom.actors.features.runs import discard, erase_after, start_run
 from greenroom.actors.runtime.registry import Registry
 from greenroom.agent import Agent
 from greenroom.agent.handle import chat_request
@@ -20,7 +19,7 @@ from greenroom.handlers.invocation import check_seconds
 from greenroom.handlers.options import Options
 from greenroom.keywords import JsonSchema, RunSettings
 from greenroom.protocol.conversation.messages import Message, to_messages
-from greenroom.protocol.errors import AgentStopped, UsageError
+from greenroom.protocol.errors import UsageError
 from greenroom.protocol.generics import OutputT, ValueT
 from greenroom.protocol.names import name_in_kind
 from greenroom.protocol.replies import Reply
@@ -41,8 +40,7 @@ def new_run(
     try:
         request = chat_request(actor, message, len(earlier), **settings)
     except BaseException:
-        with suppress(AgentStopped):
-            actor.stop_because(AgentStopped(f"{actor} was stopped"))
+        discard(actor)
         raise
     erase_after(actor, request.waiter)
     return actor, request

@@ -182,6 +182,8 @@ class TurnView(Protocol):
     def record_reply(self, effect: Effect, outcome: JsonObject | Error) -> None:
         """Keep what came of the last prompt, if the effect's result will not show it."""
 
+    def notes_on(self, key: str) -> JsonObject: ...
+
     def note(self, key: str, name: str, value: Json) -> JsonObject:
         """Returns all the notes that the key has."""
 

@@ -10,7 +10,7 @@ from greenroom.actors.runtime.ports import Ports
 from greenroom.actors.turn.turn import RunningTurn
 from greenroom.handlers.delivery.outlet import Outlet
 from greenroom.handlers.delivery.subscribers import CallableOutlet, catch_up
-from greenroom.handlers.tools.clipping import whole_text
+from greenroom.handlers.models.final_answer import validated_output
 from greenroom.protocol.errors import Error, RecoveryError, describe, flatten
 from greenroom.protocol.events import Done, Failed, StatusEvent
 from greenroom.protocol.log import DEBUG, WARNING, log
@@ -52,9 +52,9 @@ def _result(turn: RunningTurn) -> Reply | Error:
     if turn.ending == "paused":
         return paused_reply(turn.journal.conversation, turn.left_open.values(), turn.clock.now())
     ended = turn.journal.conversation.ended[turn.id]
-    if turn.options.output is None or ended.message is None or ended.status != "done":
+    if turn.options.output is None or ended.status != "done":
         return result_of(ended)
-    validated = (turn.outputs.get(whole_text(ended.message)),)
+    validated = validated_output(turn, turn.value)
     if turn.log.request.key is not None:  # The same key gives the same reply, and must not run validators again.
         ended.validated = validated
     return result_of(ended, validated)

@@ -26,12 +26,12 @@ def result_of(ended: Ended, validated: tuple[Any] | None = None) -> Reply | Erro
         return rebuild(*ended.output)
     message, usage = ended.message, Usage.of(ended.usage)
     output = None if ended.output is None else copy(ended.output)
-    if message is None:
-        content = output if isinstance(output, str) else ""
-        return Reply(ended.turn, content, ended.status, ended.timestamp, usage, output)
     if validated is not None:
         (output,) = validated
-    elif message.mark("ends_turn"):
+    if message is None:
+        content = ended.output if isinstance(ended.output, str) else ""
+        return Reply(ended.turn, content, ended.status, ended.timestamp, usage, output)
+    if validated is None and message.mark("ends_turn"):
         output = decode(whole_text(message)) if message.mark("is_json") else whole_text(message)
     return to_reply(message, ended.status, usage, output)
 

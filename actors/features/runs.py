@@ -42,6 +42,11 @@ def start_run(registry: Registry, options: Options | str, history: Sequence[Mess
     return registry.spawn(name, options.replace(history=(*options.history, *history)) if history else options)
 
 
+def discard(actor: AgentAddress) -> None:
+    """Erase a run whose request was refused. The store may have its `history` already."""
+    actor.loop.call_if_open(lambda: actor.ports.service(Runs).follow(start_deleting(actor)))
+
+
 def erase_after(actor: AgentAddress, waiter: Waiter) -> None:
     """Have the run's own caller erase it, unless its turn pauses."""
 

@@ -11,9 +11,9 @@ from greenroom.actors.journal.turn_log import Ended, Request
 from greenroom.actors.turn.view import OpenTurn
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.hooks import Hook, wrap
+from greenroom.handlers.models.final_answer import validated_output
 from greenroom.handlers.options import expect
 from greenroom.handlers.state_changes import Changes, author
-from greenroom.handlers.tools.clipping import whole_text
 from greenroom.handlers.turn_context import TurnContext
 from greenroom.protocol.conversation.messages import to_input
 from greenroom.protocol.data import Json, copy, to_plain
@@ -112,5 +112,5 @@ def _reply_for(turn: OpenTurn, value: Json) -> Reply:
     message = turn.message_named(value)
     output = None if message is not None and "role" not in value else value
     ended = Ended(turn.id, "done", turn.clock.now(), message, output, tuple(turn.usage))
-    is_typed = message is not None and turn.options.output is not None
-    return cast(Reply, result_of(ended, (turn.outputs.get(whole_text(message)),) if message and is_typed else None))
+    validated = None if turn.options.output is None else validated_output(cast(TurnView, turn), value)
+    return cast(Reply, result_of(ended, validated))

@@ -214,6 +214,9 @@ class OpenTurn:
         elif effect.active and isinstance(outcome, dict):
             self.journal.add((REPLY, effect.key, {name: copy(outcome[name]) for name in outcome if name != "usage"}))
 
+    def notes_on(self, key: str) -> JsonObject:
+        return self.log.notes.get(key, {})
+
     def note(self, key: str, name: str, value: Json) -> JsonObject:
         self.journal.add((NOTE, key, name, value))
         return self.log.notes[key]

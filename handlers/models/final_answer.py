@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,12 @@ from greenroom.handlers.effect import Effect, TurnView
 from greenroom.handlers.options import Options
 from greenroom.handlers.schema import Invalid
 from greenroom.handlers.tools.clipping import whole_text
-from greenroom.protocol.data import Json, JsonObject
+from greenroom.protocol.data import Json, JsonObject, encode
 from greenroom.protocol.errors import OutputError, describe
 from greenroom.protocol.limits import over
+
+_PASSED = "passed"
+"""The key of the notes that name the answers which `check_answer` has taken, so that a pause does not run it again."""
 
 
 class Rejected(Invalid):
@@ -40,7 +44,11 @@ async def accept(turn: TurnView, options: Options, text: str) -> None:
     if text not in turn.outputs:
         value = text if options.output is None else await validate(options, text, turn.threads)
         if options.check_answer is not None:
-            await options.check_answer(turn, value)
+            digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+            if digest not in turn.notes_on(_PASSED):
+                await options.check_answer(turn, value)
+                if turn.ending is None:
+                    turn.note(_PASSED, digest, True)
         turn.outputs[text] = value
 
 
@@ -66,8 +74,25 @@ def unchecked_answer(turn: TurnView, value: Json) -> str | None:
     """The text of a turn's answer, if it has yet to be checked: a script wrote it, or it came before a restart."""
     if turn.options.output is None and (turn.options.check_answer is None or turn.function != "chat"):
         return None
-    message = turn.message_named(value)
-    return None if message is None or (text := whole_text(message)) in turn.outputs else text
+    text = answer_text(turn, value)
+    return None if text in turn.outputs else text
+
+
+def answer_text(turn: TurnView, value: Json) -> str | None:
+    """A chat's script may answer with a message, text or JSON. What another function returns is its own affair."""
+    if (message := turn.message_named(value)) is not None:
+        return whole_text(message)
+    if value is None or turn.function != "chat":
+        return None
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def validated_output(turn: TurnView, value: Json) -> tuple[Any] | None:
+    """The typed form of a turn's value. Turn middleware's own answer has none, and stays as it is."""
+    text = answer_text(turn, value)
+    if text is not None and (text in turn.outputs or turn.message_named(value) is not None):
+        return (turn.outputs.get(text),)
+    return None
 
 
 async def check_last(turn: TurnView, text: str) -> None:

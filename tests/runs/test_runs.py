@@ -162,3 +162,10 @@ def test_runs_leave_nothing_in_memory(rt, count):
         tracemalloc.stop()
     assert rt.agents() == []
     assert rt.stats().agents == 0
+
+
+def test_a_refused_run_leaves_none_of_its_history(tmp_path):
+    with greenroom.Runtime(tmp_path / "a.db") as rt, pytest.raises(greenroom.UsageError, match="no tool named"):
+        rt.define("desk", llm=count_messages).run("Go", history=[{"role": "user", "content": "Mine"}], tools=["none"])
+    with greenroom.Runtime(tmp_path / "a.db") as rt:
+        assert rt.agents() == []

@@ -13,6 +13,8 @@ _START = re.compile(
     r"""(?:^|[:.!?\u3002\uff1a`]|```json)[ \t]*+(\{(?=\s*+["}])|\[(?=\s*+[\[\]{"\d-]|\s*+(?:true|false|null)\b))""",
     re.MULTILINE | re.IGNORECASE,
 )
+_OBJECT = re.compile(r'\{\s*+"')
+"""After the answer, even one in the middle of a sentence may be a correction of it."""
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _scan = json.JSONDecoder().raw_decode
 
@@ -31,7 +33,7 @@ def find_json(text: str, openings: str) -> Json:
         value = parse(text[start:end])
     except (ValueError, RecursionError) as error:
         raise Invalid(f"it is not JSON: {error}") from None
-    if find_start(text, openings, end) is not None:
+    if find_start(text, openings, end) is not None or _OBJECT.search(text, end):
         raise Invalid("it has more than one JSON value")
     return value
 
