@@ -15,7 +15,7 @@ from greenroom.handlers.invocation import RUNNING, unknown_outcome
 from greenroom.handlers.tools.call import CALL
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import InvalidRequest, flatten
+from greenroom.protocol.errors import Error, InvalidRequest, flatten
 from greenroom.protocol.events import ToolEnd
 
 _FINAL_EVENTS = 2
@@ -64,7 +64,7 @@ def record_outcome(turn: RunningTurn, publisher: Publisher) -> None:
     else:
         value, message = error and flatten(error), _mend_history(turn)
         # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
-        exclude = isinstance(error, InvalidRequest) and _is_only_input(turn)
+        exclude = _is_refusal(error) and _is_only_input(turn)
     key = message and log.key_of(message.id)
     journal.add((END, publisher.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
 
@@ -73,6 +73,11 @@ def _questions_of_pause(turn: RunningTurn) -> tuple[list[str], ...]:
     """All of them, or the difference from the last pause if that is shorter."""
     added, removed = turn.parking().take_changes(turn.log.last_questions or (), turn.left_open)
     return (added, removed) if len(added) + len(removed) < len(turn.left_open) else (list(turn.left_open),)
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    """The step that called the model may have raised an error of its own for it."""
+    return isinstance(error, InvalidRequest) or (isinstance(error, Error) and _is_refusal(error.__cause__))
 
 
 def _is_only_input(turn: RunningTurn) -> bool:

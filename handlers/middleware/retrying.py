@@ -98,14 +98,21 @@ class Fallback:
         self._failures = _Failures(on, (ContextOverflow,))
 
     async def model(self, request: ModelRequest, proceed: Proceed) -> Any:
+        refusal: ModelError | None = None
         for following in self._models:
             try:
                 return await proceed(_spare(request))
             except Exception as error:
                 if _has_stale_reasoning(request, error) or not self._failures.excuse(error, request.effect):
                     raise
+                refusal = refusal or (error if is_refusal(error) else None)
             request = replace(request, llm=following)
-        return await proceed(request)
+        try:
+            return await proceed(request)
+        except ModelError as error:
+            if refusal is None or is_refusal(error):
+                raise
+            raise refusal from None  # A refusal can be repaired, and a spare that is down must not hide it.
 
 
 class _Failures:

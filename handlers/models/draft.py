@@ -21,6 +21,7 @@ MOST_PIECES = 2_000_000
 """Pieces of one reply, empty ones included, which the limit on its size would never stop."""
 ITEM_SIZE = 256
 """The least that a call or a citation counts towards a reply's size."""
+EMPTY_REPLY = "the model's reply was empty"
 
 _CALL_KEYS = {"id", "name", "arguments", "raw_arguments", "native", "type", "index"}
 _UNBILLED: dict[str, int | None] = {"input_tokens": None, "output_tokens": None}

@@ -12,7 +12,7 @@ from time import monotonic
 import httpx
 
 from greenroom.handlers.models.backend import prepare_to_serialise
-from greenroom.handlers.models.draft import PACE_EVERY, Draft
+from greenroom.handlers.models.draft import EMPTY_REPLY, PACE_EVERY, Draft
 from greenroom.handlers.providers.connections import NETWORK_ERRORS
 from greenroom.handlers.providers.endpoint import Endpoint
 from greenroom.handlers.providers.failures import Transient, http_failure
@@ -46,7 +46,7 @@ async def ask(name: str, endpoint: Endpoint, prompt: JsonObject, draft: Draft, s
         try:
             await _attempt(name, endpoint, body, reader, stream, keys)
             if draft.empty and not (provider.may_end_silently and follows_results(prompt)):
-                raise Transient(ModelError("the model's reply was empty"))
+                raise Transient(ModelError(EMPTY_REPLY))
             break
         except ModelError as error:
             endpoint.censor(error, keys)

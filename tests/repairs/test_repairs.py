@@ -5,9 +5,10 @@ import pytest
 
 import greenroom
 from greenroom.testing import ScriptedModel, call
+from support import wait_until
 from support.strict import BAD_PNG, FLAGGED, MODELS, TOOLS, Strict
 from support.windows import SmallModel, exchanges, facts, facts_in, is_summarising
-from support.wire import PNG, Mock
+from support.wire import PNG, Mock, is_streamed, reply
 
 each_format = pytest.mark.parametrize("form", MODELS)
 
@@ -49,6 +50,46 @@ def test_a_fallback_does_not_hide_stale_reasoning(rt):
     agent.chat("hi")
     agent.configure(system="Be brief.")
     assert repairs(agent, "hi") == [("drop_reasoning", [1])]
+
+
+def test_a_fallback_that_is_down_does_not_hide_a_refusal(rt):
+    def spare(prompt):
+        raise greenroom.AuthenticationError("no key")
+
+    agent = rt.spawn("a", llm=strict("anthropic").model, tools=TOOLS, middleware=[greenroom.Fallback(spare)])
+    assert repairs(agent, "use bad_picture") == [("replace_media", [2])]
+
+
+def test_a_tasks_result_is_repaired_as_a_tools_is(rt):
+    provider = strict("anthropic")
+    tools = {"bad_picture": greenroom.tool(lambda: TOOLS["bad_picture"](), background=True)}
+    agent = rt.spawn("a", llm=provider.model, tools=tools)
+    agent.chat("use bad_picture")
+    wait_until(lambda: "The image is left out" in str(last_prompt(provider)))
+    assert "A page." in str(last_prompt(provider))
+
+
+@pytest.mark.parametrize("refusal", [greenroom.InvalidRequest("flagged"), {"stop": "refusal"}])
+def test_a_message_that_a_model_node_refuses_is_left_out_of_the_next_turn(rt, refusal):
+    llm = ScriptedModel(refusal, "ok")
+    agent = rt.spawn("a", graph=greenroom.Graph().add_node("n", llm=llm).add_edge(greenroom.START, "n"))
+    with pytest.raises(greenroom.NodeError):
+        agent.chat(FLAGGED)
+    assert agent.chat("hi").content == "ok"
+    assert FLAGGED not in str(llm.prompts[-1])
+
+
+def test_an_overflow_is_cured_even_if_summaries_come_back_empty(rt):
+    def answer(request):
+        body = request.content.decode()
+        if len(body) > 8000:
+            return httpx.Response(400, json={"error": {"message": "prompt is too long"}})
+        stream, texts = is_streamed(request.url, json.loads(body)), [] if "Summarise" in body else ["ok"]
+        return httpx.Response(200, content=b"".join(reply("anthropic", stream, texts)))
+
+    client = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    llm = greenroom.model(MODELS["anthropic"], client=client, max_retries=0)
+    assert [action for action, _ in repairs(rt.spawn("a", llm=llm, history=exchanges(20)), "hi")] == ["compact"]
 
 
 @each_format

@@ -5,7 +5,7 @@ from __future__ import annotations
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.compaction.text import piece, shorten
 from greenroom.handlers.models.backend import Backend
-from greenroom.handlers.models.draft import Draft
+from greenroom.handlers.models.draft import EMPTY_REPLY, Draft
 from greenroom.handlers.models.repair.causes import is_refusal
 from greenroom.handlers.models.repair.counts import shown_window
 from greenroom.handlers.models.request import ModelRequest, Unheard, generate
@@ -63,7 +63,7 @@ class Summariser:
     def _shrink(self, error: ModelError, refused: int) -> None:
         """Take a smaller window after an error, or raise if that cannot help."""
         if not is_refusal(error) or refused <= _SHORTEST_SUMMARY + _SHORTEST_PIECE:
-            raise NoSummary(error) if isinstance(error, InvalidRequest) else error
+            raise NoSummary(error) if isinstance(error, InvalidRequest) or EMPTY_REPLY in str(error) else error
         self.window = (self._fixed + refused) * 2 // 3
         if tokens := shown_window(self._effect.turn, self._llm):
             self.window = min(self.window, tokens * BYTES_PER_TOKEN)

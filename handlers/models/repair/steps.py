@@ -224,9 +224,10 @@ class Repair:
         return [at for at in range(plan.fitter.first, stop) if offsets[at + 1] > offsets[at] and at not in left_out]
 
     def _question(self) -> int | None:
-        """The position of the user's newest message."""
+        """The position of the user's newest message. A task's result has that role, but is repaired as a tool's is."""
         messages = self._history.messages
-        return next((at for at in reversed(range(self._stop)) if messages[at].body["role"] == "user"), None)
+        users = (at for at in reversed(range(self._stop)) if messages[at].body["role"] == "user")
+        return next((at for at in users if not messages[at].mark("from_runtime")), None)
 
     def _since_reply(self, plan: _Plan, stop: int) -> range:
         """The positions between the model's last reply before `stop`, and `stop`."""

@@ -12,7 +12,15 @@ from greenroom.handlers.features.graphs.messages import MESSAGES
 from greenroom.handlers.features.graphs.state import StateView, isolate
 from greenroom.handlers.options import Options
 from greenroom.protocol.data import Json, JsonObject, to_json, to_plain
-from greenroom.protocol.errors import Error, LimitExceeded, ModelError, RecoveryError, StoreError, UsageError
+from greenroom.protocol.errors import (
+    Error,
+    InvalidRequest,
+    LimitExceeded,
+    ModelError,
+    RecoveryError,
+    StoreError,
+    UsageError,
+)
 
 NodeResult = tuple[list[JsonObject], Any]
 """A node's patches, as JSON data that nothing else holds, and where its `Command` leads."""
@@ -67,7 +75,7 @@ def check_whole(stop: str | None, content: str) -> None:
     if stop == "length":
         raise ModelError("the model ran out of tokens before its answer was whole; raise max_tokens")
     if stop == "refusal":
-        raise ModelError(f"the model refused to answer: {content[:500]}".removesuffix(": "))
+        raise InvalidRequest(f"the model refused to answer: {content[:500]}".removesuffix(": "))
 
 
 @dataclass(frozen=True, slots=True)
