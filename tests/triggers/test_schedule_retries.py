@@ -1,7 +1,7 @@
 """A run that happens only once is not lost to a bad minute."""
 
 import greenroom
-from greenroom.testing import FakeClock, ScriptedModel
+from greenroom.testing import FakeClock, ScriptedModel, call
 from support import said, wait_until
 
 START = 1_800_000_000
@@ -24,6 +24,24 @@ def test_it_is_tried_again_when_the_model_was_unavailable(store):
         clock.advance(61)
         wait_until(lambda: ("assistant", "done") in said(agent))
         wait_until(lambda: not any(next_runs(agent)))
+
+
+def test_a_later_try_does_not_repeat_what_an_earlier_one_did(store):
+    paid, clock, down = [], FakeClock(START), greenroom.NetworkError("down")
+
+    def pay() -> str:
+        """Pay."""
+        paid.append(1)
+        return "receipt"
+
+    with greenroom.Runtime(store, clock=clock) as rt:
+        agent = spawn(rt, down, call("pay"), down, call("pay"), "done")
+        agent.add_tools(pay)
+        for seconds, due in (11, START + 71), (61, START + 372), (301, None):
+            clock.advance(seconds)
+            wait_until(lambda due=due: (next_runs(agent) or [None]) == [due])
+        assert (said(agent)[-2:], paid) == ([("tool", "receipt"), ("assistant", "done")], [1])
+        assert (result := greenroom.replay(agent)), result
 
 
 def test_it_is_not_tried_again_when_the_request_was_wrong():

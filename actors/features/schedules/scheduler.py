@@ -206,6 +206,8 @@ class Scheduler:
             function, given = schedule.to_request()
             message = actor.new_submit(given, function=function, mode="wait", key=slot.key, context=schedule.context)
             request = message.target
+            if slot.first_key is not None:  # As in a regenerated turn, a call that an earlier try made does not run.
+                request.again = await actor.read(partial(_as_repeat, slot.first_key))
 
             def time_out() -> None:
                 report(WARNING, "scheduled run timed out", timeout=schedule.timeout)
@@ -221,7 +223,6 @@ class Scheduler:
             if actor.refusal is not None:
                 raise AgentStopped(str(error)) from error
             report(WARNING, "scheduled run failed", exc_info=error)
-            # A second run sees in the history what the first one's tools did.
             is_passing = isinstance(error, ModelError) and not isinstance(error, InvalidRequest | OutputError)
             return _TRY_AGAIN if is_passing else None
         finally:
@@ -250,6 +251,10 @@ def _scheduler_of(actor: AgentAddress) -> Scheduler:
 
 def _is_open(key: str, conversation: Conversation) -> bool:
     return key in conversation.keys and conversation.keys[key].id not in conversation.ended
+
+
+def _as_repeat(key: str, conversation: Conversation) -> dict[str, str] | None:
+    return {"of": conversation.keys[key].id} if key in conversation.keys else None
 
 
 def _declares(options: Options, name: str) -> bool:

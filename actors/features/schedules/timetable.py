@@ -37,6 +37,8 @@ class Slot(msgspec.Struct):
     """The key of a run that was last seen waiting for a person."""
     retries: int = 0
     """How often a run that has no next time has been put off, because its model failed."""
+    first_key: str | None = None
+    """That of its first try, if it has been put off."""
 
     @property
     def schedule(self) -> Schedule:
@@ -60,6 +62,7 @@ class Slot(msgspec.Struct):
         """Have a one-time run tried again later, unless that has been done often enough."""
         if self.settings["at"] is None or self.retries >= len(_RETRY_SECONDS):
             return False
+        self.first_key = self.first_key or self.key
         self.due, self.began = now + _RETRY_SECONDS[self.retries], None
         self.retries += 1
         return True
