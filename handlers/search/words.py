@@ -27,6 +27,9 @@ _BREAK = regex.compile(r"\N{ZERO WIDTH SPACE}|(?<=\p{Arabic})\N{ZERO WIDTH NON-J
 _IGNORED = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{ccc=Nukta}\N{ARABIC TATWEEL}]")
 _DIGIT = regex.compile(r"[^\D0-9]")
 _POSSESSIVE = regex.compile(r"(?<=\w)'[sS]\b")
+# People write "e-mail", "don't" and "U.S.A." with and without the marks, so both forms count. "1.10" is not "110".
+_COMPOUND = regex.compile(r"\m\w++(?:(?:[-'\u2010]|\.(?!\d))\w++)++")
+_JOINERS = str.maketrans("", "", "-'\u2010.")
 # Apostrophes, and the forms of alef, yeh and kaf that differ between Arabic and Persian keyboards.
 _VARIANTS = str.maketrans("\u2019\u02bc\u0671\u0649\u06cc\u06a9", "''\u0627\u064a\u064a\u0643")
 
@@ -53,7 +56,8 @@ def _prepare(text: str, singles: Callable[[list[str]], list[str]]) -> str:
         characters = _CHARACTER.findall(run[0])
         return " ".join(["", *singles(characters), *map("".join, pairwise(characters)), ""])
 
-    return _POSSESSIVE.sub("", text if text.isascii() else _UNSPACED.sub(split, _fold(text)))
+    text = _POSSESSIVE.sub("", text if text.isascii() else _UNSPACED.sub(split, _fold(text)))
+    return _COMPOUND.sub(lambda found: f"{found[0]} {found[0].translate(_JOINERS)}", text)
 
 
 def _fold(text: str) -> str:

@@ -39,6 +39,11 @@ FOUND = [
     ("Boit de l’eau", "eau…"),
     ("See user_name", "name"),
     ("Loves🍕", "🍕"),
+    ("Don’t call", "dont"),
+    ("Prefers e-mail", "email"),
+    ("Prefers email", "e-mail"),
+    ("Lives in the U.S.A.", "usa"),
+    ("Ring 555-1234", "5551234"),
 ]
 NOT_FOUND = [
     ("यह काम है", "कम"),
@@ -47,6 +52,7 @@ NOT_FOUND = [
     ("かぎ", "かき"),
     ("Bob's bike", "Anna’s"),
     ("Wait... what?", "...?"),
+    ("Version 1.10", "110"),
 ]
 
 
