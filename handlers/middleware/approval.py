@@ -26,7 +26,8 @@ Rule = bool | Callable[[JsonObject], Any]
 class ToolApproval:
     """Have a person approve tool calls, as `@tool(approval=...)` does. It never lifts a tool's own approval.
 
-    A name that is no tool's raises `UsageError`. If two of these have a predicate for one tool, all its calls ask.
+    A name that is no tool's raises `UsageError`. In a runtime's middleware it may be another agent's, so there it only
+    warns, unless it is close to a tool's name. If two of these have a predicate for one tool, all its calls ask.
 
     Args:
         tools: The names of the tools to ask about, or a dict of name to a predicate on the arguments. By default, all.
@@ -80,10 +81,15 @@ class ToolApproval:
         self._matched |= self._rules.keys() & names
         is_runtimes = self in options.runtime_middleware.items
         for name in sorted(self._rules.keys() - (self._matched if is_runtimes else names)):
-            close = difflib.get_close_matches(name, names - self._rules.keys(), 1, 0.8)
+            close = difflib.get_close_matches(name, names - self._rules.keys(), 1, _likeness(name))
             if close or not is_runtimes:
                 hint = f"Did you mean {close[0]!r}?" if close else f"The tools are: {', '.join(sorted(names))}."
                 raise UsageError(f"ToolApproval names {name!r}, but {effect.turn.agent!r} has no such tool. {hint}")
             if not self._checked:  # It may well be a tool of an agent that has not had a turn yet.
                 log(WARNING, "the runtime's ToolApproval names a tool that no agent has had so far", tool=name)
         self._checked.add(options)
+
+
+def _likeness(name: str) -> float:
+    """How alike a misspelling is at least. In a short name, one wrong letter is a large part of it."""
+    return min(0.8, 1 - 1.05 / max(len(name), 3))

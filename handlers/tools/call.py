@@ -29,7 +29,7 @@ from greenroom.handlers.tools.tool import FunctionTool, Tool
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.conversation.content import Content, size_of, text_of
 from greenroom.protocol.conversation.messages import Message
-from greenroom.protocol.data import Json, JsonObject, copy, to_json, to_plain
+from greenroom.protocol.data import Json, JsonObject, copy, encode, to_json, to_plain
 from greenroom.protocol.errors import Error, RecoveryError, ScriptError, ToolError, UsageError, describe
 from greenroom.protocol.events import ToolEnd, ToolStart
 from greenroom.protocol.limits import MB, over
@@ -42,6 +42,7 @@ FORWARDED = "forwarded"
 BACKGROUND = "background"
 """The export that starts a call as a task. It gives what to tell the model, or `None` to have the call waited for."""
 _APPROVAL = "approval"
+_EDITS = "edits"
 
 
 @dataclass(slots=True)
@@ -75,6 +76,8 @@ async def call_tool(effect: Effect, call_id: Any, instead: JsonObject | None = N
         raise ScriptError(f"host.tool was given a call that no model reply of this turn holds: {call_id!r:.80}")
     call = instead or call
     rendered = await perform(effect, call["name"], call["arguments"], call_id, call.get("fault"))
+    if _EDITS in effect.notes and not rendered.ends_turn:
+        rendered.content = _with_edits(rendered.content, effect.notes[_EDITS])
     content, marks = clip(rendered.content, call_id, effect.options.limits.tool_result_chars)
     announce(effect, call["name"], rendered, content)
     body = {"role": "tool", "tool_call_id": call_id, "content": content}
@@ -83,6 +86,19 @@ async def call_tool(effect: Effect, call_id: Any, instead: JsonObject | None = N
     if rendered.ends_turn:
         marks |= {"ends_turn": True, "is_json": rendered.is_json}
     return Message(effect.id, 0, body, marks or None)  # The journal gives it its time.
+
+
+def _with_edits(content: Content, edits: list[str]) -> Content:
+    text = "".join(f"[A person changed a call's arguments. It ran as {edit}]\n" for edit in edits)
+    return text + content if isinstance(content, str) else [{"type": "text", "text": text}, *content]
+
+
+def _note_edit(call: ToolCall) -> None:
+    """Code that made a call still shows the arguments that it gave, so the result of that code says what ran."""
+    turn, key = call.effect.turn, call.effect.key
+    while key := key.rpartition(".")[0]:
+        if CALL in (notes := turn.notes_on(key)):
+            turn.note(key, _EDITS, [*notes.get(_EDITS, ()), f"{call.name}({encode(call.arguments).decode()})"])
 
 
 def announce(effect: Effect, name: str, rendered: Rendered, shown: Content) -> None:
@@ -246,6 +262,8 @@ async def _seek_approval(call: ToolCall) -> JsonObject:
             effect.turn.revise_call(
                 call_id, {"name": call.name, "arguments": given} if FORWARDED in effect.notes else given
             )
+        elif effect.active and given != shown:
+            _note_edit(call)
         effect.turn.emit(ToolStart, effect.id, call.name, copy(decision.value), True)
     return validated
 

@@ -15,7 +15,7 @@ from greenroom.handlers.tools.clipping import read_result
 from greenroom.handlers.tools.hosted import HostedTool
 from greenroom.handlers.tools.tool import FunctionTool, Tool
 from greenroom.protocol.data import JsonObject, encode
-from greenroom.protocol.errors import UsageError
+from greenroom.protocol.errors import Error, UsageError
 
 
 class ToolSet(ABC):
@@ -113,11 +113,16 @@ class Toolbox:
         if not self.sets:
             return self.own.complete(turn)
         tools = list(self.own.by_name.values())
+        instructions = []
         for tool_set in self.sets:
-            tools += (each if isinstance(each, Tool) else _to_tool(each) for each in await tool_set.tools(turn))
-        tools = _without_clashes(tools)
-        instructions = "\n\n".join(filter(None, (tool_set.instructions(turn) for tool_set in self.sets)))
-        return Tools(tools, instructions, self.own.hosted).complete(turn)
+            try:
+                tools += (each if isinstance(each, Tool) else _to_tool(each) for each in await tool_set.tools(turn))
+                instructions.append(tool_set.instructions(turn))
+            except Error:
+                raise
+            except Exception as error:  # It is the application's code, so it fails only this turn.
+                raise UsageError(f"the tool set {type(tool_set).__name__} raised {type(error).__name__}") from error
+        return Tools(_without_clashes(tools), "\n\n".join(filter(None, instructions)), self.own.hosted).complete(turn)
 
     def fixed_tools(self) -> list[Tool]:
         return [*self.own.by_name.values(), *(tool for each in self.sets for tool in each.fixed_tools())]

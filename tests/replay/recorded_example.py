@@ -7,11 +7,12 @@ import subprocess
 import sys
 
 from greenroom.actors.agent.actor import AgentActor
+from greenroom.actors.features import runs
 from greenroom.actors.features.branches import deletion
 from greenroom.actors.features.replay import recording
-from greenroom.actors.features.runs import Runs
 from greenroom.actors.runtime.registry import Registry
 from greenroom.handlers.concurrency.waiting import run_blocking
+from greenroom.protocol.names import is_run
 from greenroom.replaying import play
 from greenroom.testing import ScriptedModel
 
@@ -49,10 +50,13 @@ async def erase(store, name, *rest, **settings):
     await real_erase(store, name, *rest, **settings)
 
 
-async def erase_run(runs, actor, real=Runs.erase):
-    await keep(actor.ports.store, actor.name)
-    names.get(actor.ports.store, (None, {}))[1].pop(actor.name, None)
-    await real(runs, actor)
+def erase_run(actor, real=runs.start_deleting):
+    async def keep_and_erase():
+        await keep(actor.ports.store, actor.name)
+        names.get(actor.ports.store, (None, {}))[1].pop(actor.name, None)
+        await real(actor)
+
+    return actor.loop.start(keep_and_erase())
 
 
 def run_here_or_there(command, real=subprocess.run, **settings):
@@ -63,7 +67,8 @@ def run_here_or_there(command, real=subprocess.run, **settings):
     return runpy.run_path(sys.argv[0], run_name="__main__")
 
 
-subprocess.run, Runs.erase = run_here_or_there, erase_run
+subprocess.run, runs.start_deleting = run_here_or_there, erase_run
+deletion.start_deleting = lambda actor, real=deletion.start_deleting: (erase_run if is_run(actor.name) else real)(actor)
 AgentActor._await_write, Registry._close, deletion.erase = run, close, erase
 report, sys.argv = sys.argv[1], sys.argv[2:]
 runpy.run_path(sys.argv[0], run_name="__main__")

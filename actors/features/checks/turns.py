@@ -150,9 +150,8 @@ async def _tool_of(turn: OpenTurn, key: str, name: str | None = None) -> Tool | 
     try:
         tool: Tool | None = (await toolbox.gather(view)).find(name)
     except Exception as error:
-        raise Error(
-            f"the call of {name!r} cannot be checked: listing the tools raised {type(error).__name__}"
-        ) from error
+        cause = type(error.__cause__ or error).__name__
+        raise Error(f"the call of {name!r} cannot be checked: listing the tools raised {cause}") from error
     if tool is None and any(each.is_down(view) for each in toolbox.sets):
         raise Error(f"the call of {name!r} cannot be checked, because a server of tools cannot be reached")
     return tool
