@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
-from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.tools.result import ToolResult
 from greenroom.protocol.errors import Error, ToolError, UsageError, describe
 
@@ -96,7 +95,7 @@ async def _run(hooks: tuple[Hook, ...], innermost: Proceed, subject: Any) -> Any
         task = asyncio.current_task()
         if isinstance(error, Error) or error is outcome or (task and task.cancelling()):
             raise
-        raise MiddlewareError(f"middleware raised {describe(contained(error))}") from error
+        raise MiddlewareError(f"middleware raised {describe(error)}") from error
 
 
 async def _enter(hook: Hook, proceed: Proceed, subject: Any) -> Any:

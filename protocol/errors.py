@@ -15,8 +15,21 @@ class Error(Exception):
 
 
 def flatten(error: Error) -> list[str]:
-    """The form in which an error is stored, and shown to a script: its kind and its message."""
+    """An error as plain data: its kind and its message."""
     return [type(error).__name__, describe(error, kind=False)]
+
+
+def to_stored(error: Error) -> list[str]:
+    """The same, for the store."""
+    return [type(error).__name__, describe(Error(unquoted(str(error), error)), kind=False)]
+
+
+def unquoted(text: str, error: BaseException) -> str:
+    """Words about an error, with only the type of the exception that caused it, whose message may hold a key."""
+    cause = None if isinstance(error, ToolError) else error.__cause__  # That one has only what is meant for a model.
+    while isinstance(cause, Error):
+        cause = cause.__cause__
+    return text if cause is None else text.replace(describe(cause), type(cause).__name__)
 
 
 def rebuild(kind: str, message: str) -> Error:
@@ -26,7 +39,10 @@ def rebuild(kind: str, message: str) -> Error:
 
 def describe(error: BaseException, *, kind: bool = True) -> str:
     """An exception in a few words that are safe to store: no traceback, no broken characters."""
-    message = str(error)[:4000].encode(errors="replace").decode()
+    try:
+        message = str(error)[:4000].encode(errors="replace").decode()
+    except Exception:  # Its class is the application's.
+        message = ""
     return f"{type(error).__name__}: {message}".removesuffix(": ") if kind else message
 
 
@@ -114,6 +130,8 @@ class ModelError(Error):
 
     status: int | None = None
     """The HTTP status, if a server gave one."""
+    refusal: ModelError | None = None
+    """With `Fallback`, an earlier model's refusal of the same prompt."""
 
 
 class RateLimitError(ModelError):

@@ -22,7 +22,7 @@ from greenroom.agent_scripts import builtin
 from greenroom.handlers.concurrency.outcome import Outcome
 from greenroom.handlers.models.echo import echo_refusal
 from greenroom.handlers.options import Options
-from greenroom.protocol.errors import AgentStopped, Error, UsageError, flatten
+from greenroom.protocol.errors import AgentStopped, Error, UsageError, to_stored
 from greenroom.protocol.replies import Question, Reply
 from greenroom.protocol.usage import Usage
 
@@ -85,7 +85,7 @@ class Admission(Struct):
     def drop(self, request_id: str, error: Error | None) -> None:
         """End a queued request without running it: as cancelled, or with an error."""
         journal, seq = self.journal, self.publisher.next_seq()
-        journal.add([DROP, seq, request_id, "failed" if error else "cancelled", error and flatten(error)])
+        journal.add([DROP, seq, request_id, "failed" if error else "cancelled", error and to_stored(error)])
         result = result_of(journal.conversation.ended[request_id])
         for sink in self.publisher.sinks(self.options, self.waiters.of(request_id)):
             sink.put(final_event(journal.name, request_id, seq, result))

@@ -42,7 +42,7 @@ from greenroom.protocol.errors import (
     TooDeep,
     ToolError,
     UsageError,
-    flatten,
+    to_stored,
 )
 from greenroom.protocol.events import Event
 from greenroom.protocol.feature_events import ChildEvent
@@ -87,7 +87,7 @@ class OtherAgents:
         try:
             reply: Reply = await call_outside(effect, "agent", name, [function, given], run, options is not None)
         except Error as error:
-            effect.note(ANSWER, flatten(error))
+            effect.note(ANSWER, to_stored(error))
             raise
         with suppress(UsageError):  # The asker reports an output that is not JSON.
             effect.note(ANSWER, {"content": reply.content, "output": to_plain(reply.output, ""), "stop": reply.stop})

@@ -15,7 +15,7 @@ from greenroom.jsruntime import ContextLost, Session
 from greenroom.protocol.conversation.empty import EMPTY, with_item
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json
-from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, flatten
+from greenroom.protocol.errors import Error, LimitExceeded, RecoveryError, ScriptError, StoreError, to_stored
 
 _FATAL = (LimitExceeded, RecoveryError, StoreError)
 """Errors that end the run without the script seeing them."""
@@ -71,7 +71,7 @@ class ScriptRun:
             turn.journal.add((RESULT, key, turn.elapsed(), result))
         elif isinstance(error := self.codec.blame(result), Error) and not isinstance(error, _FATAL):
             self._errors = with_item(self._errors, number, error)
-            turn.journal.add((ERROR, key, turn.elapsed(), flatten(error)))
+            turn.journal.add((ERROR, key, turn.elapsed(), to_stored(error)))
         else:
             return self._end(error)
         self._ready.append(number)

@@ -22,7 +22,7 @@ from greenroom.handlers.working_state import WorkingState
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.conversation.state import Patch
 from greenroom.protocol.data import Json, JsonObject, copy
-from greenroom.protocol.errors import Error, StoreError, flatten
+from greenroom.protocol.errors import Error, StoreError, to_stored
 from greenroom.protocol.events import Event, MessageEvent
 from greenroom.protocol.limits import Limits
 from greenroom.protocol.names import depth_of
@@ -210,7 +210,7 @@ class OpenTurn:
 
     def record_reply(self, effect: Effect, outcome: JsonObject | Error) -> None:
         if effect.active and isinstance(outcome, Error):
-            self.journal.add((REPLY, effect.key, [*flatten(outcome), getattr(outcome, "status", None)]))
+            self.journal.add((REPLY, effect.key, [*to_stored(outcome), getattr(outcome, "status", None)]))
         elif effect.active and isinstance(outcome, dict):
             self.journal.add((REPLY, effect.key, {name: copy(outcome[name]) for name in outcome if name != "usage"}))
 

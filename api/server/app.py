@@ -7,6 +7,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -15,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from greenroom.handlers.concurrency.calling import is_async
+from greenroom.handlers.concurrency.calling import contained, is_async
 from greenroom.handlers.options import expect
 from greenroom.protocol.data import JsonObject
 from greenroom.protocol.errors import Error, UsageError
@@ -110,7 +111,7 @@ class Gate:
         self._check_origin(request)
         hook = self._authorize
         try:
-            found = hook(request) if is_async(hook) else await asyncio.to_thread(hook, request)
+            found = hook(request) if is_async(hook) else await asyncio.to_thread(_ask, hook, request)
             access = await found if inspect.isawaitable(found) else found
         except Error as error:  # Such as a wrong `Access`, which is not the client's mistake.
             raise RuntimeError("the authorize hook failed") from error
@@ -172,6 +173,14 @@ class OperationApp:
             caller.body_bytes = len(text)
             given["body"] = await caller.checked(partial(self._operation.parse_body, text, self._gate.max_parts))
         return given
+
+
+def _ask(authorize: Authorize, request: Request) -> Any:
+    """A future cannot carry the `StopIteration` of a search that found no token, and would never end."""
+    try:
+        return authorize(request)
+    except StopIteration as error:
+        raise contained(error) from error
 
 
 def _failure(error: Exception, caller: HttpCaller | None = None) -> Response:

@@ -11,7 +11,7 @@ from greenroom.handlers.effect import TurnView
 from greenroom.handlers.models.backend import to_backend
 from greenroom.handlers.models.output import Output
 from greenroom.handlers.options import Options, ToolSource, expect
-from greenroom.handlers.tools.toolbox import Tools
+from greenroom.handlers.tools.toolbox import Tools, sets_down
 from greenroom.protocol.data import JsonObject, encode
 from greenroom.protocol.errors import UsageError
 
@@ -82,7 +82,7 @@ async def check_tools(turn: TurnView, names: Sequence[str]) -> None:
     """A tool set's tools are known only within a turn, and not even then while it is down."""
     toolbox = turn.options.tools
     tools = await toolbox.gather(turn)
-    if not any(tool_set.is_down(turn) for tool_set in toolbox.sets):
+    if not sets_down(toolbox.sets, turn):
         _check_names(names, turn.options, tools)
 
 

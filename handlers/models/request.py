@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from greenroom.handlers.concurrency.calling import contained
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.hooks import wrap
 from greenroom.handlers.models.backend import CallableBackend, to_backend
@@ -18,7 +17,7 @@ from greenroom.handlers.models.repair.counts import check_count
 from greenroom.handlers.playback import REWRITTEN, note_failure
 from greenroom.handlers.tools.toolbox import Tools
 from greenroom.protocol.data import JsonObject, copy
-from greenroom.protocol.errors import LimitExceeded, ModelError, describe
+from greenroom.protocol.errors import LimitExceeded, ModelError, describe, unquoted
 from greenroom.protocol.usage import ModelCall
 
 
@@ -129,12 +128,12 @@ async def _attempt(effect: Effect, llm: Any, prompt: JsonObject, draft: Draft) -
             if isinstance(error, ModelError | LimitExceeded)
             else ModelError(f"the model raised {type(error).__name__}")
         )
-        draft.failures += (describe(kept),)
+        draft.failures += (unquoted(describe(kept), kept),)
         _note_failures(effect, draft)
         effect.turn.record_reply(effect, kept)
         if kept is error:
             raise
-        raise ModelError(f"the model raised {describe(contained(error))}") from error
+        raise ModelError(f"the model raised {describe(error)}") from error
 
 
 def _note_failures(effect: Effect, draft: Draft) -> None:

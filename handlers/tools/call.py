@@ -26,7 +26,7 @@ from greenroom.handlers.tools.clipping import clip
 from greenroom.handlers.tools.lazy import serialised
 from greenroom.handlers.tools.result import ToolResult, render
 from greenroom.handlers.tools.tool import FunctionTool, Tool
-from greenroom.handlers.tools.toolbox import Tools
+from greenroom.handlers.tools.toolbox import Tools, blaming, sets_down
 from greenroom.protocol.conversation.content import Content, size_of, text_of
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import Json, JsonObject, copy, encode, to_json, to_plain
@@ -181,7 +181,7 @@ async def _through_middleware(call: ToolCall, arguments: JsonObject) -> object:
 async def _wait_for_tools(effect: Effect) -> Tools:
     """A recovered call's tool may be missing only because its server is down. Its question stays open meanwhile."""
     turn, toolbox = effect.turn, effect.options.tools
-    down = [tool_set for tool_set in toolbox.sets if tool_set.is_down(turn)]
+    down = sets_down(toolbox.sets, turn)
     if down and _APPROVAL in effect.notes:
         _, decision = await turn.ask(effect, _APPROVAL, "approval", None)
         if decision.verdict != "approved":
@@ -189,7 +189,8 @@ async def _wait_for_tools(effect: Effect) -> Tools:
     failure = None
     for tool_set in down:
         try:
-            await tool_set.wait_until_up(turn)
+            with blaming(tool_set):
+                await tool_set.wait_until_up(turn)
         except ToolError as error:
             failure = error
     tools: Tools = await toolbox.gather(turn)

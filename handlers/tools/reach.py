@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from greenroom.handlers.effect import TurnView
 from greenroom.handlers.options import Options, ToolSource
+from greenroom.handlers.tools.toolbox import sets_down
 
 
 async def names_within(options: Options, turn: TurnView) -> set[str] | None:
@@ -18,7 +19,7 @@ async def names_within(options: Options, turn: TurnView) -> set[str] | None:
             inner = [holder.tools, *holder.children]
         else:
             tools = (await holder.gather(turn)).by_name
-            if any(tool_set.is_down(turn) for tool_set in holder.sets):
+            if sets_down(holder.sets, turn):
                 return None
             names.update(name for name, tool in tools.items() if tool.behind is None)
             inner = [each for tool in tools.values() for each in tool.reaches()]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import cache, cached_property
 from itertools import count
@@ -11,6 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from greenroom.handlers.effect import TurnView
+from greenroom.handlers.options import expect
 from greenroom.handlers.tools.clipping import read_result
 from greenroom.handlers.tools.hosted import HostedTool
 from greenroom.handlers.tools.tool import FunctionTool, Tool
@@ -39,6 +42,25 @@ class ToolSet(ABC):
 
     async def wait_until_up(self, turn: TurnView) -> None:  # noqa: B027
         """Give a source that is down a while to come back, or raise `ToolError`."""
+
+
+@contextmanager
+def blaming(tool_set: ToolSet) -> Iterator[None]:
+    """Around a call of a tool set's method. That is the application's code, so it may fail only this turn."""
+    try:
+        yield
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, Error) or ((task := asyncio.current_task()) and task.cancelling()):
+            raise
+        raise UsageError(f"the tool set {type(tool_set).__name__} raised {type(error).__name__}") from error
+
+
+def sets_down(sets: Iterable[ToolSet], turn: TurnView) -> list[ToolSet]:
+    down = []
+    for tool_set in sets:
+        with blaming(tool_set):
+            down += [tool_set] if tool_set.is_down(turn) else []
+    return down
 
 
 _Item = Tool | ToolSet | HostedTool
@@ -115,13 +137,11 @@ class Toolbox:
         tools = list(self.own.by_name.values())
         instructions = []
         for tool_set in self.sets:
-            try:
+            with blaming(tool_set):
                 tools += (each if isinstance(each, Tool) else _to_tool(each) for each in await tool_set.tools(turn))
-                instructions.append(tool_set.instructions(turn))
-            except Error:
-                raise
-            except Exception as error:  # It is the application's code, so it fails only this turn.
-                raise UsageError(f"the tool set {type(tool_set).__name__} raised {type(error).__name__}") from error
+                instructions.append(
+                    expect("a tool set's instructions", tool_set.instructions(turn), str | None, "text")
+                )
         return Tools(_without_clashes(tools), "\n\n".join(filter(None, instructions)), self.own.hosted).complete(turn)
 
     def fixed_tools(self) -> list[Tool]:

@@ -80,11 +80,11 @@ def test_a_hook_that_goes_wrong_refuses_and_shows_nothing(rt, model):
             raise HTTPException(403, "not today")
         if request.query_params["how"] == "raises":
             raise KeyError("s3cret")
-        return True
+        return next(True for _ in ["says true"] if request.query_params["how"] == "says true")
 
     with serving(rt, hook) as client:
-        answers = [get(client, "kinds", how=how) for how in ("forbids", "raises", "says true")]
-    assert [answer.status_code for answer in answers] == [403, 500, 500]
+        answers = [get(client, "kinds", how=how) for how in ("forbids", "raises", "says true", "finds nothing")]
+    assert [answer.status_code for answer in answers] == [403, 500, 500, 500]
     assert not any("s3cret" in answer.text or "Traceback" in answer.text for answer in answers)
 
 

@@ -22,6 +22,7 @@ from greenroom.handlers.options import Options
 from greenroom.handlers.playback import OUTSIDE
 from greenroom.handlers.tools.call import CALL, FORWARDED
 from greenroom.handlers.tools.tool import Tool
+from greenroom.handlers.tools.toolbox import sets_down
 from greenroom.protocol.errors import Error, StoreError
 from greenroom.protocol.names import definition_of
 
@@ -152,7 +153,7 @@ async def _tool_of(turn: OpenTurn, key: str, name: str | None = None) -> Tool | 
     except Exception as error:
         cause = type(error.__cause__ or error).__name__
         raise Error(f"the call of {name!r} cannot be checked: listing the tools raised {cause}") from error
-    if tool is None and any(each.is_down(view) for each in toolbox.sets):
+    if tool is None and sets_down(toolbox.sets, view):
         raise Error(f"the call of {name!r} cannot be checked, because a server of tools cannot be reached")
     return tool
 

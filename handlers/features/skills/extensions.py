@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from greenroom.handlers.concurrency.calling import is_async, on_thread
+from greenroom.handlers.concurrency.calling import call, is_async, on_thread
 from greenroom.handlers.effect import Effect
 from greenroom.handlers.features.skills.commands import Invocable, SlashCommand
 from greenroom.handlers.features.skills.files import entries, to_paths
@@ -98,7 +98,7 @@ class StatusPart:
         function = partial(self._function, state) if self._takes_state else self._function
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
-                value = await (function() if is_async(self._function) else on_thread(function))
+                value = await (call(function, None) if is_async(self._function) else on_thread(function))
             return "" if value is None else clean_text(str(value))
         except Exception as error:
             return f"{getattr(self._function, '__name__', 'status')}: {type(error).__name__}"

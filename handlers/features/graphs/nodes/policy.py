@@ -19,7 +19,7 @@ from greenroom.handlers.invocation import check_seconds, invoke
 from greenroom.handlers.playback import note_failure
 from greenroom.handlers.tools.lazy import reading_result, serialised
 from greenroom.protocol.data import to_json
-from greenroom.protocol.errors import LimitExceeded, OutcomeUnknown, ToolError
+from greenroom.protocol.errors import LimitExceeded, OutcomeUnknown, ToolError, unquoted
 from greenroom.protocol.log import INFO, log
 
 _FAILURES = "failures"
@@ -93,7 +93,7 @@ class Runner:
                 if failures >= policy.retries or not (effect.active and self._may_retry(error)):
                     raise
                 log(INFO, "node will be retried", agent=effect.turn.agent, node=visit.name, exc_info=error)
-                note_failure(effect, explain(error))
+                note_failure(effect, unquoted(explain(error), error))
             effect.note(_FAILURES, failures + 1)
             wait = min((policy.retry_seconds or 0) * 2 ** min(failures, 30), _LONGEST_WAIT_SECONDS)
             await effect.turn.clock.sleep_until(effect.turn.clock.now() + wait)
