@@ -15,7 +15,7 @@ from greenroom.handlers.invocation import RUNNING, unknown_outcome
 from greenroom.handlers.tools.call import CALL
 from greenroom.protocol.conversation.messages import Message
 from greenroom.protocol.data import JsonObject
-from greenroom.protocol.errors import Error, InvalidRequest, flatten
+from greenroom.protocol.errors import Error, InvalidRequest, to_stored
 from greenroom.protocol.events import ToolEnd
 
 _FINAL_EVENTS = 2
@@ -62,9 +62,9 @@ def record_outcome(turn: RunningTurn, publisher: Publisher) -> None:
         if turn.history.unanswered:
             _mend_history(turn)
     else:
-        value, message = error and flatten(error), _mend_history(turn)
+        value, message = error and to_stored(error), _mend_history(turn)
         # If the provider refuses the new message itself, later prompts leave it out, or they would all fail too.
-        exclude = _is_refusal(error) and _is_only_input(turn)
+        exclude = _was_refused(turn) and _is_only_input(turn)
     key = message and log.key_of(message.id)
     journal.add((END, publisher.seq + _FINAL_EVENTS, turn.elapsed(), turn.ending, key, value, exclude))
 
@@ -75,9 +75,15 @@ def _questions_of_pause(turn: RunningTurn) -> tuple[list[str], ...]:
     return (added, removed) if len(added) + len(removed) < len(turn.left_open) else (list(turn.left_open),)
 
 
-def _is_refusal(error: BaseException | None) -> bool:
-    """The step that called the model may have raised an error of its own for it."""
-    return isinstance(error, InvalidRequest) or (isinstance(error, Error) and _is_refusal(error.__cause__))
+def _was_refused(turn: RunningTurn) -> bool:
+    """The step that called the turn's model may have raised an error of its own for the refusal."""
+    cause: BaseException | None = turn.error
+    while isinstance(cause, Error) and not isinstance(cause, InvalidRequest):
+        cause = cause.__cause__
+    last_tries = (attempts[-1] for attempts in turn.log.attempts.values())
+    return isinstance(cause, InvalidRequest) and (
+        cause is turn.error or any(each.error or (each.reply or {}).get("stop") == "refusal" for each in last_tries)
+    )
 
 
 def _is_only_input(turn: RunningTurn) -> bool:

@@ -81,15 +81,10 @@ class ToolApproval:
         self._matched |= self._rules.keys() & names
         is_runtimes = self in options.runtime_middleware.items
         for name in sorted(self._rules.keys() - (self._matched if is_runtimes else names)):
-            close = difflib.get_close_matches(name, names - self._rules.keys(), 1, _likeness(name))
+            close = difflib.get_close_matches(name, names - self._rules.keys(), 1, 0.8)
             if close or not is_runtimes:
                 hint = f"Did you mean {close[0]!r}?" if close else f"The tools are: {', '.join(sorted(names))}."
                 raise UsageError(f"ToolApproval names {name!r}, but {effect.turn.agent!r} has no such tool. {hint}")
             if not self._checked:  # It may well be a tool of an agent that has not had a turn yet.
                 log(WARNING, "the runtime's ToolApproval names a tool that no agent has had so far", tool=name)
         self._checked.add(options)
-
-
-def _likeness(name: str) -> float:
-    """How alike a misspelling is at least. In a short name, one wrong letter is a large part of it."""
-    return min(0.8, 1 - 1.05 / max(len(name), 3))

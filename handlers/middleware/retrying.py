@@ -110,9 +110,9 @@ class Fallback:
         try:
             return await proceed(request)
         except ModelError as error:
-            if refusal is None or is_refusal(error):
-                raise
-            raise refusal from None  # A refusal can be repaired, and a spare that is down must not hide it.
+            if not is_refusal(error):  # A refusal can be repaired, and a spare that is down must not hide it.
+                error.refusal = refusal
+            raise
 
 
 class _Failures:

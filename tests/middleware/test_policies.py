@@ -200,14 +200,6 @@ def test_wrong_settings_are_refused(make):
         make()
 
 
-@pytest.mark.parametrize("name", ["pey", "pya", "loak"])
-def test_a_slip_in_a_short_name_is_refused_in_the_runtimes_policy_too(name):
-    with greenroom.Runtime(middleware=[ToolApproval([name])]) as rt:
-        agent = rt.spawn("a", llm=ScriptedModel(call("pay")), tools=[pay, look])
-        with pytest.raises(greenroom.UsageError, match="Did you mean"):
-            agent.chat("Go")
-
-
 def test_the_result_of_code_says_how_a_person_edited_its_call(rt):
     llm = ScriptedModel(call("run_js", code="await tools.pay({amount: 500}); 'sent'"), "Done.")
     agent = rt.spawn("a", llm=llm, tools=[greenroom.CodeMode([pay])], middleware=[ToolApproval(["pay"])])

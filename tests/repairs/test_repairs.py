@@ -60,6 +60,31 @@ def test_a_fallback_that_is_down_does_not_hide_a_refusal(rt):
     assert repairs(agent, "use bad_picture") == [("replace_media", [2])]
 
 
+def test_a_spares_outage_does_not_cost_the_message_that_the_first_model_refused(rt):
+    def spare(prompt):
+        if prompt["messages"][-1]["content"] != "again":
+            raise greenroom.NetworkError("down")
+        return str(prompt["messages"])
+
+    def first(prompt):
+        raise greenroom.InvalidRequest("never")
+
+    agent = rt.spawn("a", llm=first, middleware=[greenroom.Fallback(spare)])
+    with pytest.raises(greenroom.NetworkError):
+        agent.chat("order 4711")
+    assert "4711" in agent.chat("again").content
+
+
+def test_a_refusal_that_a_function_node_passes_on_is_not_blamed_on_the_message(rt):
+    def node(state):
+        raise greenroom.InvalidRequest("of something else")
+
+    agent = rt.spawn("a", graph=greenroom.Graph().add_node("n", node).add_edge(greenroom.START, "n"))
+    with pytest.raises(greenroom.NodeError):
+        agent.chat("hi")
+    assert "excluded" not in agent.history()[0]
+
+
 def test_a_tasks_result_is_repaired_as_a_tools_is(rt):
     provider = strict("anthropic")
     tools = {"bad_picture": greenroom.tool(lambda: TOOLS["bad_picture"](), background=True)}

@@ -57,3 +57,8 @@ def test_an_answer_that_came_before_a_pause_is_not_validated_again(tmp_path):
 def test_an_answer_that_corrects_itself_in_mid_sentence_goes_back_to_the_model(rt):
     llm = ScriptedModel('First: {"euros": 1}. No, it is {"euros": 2}', '{"euros": 3}')
     assert rt.run("Go", llm=llm, output=Refund).output == Refund(3)
+
+
+def test_a_pattern_after_the_answer_is_no_second_answer(rt):
+    llm = ScriptedModel('{"euros": 1}\nIt has the form {"euros": N}.')
+    assert rt.run("Go", llm=llm, output=Refund).output == Refund(1)

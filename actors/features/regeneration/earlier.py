@@ -62,6 +62,8 @@ async def load(turn: OpenTurn) -> EarlierCalls:
             past.append(each)
     # If no turn is the origin, its message is older than them all.
     past = past or await read_turns(await stored_records(store, turn.agent), Conversation())
+    if "is_retry" in turn.log.request.again:  # It leaves no turn behind, so only its own earlier tries count.
+        past = [each for each in past if _origin_of(each) == origin]
     turns = [[*family(each)] for each in past if each.log.request.id != turn.id]
     settled = await decisions_in(store, turn.agent, (member for members in turns for member in members))
     kept = {message.id for message in turn.history.messages[: turn.log.start_length]}
@@ -83,8 +85,7 @@ async def _read(
             earlier.private = dict.fromkeys(shown.keys() - kept, private)
     for number, members in enumerate(turns, 1):
         await asyncio.sleep(0)
-        request = members[0].log.request
-        answers_it = (request.again or {}).get("of", request.id) == origin
+        answers_it = _origin_of(members[0]) == origin
         for member in members:
             private = _private_patches(member.log.start_state, member.state) if answers_it else []
             for call in calls_of(member, settled, None):
@@ -123,6 +124,11 @@ async def _read(
                 call.state = {} if is_kept else call.state
                 earlier.add(call_id, call)
     return earlier
+
+
+def _origin_of(turn: PastTurn) -> str:
+    request = turn.log.request
+    return str((request.again or {}).get("of", request.id))
 
 
 def _private_patches(old: Version, new: Version) -> list[Patch]:

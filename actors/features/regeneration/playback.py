@@ -97,12 +97,14 @@ class Regeneration:
         earlier, tool = await self.root._load(), call.tool
         if tool.stays_inside and not tool.policy.background and not (tool.name in earlier.opaque and tool.reaches()):
             return await proceed(call)
+        is_safe = tool.policy.idempotent and not (tool.stays_inside or tool.asks_an_agent)
+        if is_safe and "is_retry" in (self.root._turn.log.request.again or ()):  # What it read may be hours old.
+            return await proceed(call)
         if (found := self._take(call.effect, "tool", call.name, call.arguments, earlier, True)) is not None:
             if PLAYED not in call.effect.notes and (repeat := getattr(tool, "repeat_changes", None)):
                 old_id = self.root._turn.log.notes[_USED][f"{call.effect.id} tool"]
                 repeat(self._turn, old_id, earlier.private.get(old_id, ()))
             return results.play(call.effect, found)
-        is_safe = tool.policy.idempotent and not (tool.stays_inside or tool.asks_an_agent)
         # A sub-agent in the background outlasts this turn, so its own calls are not held against the old ones.
         is_unwatched = tool.policy.background and tool.reaches() and (earlier.ran or earlier.later)
         if is_unwatched or (not is_safe and self._may_repeat("tool", call.name, call.arguments, earlier)):

@@ -253,8 +253,8 @@ def _is_open(key: str, conversation: Conversation) -> bool:
     return key in conversation.keys and conversation.keys[key].id not in conversation.ended
 
 
-def _as_repeat(key: str, conversation: Conversation) -> dict[str, str] | None:
-    return {"of": conversation.keys[key].id} if key in conversation.keys else None
+def _as_repeat(key: str, conversation: Conversation) -> dict[str, object] | None:
+    return {"of": conversation.keys[key].id, "is_retry": True} if key in conversation.keys else None
 
 
 def _declares(options: Options, name: str) -> bool:

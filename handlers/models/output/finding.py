@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
+from itertools import islice
 
 from greenroom.handlers.schema import Invalid
 from greenroom.protocol.data import Json, parse
@@ -14,7 +16,7 @@ _START = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _OBJECT = re.compile(r'\{\s*+"')
-"""After the answer, even one in the middle of a sentence may be a correction of it."""
+_MOST_CANDIDATES = 20
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _scan = json.JSONDecoder().raw_decode
 
@@ -33,9 +35,17 @@ def find_json(text: str, openings: str) -> Json:
         value = parse(text[start:end])
     except (ValueError, RecursionError) as error:
         raise Invalid(f"it is not JSON: {error}") from None
-    if find_start(text, openings, end) is not None or _OBJECT.search(text, end):
+    if find_start(text, openings, end) is not None or _has_object(text, end):
         raise Invalid("it has more than one JSON value")
     return value
+
+
+def _has_object(text: str, position: int) -> bool:
+    """After the answer, even an object in the middle of a sentence may be a correction of it."""
+    for found in islice(_OBJECT.finditer(text, position), _MOST_CANDIDATES):
+        with suppress(ValueError, RecursionError):
+            return bool(_scan(text, found.start()))
+    return False
 
 
 def without_fence(text: str) -> str:

@@ -18,10 +18,13 @@ _WORDS: dict[Cause, str] = {
 
 def is_refusal(error: Exception) -> TypeGuard[ModelError]:
     """Whether another prompt might be taken. An error that names a setting may still be about the messages."""
+    if isinstance(error, ModelError) and error.refusal is not None:
+        return True
     return isinstance(error, InvalidRequest) or (type(error) is ModelError and error.status in (400, 422))
 
 
 def cause_of(refusal: ModelError) -> Cause:
+    refusal = refusal.refusal or refusal
     if isinstance(refusal, ContextOverflow):
         return "overflow"
     said = str(refusal)[:2000].lower()

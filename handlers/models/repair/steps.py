@@ -52,10 +52,10 @@ class Repair:
 
     async def after_error(self, refusal: ModelError) -> JsonObject:
         """The reply to a repaired prompt. Raises the refusal if there is none."""
-        plan, reason = self._refused, describe(refusal, kind=False)
+        plan, reason = self._refused, describe(refusal.refusal or refusal, kind=False)
         causes = {cause_of(refusal)}
         while True:
-            async with aclosing(self._plans(plan, refusal)) as plans:
+            async with aclosing(self._plans(plan, refusal.refusal or refusal)) as plans:
                 async for plan in plans:
                     self._draft.restart(reason)
                     try:
