@@ -34,6 +34,8 @@ class Conversation:
         with self.unless_restarted() as agent:
             getattr(self, action)(agent)
             return action
+        if action == "approve":
+            self.patiently(self.pass_question)
         return "cut short"
 
     @contextmanager
@@ -92,6 +94,11 @@ class Chat(Conversation):
 
     def settle(self, agent):
         self.chat(agent)
+
+    def pass_question(self, agent):
+        """A turn that a restart cut short may ask after the next message was sent. That message then waits."""
+        while self.submit(agent.send, "chat")[1].result(PATIENCE).status == "paused":
+            pass
 
     def converse(self, agent, verb):
         """Once it is accepted, it must be answered, whether or not anybody is left to hear."""
