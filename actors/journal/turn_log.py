@@ -60,6 +60,11 @@ class Request(msgspec.Struct):
     """Its input as turn middleware has let it through, once that has happened."""
 
     @property
+    def origin(self) -> str:
+        """The id of the request that it repeats, or else its own."""
+        return str((self.again or {}).get("of", self.id))
+
+    @property
     def final_input(self) -> Json:
         return self.input if self.admitted is None else self.admitted
 

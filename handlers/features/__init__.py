@@ -34,9 +34,12 @@ async def _wait_for_tasks(effect: Effect, _payload: Json) -> None:
         await effect.turn.service(Tasks).wait(effect)
 
 
+_ALWAYS = Feature(
+    effects={"tasks": _wait_for_tasks}, fit_prompt=fit_when_needed, prompt_start=summarised, reads_history=False
+)
+
 # They are folded in this order.
-register_feature(lambda _: Feature(effects={"tasks": _wait_for_tasks}, reads_history=False))
-register_feature(lambda _: Feature(fit_prompt=fit_when_needed, prompt_start=summarised, reads_history=False))
+register_feature(lambda _: _ALWAYS)
 _register("dependencies", "deps")
 _register("validation", "validate")
 _register("compaction", "compaction")

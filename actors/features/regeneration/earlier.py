@@ -63,7 +63,7 @@ async def load(turn: OpenTurn) -> EarlierCalls:
     # If no turn is the origin, its message is older than them all.
     past = past or await read_turns(await stored_records(store, turn.agent), Conversation())
     if "is_retry" in turn.log.request.again:  # It leaves no turn behind, so only its own earlier tries count.
-        past = [each for each in past if _origin_of(each) == origin]
+        past = [each for each in past if each.log.request.origin == origin]
     turns = [[*family(each)] for each in past if each.log.request.id != turn.id]
     settled = await decisions_in(store, turn.agent, (member for members in turns for member in members))
     kept = {message.id for message in turn.history.messages[: turn.log.start_length]}
@@ -85,11 +85,11 @@ async def _read(
             earlier.private = dict.fromkeys(shown.keys() - kept, private)
     for number, members in enumerate(turns, 1):
         await asyncio.sleep(0)
-        answers_it = _origin_of(members[0]) == origin
+        answers_it = members[0].log.request.origin == origin
         for member in members:
             private = _private_patches(member.log.start_state, member.state) if answers_it else []
             for call in calls_of(member, settled, None):
-                call.state = {key: [number * _PLACES + place, *value] for key, (place, *value) in call.state.items()}
+                call.state = _in_turn(number, call.state)
                 noted = member.log.notes.get(call.key, {})
                 for task_id, keys in collected_by(noted):
                     changes = earlier.task_changes.setdefault(task_id, {})
@@ -110,8 +110,7 @@ async def _read(
                 if member is not members[0]:
                     earlier.in_children.add(call_id)
                 elif member.log.frame is None and not member.log.attempts:  # It is of the first format.
-                    state = shown[call_id].state if call_id in shown else {}
-                    call.state = {key: [number * _PLACES + place, *value] for key, (place, *value) in state.items()}
+                    call.state = _in_turn(number, shown[call_id].state) if call_id in shown else {}
                     earlier.opaque.add(call.name)
                 found.append((call_id if call.kind != "agent" else f"{call_id}.agent", call))
     for call, task_id in started:  # A task that has reported will not do so again, so its call gets that report.
@@ -126,9 +125,9 @@ async def _read(
     return earlier
 
 
-def _origin_of(turn: PastTurn) -> str:
-    request = turn.log.request
-    return str((request.again or {}).get("of", request.id))
+def _in_turn(number: int, changes: dict[str, list[Json]]) -> dict[str, list[Json]]:
+    """The changes, with places that come after those of every earlier turn."""
+    return {key: [number * _PLACES + place, *value] for key, (place, *value) in changes.items()}
 
 
 def _private_patches(old: Version, new: Version) -> list[Patch]:

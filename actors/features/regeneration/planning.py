@@ -44,7 +44,7 @@ async def plan(address: AgentAddress, at: str | None, is_guarded: bool) -> Regen
         raise UsageError("there is no message from the user to answer again")
     question, request = path[asked].message, requests.get(path[-1].message.id)
     settings = {} if request is None else request.settings() or {}
-    again: JsonObject = {"of": question.id if request is None else (request.again or {}).get("of", request.id)}
+    again: JsonObject = {"of": question.id if request is None else request.origin}
     if path[-1].message is question:
         again["after"] = path[-1].parent
     else:
